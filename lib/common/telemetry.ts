@@ -1,0 +1,8 @@
+/** What the controllers count for operators. */
+export interface Telemetry {
+  /** A pod left Pending, so long after it was created. */
+  podStarted(seconds: number): void;
+  tokenRetried(): void;
+  apiRetried(): void;
+  providerFailed(method: string): void;
+}

@@ -1,0 +1,135 @@
+import type { Duplex, Readable, Writable } from 'node:stream';
+import type { PodRef, PodUpdate, ResolvedPod } from './pod.js';
+import type { NodeStatus, PodEvent, PodReport, PodStats } from './report.js';
+
+/** The part of a winston logger that the library uses. Messages are fixed; what varies goes in `fields`. */
+export interface Logger {
+  debug(message: string, fields?: object): void;
+  info(message: string, fields?: object): void;
+  warn(message: string, fields?: object): void;
+  error(message: string, fields?: object): void;
+}
+
+/** The node that a call is made for. Tag work with both parts, and never show or touch another owner's. */
+export interface Owner {
+  node: string;
+  cluster: string;
+}
+
+/** Comes with every call to a provider. */
+export interface Context {
+  /** Aborted when the answer is no longer wanted. Work that outlives the call, such as the pod itself, must not depend on it. */
+  signal: AbortSignal;
+  logger: Logger;
+  owner: Owner;
+  /** Records an event on the pod that the call is about, or on the node if it is about none. */
+  event(event: PodEvent): void;
+}
+
+/** Comes with `listPods`. */
+export interface ListContext extends Context {
+  /** The pods that the library believes the provider holds, for a backend that can be asked but cannot list. */
+  handedOver: PodRef[];
+}
+
+/**
+ * A part of the Pod API that a provider honours. A pod that needs another gets a warning, or is refused where running it would be wrong.
+ * - `files`, `emptyDir`, `hostPath`, `claim`: the kinds of `ResolvedVolume`.
+ * - `restarts`: `restartPolicy`. Without it every container runs once.
+ * - `hooks`: `postStart` and `preStop`.
+ * - `hostname`: `hostname` and `hostAliases`.
+ * - `securityContext`: `runAsUser`, `runAsNonRoot` and `readOnlyRootFilesystem`.
+ * - `latePodIP`: the provider fills in the pod's IP with `withPodIP`. Without it pods are told the node's address.
+ */
+export type Feature =
+  | 'files' | 'emptyDir' | 'hostPath' | 'claim'
+  | 'initContainers' | 'sidecars' | 'restarts' | 'probes' | 'hooks' | 'hostname' | 'securityContext' | 'latePodIP';
+
+/** Which part of a container's log to give. */
+export interface LogOptions {
+  /** The run whose log is wanted: its `restartCount`. */
+  attempt: number;
+  /** Whether the user asked for `--previous`, for a backend that does not number runs. */
+  previous: boolean;
+  /** Keep the stream open until that run has ended and its last byte is sent. */
+  follow: boolean;
+  /** Start each line with its time (RFC 3339, nine fractional digits) and a space. */
+  timestamps: boolean;
+  /** Only the last so many lines; 0 means none. */
+  tailLines?: number;
+  /** Only lines from this RFC 3339 time on. */
+  sinceTime?: string;
+}
+
+/** A terminal's size in characters. */
+export interface TerminalSize {
+  columns: number;
+  rows: number;
+}
+
+/** The caller's end of an exec or attach. Only the streams asked for are present. Never end the outputs: the library does. */
+export interface Streams {
+  /** Ends when the caller closes its input, which does not end the call. */
+  stdin?: Readable;
+  stdout?: Writable;
+  stderr?: Writable;
+  /** Present when the caller wants a terminal: an object stream of `TerminalSize`. There is then no `stderr`. */
+  resize?: Readable;
+}
+
+/**
+ * Runs pods somewhere. Three methods are enough; each optional one adds what its comment says.
+ * Calls for different pods overlap. Throw a `ProviderError` to say what should happen next.
+ */
+export interface Provider {
+  /** Starts the pod, and returns once the backend has it. May be called again for the same UID, and must not start it twice. */
+  createPod(pod: ResolvedPod, ctx: Context): Promise<void>;
+  /** Ends the pod and releases all it holds, defeating any create in flight. Succeeds if it is already gone. */
+  deletePod(pod: PodRef, ctx: Context): Promise<void>;
+  /** Every pod that this provider holds for `ctx.owner`, ended ones too, until `deletePod`. Throws rather than answer in part. */
+  listPods(ctx: ListContext): Promise<PodReport[]>;
+
+  /** What this provider honours. Without it: `files`, `emptyDir` and `initContainers`. */
+  features?(ctx: Context): Promise<Feature[]>;
+  /**
+   * Begins to end the pod gracefully, killing what is left after `graceSeconds`, and keeps its logs and exit codes.
+   * Returns at once; reports tell the rest. A repeat may bring the deadline forward, never back.
+   * Without it a deleted pod goes straight to `deletePod`, and its exit codes are unknown.
+   */
+  stopPod?(pod: PodRef, graceSeconds: number, ctx: Context): Promise<void>;
+  /** Takes renewed tokens and changed files, for queued pods too. May repeat what the pod already has. */
+  updatePod?(pod: PodRef, update: PodUpdate, ctx: Context): Promise<void>;
+  /**
+   * Reports every pod of `ctx.owner` once, then each change, until `ctx.signal` aborts. It is called again if it ends sooner.
+   * Without it the library polls `listPods`.
+   */
+  watchPods?(report: (report: PodReport) => void, ctx: Context): Promise<void>;
+  /** The backend's capacity and health. Asked every few seconds, so cache what is costly. Throwing counts as a problem. */
+  nodeStatus?(ctx: Context): Promise<NodeStatus>;
+  /** A container's output, for `kubectl logs`. The library applies `limitBytes`, and destroys the stream when the reader leaves. */
+  logs?(pod: PodRef, container: string, options: LogOptions, ctx: Context): Promise<Readable>;
+  /** Runs a command inside a running container. Gives its exit code once all output is written; kills it if `ctx.signal` aborts. */
+  exec?(pod: PodRef, container: string, command: string[], streams: Streams, ctx: Context): Promise<number>;
+  /** Joins the streams to a running container's own, until it ends or `ctx.signal` aborts. */
+  attach?(pod: PodRef, container: string, streams: Streams, ctx: Context): Promise<void>;
+  /** Opens one TCP connection to a port of the pod. Each direction can end on its own. */
+  portForward?(pod: PodRef, port: number, ctx: Context): Promise<Duplex>;
+  /** Measured CPU and memory of the running pods of `ctx.owner`, for `kubectl top`. */
+  stats?(ctx: Context): Promise<PodStats[]>;
+  /** Releases the provider's own timers and sockets and leaves its pods running. Whoever made the provider calls it. */
+  close?(): Promise<void>;
+}
+
+/** The default export of a module that `podferry node` and `podferry executor` can load. `options` come from the configuration file. */
+export type ProviderFactory<Options = never> = (options: Options, logger: Logger) => Provider | Promise<Provider>;
+
+/** One finding of `podferry doctor`. A provider module adds its own by exporting `doctor(options, logger): Promise<Finding[]>`. */
+export interface Finding {
+  /** What was checked. */
+  check: string;
+  ok: boolean;
+  /** What was seen. */
+  detail: string;
+  /** What to do about a failure. */
+  fix?: string;
+}
