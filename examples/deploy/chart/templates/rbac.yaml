@@ -1,0 +1,50 @@
+{{- define "podferry.podRules" }}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}
+- {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+{{- end }}
+
+{{- define "podferry.clusterRules" }}
+- {apiGroups: [""], resources: [nodes], verbs: [create]}
+- {apiGroups: [""], resources: [nodes], resourceNames: [{{ .name | quote }}], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [nodes/status], resourceNames: [{{ .name | quote }}], verbs: [patch]}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- if eq (lower (toString .server.requestCertificate)) "true" }}
+- {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [create, get]}
+{{- end }}
+{{- if not .namespaces }}
+{{- include "podferry.podRules" . }}
+{{- end }}
+{{- end }}
+
+{{- define "podferry.leaseRules" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ .name | quote }}], verbs: [get, update]}
+{{- end }}
+
+{{- /* The cluster's id is the UID of the kubernetes Service, and events about a Node live beside it. */}}
+{{- define "podferry.defaultRules" }}
+- {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get]}
+{{- if .namespaces }}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+{{- end }}
+{{- end }}
+
+{{- $node := .Values.config.node -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .Release.Name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "podferry.labels" . | nindent 4 }}
+{{- include "podferry.grant" (dict "root" . "rules" (include "podferry.clusterRules" $node)) }}
+{{- include "podferry.grant" (dict "root" . "namespace" "kube-node-lease" "suffix" ":lease" "rules" (include "podferry.leaseRules" $node)) }}
+{{- include "podferry.grant" (dict "root" . "namespace" "default" "suffix" ":node" "rules" (include "podferry.defaultRules" $node)) }}
+{{- range $node.namespaces | default list | uniq }}
+{{- include "podferry.grant" (dict "root" $ "namespace" . "suffix" ":pods" "rules" (include "podferry.podRules" .)) }}
+{{- end }}
