@@ -27,4 +27,10 @@ export const serverOptionsSchema = z.strictObject({
   keyFile: z.string().min(1).optional(),
   requestCertificate: z.boolean().default(false),
   healthPort: port.optional(),
+}).refine(({ certFile, keyFile }) => (certFile === undefined) === (keyFile === undefined), {
+  path: ['keyFile'],
+  message: 'set both certFile and keyFile, or neither',
+}).refine(({ certFile, requestCertificate }) => certFile === undefined || !requestCertificate, {
+  path: ['requestCertificate'],
+  message: 'the certificate comes either from certFile or from the cluster; remove one',
 });
