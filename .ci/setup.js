@@ -1,0 +1,32 @@
+// Makes a checkout ready to run: installs what the lock file names and builds, each only when it is out of date.
+// It imports nothing but Node itself, since it runs before anything is installed.
+import { spawnSync } from 'node:child_process';
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+
+const BUILD_STAMP = 'dist/.built-from';
+
+const readJson = (file) => JSON.parse(readFileSync(file, 'utf8'));
+
+function npm(progress, ...args) {
+  console.error(progress);
+  const { status } = spawnSync('npm', args, { stdio: ['ignore', 2, 2] });
+  if (status !== 0) process.exit(status ?? 1);
+}
+
+const isInstalled = ([path, { version, optional }]) =>
+  path === '' || (existsSync(join(path, 'package.json')) ? readJson(join(path, 'package.json')).version === version : optional);
+
+if (!Object.entries(readJson('package-lock.json').packages).every(isInstalled)) {
+  const command = existsSync('node_modules') ? ['install', '--no-save'] : ['ci'];
+  npm('Installing npm packages...', ...command, '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund', '--loglevel=error');
+}
+
+const sources = ['lib', 'examples']
+  .flatMap((folder) => readdirSync(folder, { recursive: true }).filter((file) => file.endsWith('.ts')).map((file) => join(folder, file)));
+const state = [...sources, 'tsconfig.json', 'package-lock.json'].map((file) => `${file} ${statSync(file).mtimeMs}\n`).join('');
+
+if (!existsSync(BUILD_STAMP) || readFileSync(BUILD_STAMP, 'utf8') !== state) {
+  npm('Building...', 'run', '--silent', 'build');
+  writeFileSync(BUILD_STAMP, state);
+}
