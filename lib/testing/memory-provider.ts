@@ -1,0 +1,145 @@
+import { once } from 'node:events';
+import { PassThrough, type Readable } from 'node:stream';
+import { z } from 'zod';
+import { isSidecar } from '../common/pods.js';
+import {
+  type ContainerReport,
+  type Context,
+  type Feature,
+  type LogOptions,
+  type NodeStatus,
+  type PodRef,
+  type PodReport,
+  type PodUpdate,
+  type Provider,
+  ProviderError,
+  type ResolvedPod,
+} from '../provider/index.js';
+
+const FEATURES: Feature[] = ['files', 'emptyDir', 'hostPath', 'claim', 'initContainers', 'sidecars', 'restarts', 'probes', 'hooks', 'hostname', 'securityContext'];
+const CAPACITY = { cpu: '1000000', memory: '4Pi', pods: '20000' };
+
+/** What one node has here. Only reports are kept, so a pod costs a few hundred bytes. */
+interface Holdings {
+  pods: Map<string, PodReport>;
+  watchers: Set<(report: PodReport) => void>;
+  /** The followed logs of each pod. */
+  followers: Map<string, Set<PassThrough>>;
+}
+
+const startOf = ({ state }: ContainerReport): string | undefined => {
+  if ('running' in state) return state.running.startedAt;
+  return 'terminated' in state ? state.terminated.startedAt : undefined;
+};
+
+const finished = (name: string, startedAt: string | undefined, finishedAt: string): ContainerReport =>
+  ({ name, state: { terminated: { exitCode: 0, startedAt, finishedAt } } });
+
+/**
+ * A provider that runs nothing, for tests and benchmarks. Init containers succeed at once; every other container runs
+ * until its pod is stopped, and then exits with 0. A container's log is the line `NAME started`. It claims room for 20,000 pods.
+ */
+export class MemoryProvider implements Provider {
+  private readonly owners = new Map<string, Holdings>();
+
+  /** Reports the pod as running before it returns. */
+  async createPod({ uid, namespace, name, pod, initContainers, containers }: ResolvedPod, ctx: Context): Promise<void> {
+    if (this.of(ctx).pods.has(uid)) return;
+    const now = new Date().toISOString();
+    const state = { running: { startedAt: now } };
+    const runOnce = new Set(pod.spec.initContainers?.filter((container) => !isSidecar(container)).map((container) => container.name));
+    const reports = [...initContainers, ...containers].map(({ name }) => (runOnce.has(name) ? finished(name, now, now) : { name, state }));
+    this.publish({ uid, namespace, name, containers: reports }, ctx);
+  }
+
+  /** Forgets the pod. */
+  async deletePod({ uid }: PodRef, ctx: Context): Promise<void> {
+    this.of(ctx).pods.delete(uid);
+    this.endLogs(uid, ctx);
+  }
+
+  /** The pods of `ctx.owner`. */
+  async listPods(ctx: Context): Promise<PodReport[]> {
+    return [...this.of(ctx).pods.values()];
+  }
+
+  /** Everything but `latePodIP`, so that no pod is refused. */
+  async features(): Promise<Feature[]> {
+    return [...FEATURES];
+  }
+
+  /** Ends the pod's containers at once. */
+  async stopPod(pod: PodRef, _graceSeconds: number, ctx: Context): Promise<void> {
+    const report = this.held(pod, ctx);
+    if (report.done) return;
+    const now = new Date().toISOString();
+    const containers = report.containers.map((each) => ('running' in each.state ? finished(each.name, startOf(each), now) : each));
+    this.publish({ ...report, containers, done: true }, ctx);
+    this.endLogs(pod.uid, ctx);
+  }
+
+  /** Accepts the update and keeps none of it. */
+  async updatePod(pod: PodRef, _update: PodUpdate, ctx: Context): Promise<void> {
+    this.held(pod, ctx);
+  }
+
+  /** Reports each change as it is made. */
+  async watchPods(report: (report: PodReport) => void, ctx: Context): Promise<void> {
+    const { pods, watchers } = this.of(ctx);
+    const watcher = (changed: PodReport): void => report(changed);
+    pods.forEach(watcher);
+    watchers.add(watcher);
+    if (!ctx.signal.aborted) await once(ctx.signal, 'abort');
+    watchers.delete(watcher);
+  }
+
+  /** Always healthy. */
+  async nodeStatus(): Promise<NodeStatus> {
+    return { capacity: CAPACITY };
+  }
+
+  /** The container's one line, if the options select it. */
+  async logs(pod: PodRef, container: string, { follow, timestamps, tailLines, sinceTime }: LogOptions, ctx: Context): Promise<Readable> {
+    const report = this.held(pod, ctx).containers.find(({ name }) => name === container);
+    const time = report && startOf(report);
+    if (!report || time === undefined) throw new ProviderError('NotFound', `pod ${pod.name} has no container ${container}`);
+    const log = new PassThrough();
+    const isSelected = tailLines !== 0 && (sinceTime === undefined || Date.parse(sinceTime) <= Date.parse(time));
+    if (isSelected) log.write(`${timestamps ? time.replace('Z', '000000Z ') : ''}${container} started\n`);
+    if (!follow || !('running' in report.state)) return log.end();
+    const { followers } = this.of(ctx);
+    const logs = followers.get(pod.uid) ?? new Set();
+    followers.set(pod.uid, logs.add(log));
+    return log.on('close', () => logs.delete(log));
+  }
+
+  private of({ owner }: Context): Holdings {
+    const key = `${owner.node}/${owner.cluster}`;
+    const holdings = this.owners.get(key) ?? { pods: new Map(), watchers: new Set(), followers: new Map() };
+    this.owners.set(key, holdings);
+    return holdings;
+  }
+
+  private held({ uid, name }: PodRef, ctx: Context): PodReport {
+    const report = this.of(ctx).pods.get(uid);
+    if (!report) throw new ProviderError('NotFound', `pod ${name} is not here`);
+    return report;
+  }
+
+  private publish(report: PodReport, ctx: Context): void {
+    const { pods, watchers } = this.of(ctx);
+    pods.set(report.uid, report);
+    for (const watcher of watchers) watcher(report);
+  }
+
+  private endLogs(uid: string, ctx: Context): void {
+    const { followers } = this.of(ctx);
+    followers.get(uid)?.forEach((log) => log.end());
+    followers.delete(uid);
+  }
+}
+
+/** As the provider module `memory`, it has no options. */
+export const optionsSchema = z.strictObject({});
+
+export default (): Provider => new MemoryProvider();

@@ -1,0 +1,14 @@
+import { run } from '../host/run.js';
+import type { Source } from './source.js';
+
+/** Packages of conda-forge, in an environment of their own. */
+export function fromConda(name: string, packages: string[]): Source {
+  return {
+    entry: `${name}-conda`,
+    title: `${packages.join(', ')} from conda-forge`,
+    needs: ['micromamba', 'mamba', 'conda'],
+    async install(dir, conda) {
+      await run(conda, ['create', '--yes', '--quiet', '--prefix', dir, '--override-channels', '--channel', 'conda-forge', ...packages]);
+    },
+  };
+}

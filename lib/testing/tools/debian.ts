@@ -1,0 +1,55 @@
+import { existsSync } from 'node:fs';
+import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { quote } from 'shlex';
+import { run } from '../host/run.js';
+import type { Source } from './source.js';
+
+const PROGRAM_FOLDERS = ['usr/bin', 'usr/sbin', 'bin', 'sbin'];
+
+/** Downloads the packages, and those of their dependencies that the system lacks. apt keeps its lists here, so it needs no privilege. */
+async function download(aptGet: string, packages: string[], dir: string): Promise<string[]> {
+  const archives = join(dir, 'archives');
+  await Promise.all([archives, join(dir, 'lists')].map((folder) => mkdir(join(folder, 'partial'), { recursive: true })));
+  const settings = [`Dir::State::Lists=${join(dir, 'lists')}`, `Dir::Cache=${dir}`, 'Debug::NoLocking=1', 'Acquire::Languages=none', 'Acquire::Retries=3'];
+  const apt = (...args: string[]): Promise<string> => run(aptGet, [...settings.flatMap((setting) => ['-o', setting]), '-qq', ...args]);
+  // One broken repository fails the update although the others were read.
+  const updateFailure = await apt('update').then(() => undefined, (error: Error) => error);
+  await apt('install', '--download-only', '--reinstall', '--no-install-recommends', '--yes', ...packages).catch((error: Error) => {
+    throw updateFailure ?? error;
+  });
+  return (await readdir(archives)).filter((file) => file.endsWith('.deb')).map((file) => join(archives, file));
+}
+
+/** Puts in `bin` a script for each program, which shows it the libraries that were unpacked with it. */
+async function writeLaunchers(root: string, bin: string): Promise<void> {
+  const libraries = (await readdir(root, { recursive: true })).filter((file) => /(^|\/)lib[^/]*\.so(\.[\d.]+)?$/.test(file));
+  const libraryPath = [...new Set(libraries.map((file) => join(root, file, '..')))].join(':');
+  await mkdir(bin);
+  for (const folder of PROGRAM_FOLDERS.map((name) => join(root, name)).filter((path) => existsSync(path))) {
+    for (const name of await readdir(folder)) {
+      await writeFile(join(bin, name), `#!/bin/sh\nLD_LIBRARY_PATH=${quote(libraryPath)} exec ${quote(join(folder, name))} "$@"\n`, { mode: 0o755 });
+    }
+  }
+}
+
+/** The real file behind a program that `fromDebian` installed; any other program is itself. */
+export function unwrapped(program: string): string {
+  const name = program.slice(program.lastIndexOf('/') + 1);
+  return PROGRAM_FOLDERS.map((folder) => join(program, '../../unpacked', folder, name)).find((path) => existsSync(path)) ?? program;
+}
+
+/** Debian's packages, unpacked and not installed: no service starts, the system is not changed, and any user can do it. */
+export function fromDebian(name: string, packages: string[]): Source {
+  return {
+    entry: `${name}-debian`,
+    title: `${packages.join(', ')} from Debian's packages`,
+    needs: ['apt-get'],
+    async install(dir, aptGet) {
+      const [root, downloads] = [join(dir, 'unpacked'), join(dir, 'apt')];
+      for (const archive of await download(aptGet, packages, downloads)) await run('dpkg-deb', ['--extract', archive, root]);
+      await rm(downloads, { recursive: true });
+      await writeLaunchers(root, join(dir, 'bin'));
+    },
+  };
+}
