@@ -6,8 +6,10 @@ export interface PlannedImage {
   id?: string;
   entrypoint?: string[];
   cmd?: string[];
-  /** `NAME=value` entries. Left out, the image's own Apptainer environment scripts apply. */
+  /** `NAME=value` entries. */
   env?: string[];
+  /** Whether its own scripts in `/.singularity.d/env` set its env, as in an image built from a definition file. */
+  native?: boolean;
   workingDir?: string;
   /** `user[:group]`, by name or number. */
   user?: string;
@@ -62,4 +64,9 @@ export interface RunPlan {
   /** The pod's IP, on which the runner also listens for the executor. Default: the address of the host's name. */
   address?: string;
   ranks?: RanksPlan;
+  /**
+   * Prints the job's present end, in seconds since 1970. After the time limit's warning the runner asks it, so as to stop
+   * no sooner than the grace period needs. Without it, or if it fails, the pod stops at the warning.
+   */
+  endTimeCommand?: string[];
 }

@@ -38,7 +38,7 @@ export async function listenForStatus(
   const announce = (): Promise<void> => mkdir(folder, { recursive: true, mode: 0o700 })
     .then(() => writeAtomically(file, JSON.stringify(watcher))).then(() => removeDeadWatchers(folder)).catch(() => undefined);
   let announced = announce();
-  const timer = setInterval(() => (announced = announce()), WATCHER_RENEWAL_MS);
+  const timer = setInterval(() => void (announced = announce()), WATCHER_RENEWAL_MS);
   await announced;
   return {
     async close() {

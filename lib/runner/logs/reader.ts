@@ -25,7 +25,12 @@ class LogFiles {
 
   async size(part: number): Promise<number> {
     const file = await open(partPath(this.folder, this.attempt, part)).catch(ifAbsent);
-    return (await file?.stat().finally(() => file.close()))?.size ?? 0;
+    if (!file) return 0;
+    try {
+      return (await file.stat()).size;
+    } finally {
+      await file.close();
+    }
   }
 
   /** The whole lines within a range; the first is cut if the range starts inside it. */
@@ -92,7 +97,9 @@ async function* readOn(files: LogFiles, at: Position): AsyncGenerator<LogRecord[
   }
 }
 
-async function* read(files: LogFiles, at: Position, options: LogOptions, isRunning: () => Promise<boolean>, left: AbortSignal): AsyncGenerator<Buffer> {
+async function* read(
+  files: LogFiles, at: Position, options: LogOptions, isRunning: () => Promise<boolean>, left: AbortSignal,
+): AsyncGenerator<Buffer> {
   const format = formatter(options);
   for (let waitMs = FOLLOW_MS.first; !left.aborted; waitMs = Math.min(waitMs * 2, FOLLOW_MS.longest)) {
     // Asked first, so that the last read comes after the last write.
