@@ -1,0 +1,17 @@
+# The image of the node. From the root of a checkout:
+#   docker build -f examples/deploy/Dockerfile -t REGISTRY/podferry:0.1.0 .
+FROM node:24-bookworm-slim AS build
+WORKDIR /opt/podferry
+COPY package.json package-lock.json ./
+RUN npm ci --ignore-scripts
+COPY tsconfig.json LICENSE ./
+COPY lib lib
+COPY examples examples
+RUN npm run build && npm prune --omit=dev --ignore-scripts && chmod +x dist/lib/cli/main.js
+
+FROM node:24-bookworm-slim
+COPY --from=build /opt/podferry /opt/podferry
+RUN ln -s /opt/podferry/dist/lib/cli/main.js /usr/local/bin/podferry
+USER 1000:1000
+ENTRYPOINT ["podferry"]
+CMD ["--help"]
