@@ -1,4 +1,7 @@
 export { startControlPlane } from '#lib/testing/cluster/control-plane.js';
+export { startSandbox } from '#lib/testing/sandbox/assembly.js';
+export { testImages } from '#lib/testing/sandbox/images.js';
+export { startSlurm } from '#lib/testing/sandbox/slurm.js';
 export { findTool } from '#lib/testing/tools/index.js';
 export * from './namespace.js';
 export * from './pods.js';

@@ -1,4 +1,5 @@
 import { startControlPlane } from '#lib/testing/cluster/control-plane.js';
+import { startSandbox } from '#lib/testing/sandbox/assembly.js';
 
 const started = [];
 
@@ -13,6 +14,9 @@ export function shared(start) {
 
 /** The run's control plane. Use nodes and namespaces of your own in it, and never stop its API server. */
 export const sharedCluster = shared(startControlPlane);
+
+/** The run's Slurm sandbox, whose Slurm forgets a job soon after it ends. Never kill or stop a part of it. */
+export const sharedSandbox = shared(() => startSandbox({ provider: 'slurm', slurmSettings: { KillWait: 2, MinJobAge: 5 } }));
 
 export const mochaHooks = {
   async afterAll() {

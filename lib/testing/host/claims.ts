@@ -1,5 +1,5 @@
 import { createHash, randomInt } from 'node:crypto';
-import { createServer, type ListenOptions, type Server } from 'node:net';
+import { connect, createServer, type ListenOptions, type Server } from 'node:net';
 
 /** Below the ports that the kernel gives to outgoing connections, and below Kubernetes' node ports. */
 const PORTS = { from: 15_000, to: 30_000 };
@@ -35,4 +35,13 @@ export async function claimPort(): Promise<{ port: number; release: Release }> {
     release?.();
   }
   throw new Error(`found no free port between ${PORTS.from} and ${PORTS.to}`);
+}
+
+export function isListening(port: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = connect(port, '127.0.0.1', () => {
+      socket.destroy();
+      resolve(true);
+    }).on('error', () => resolve(false));
+  });
 }

@@ -18,7 +18,7 @@ export class Workspace {
   private readonly releases: Release[] = [];
   private readonly swept: Promise<unknown>;
 
-  private constructor(readonly dir: string, private readonly logDir: string, private readonly janitor: ChildProcessByStdio<Writable, null, null>) {
+  private constructor(readonly dir: string, public logDir: string, private readonly janitor: ChildProcessByStdio<Writable, null, null>) {
     this.swept = new Promise((resolve) => janitor.on('exit', resolve).on('error', resolve));
     janitor.stdin.on('error', () => undefined);
   }

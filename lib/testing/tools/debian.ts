@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { quote } from 'shlex';
 import { run } from '../host/run.js';
 import type { Source } from './source.js';
@@ -33,10 +33,17 @@ async function writeLaunchers(root: string, bin: string): Promise<void> {
   }
 }
 
-/** The real file behind a program that `fromDebian` installed; any other program is itself. */
+/** For a program that `fromDebian` installed, the folder that stands for `/`. */
+export function unpackedRoot(program: string): string | undefined {
+  const root = join(program, '../../unpacked');
+  return existsSync(root) ? root : undefined;
+}
+
+/** The real file behind a program, which may be one of the scripts that `fromDebian` writes. */
 export function unwrapped(program: string): string {
-  const name = program.slice(program.lastIndexOf('/') + 1);
-  return PROGRAM_FOLDERS.map((folder) => join(program, '../../unpacked', folder, name)).find((path) => existsSync(path)) ?? program;
+  const root = unpackedRoot(program);
+  const files = root === undefined ? [] : PROGRAM_FOLDERS.map((folder) => join(root, folder, basename(program)));
+  return files.find((file) => existsSync(file)) ?? program;
 }
 
 /** Debian's packages, unpacked and not installed: no service starts, the system is not changed, and any user can do it. */

@@ -1,0 +1,97 @@
+import { randomBytes } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { mkdir, readdir } from 'node:fs/promises';
+import { userInfo } from 'node:os';
+import { dirname, join } from 'node:path';
+import { pause, withDeadline } from '../../common/time.js';
+import { isListening } from '../host/claims.js';
+import type { Daemon } from '../host/daemon.js';
+import { run } from '../host/run.js';
+import { Workspace } from '../host/workspace.js';
+import { unpackedRoot } from '../tools/debian.js';
+import { findTools } from '../tools/index.js';
+import { GRES_CONF, NODE_NAMES, slurmConf } from './slurm-conf.js';
+
+const CANCEL_LIMIT_MS = 3000;
+
+export interface SlurmOptions {
+  /** Laid over the keys of slurm.conf. */
+  settings?: Record<string, string | number>;
+  logDir?: string;
+  signal?: AbortSignal;
+}
+
+/** A private Slurm on loopback. */
+export interface Slurm {
+  /** The value for `SLURM_CONF`. */
+  conf: string;
+  /** The folder of its commands. */
+  bin: string;
+  /** Runs one of its commands and gives the output. */
+  run(command: string, args: string[], input?: string): Promise<string>;
+  /** By default slurmctld saves its state first. Jobs keep running. */
+  stopController(signal?: NodeJS.Signals): Promise<void>;
+  /** Resolves once it answers. */
+  startController(): Promise<void>;
+  /** Cancels all jobs and leaves nothing behind. */
+  stop(): Promise<void>;
+}
+
+/** A Slurm that was only unpacked would look for its plugins in the system's folder. */
+async function pluginSettings(slurmctld: string): Promise<Record<string, string>> {
+  const root = unpackedRoot(slurmctld);
+  if (root === undefined) return {};
+  const plugin = (await readdir(root, { recursive: true })).find((file) => file.endsWith('/auth_munge.so'));
+  return plugin === undefined ? {} : { PluginDir: `"${join(root, dirname(plugin))}"` };
+}
+
+async function startMunge(workspace: Workspace, munged: string, signal: AbortSignal | undefined): Promise<void> {
+  await workspace.write('munge.key', randomBytes(128));
+  const files = Object.entries({ 'key-file': 'key', socket: 'socket', 'pid-file': 'pid', 'seed-file': 'seed' });
+  const args = ['--foreground', '--force', ...files.map(([flag, ending]) => `--${flag}=${workspace.dir}/munge.${ending}`)];
+  await workspace.start('munged', munged, args).until(() => existsSync(join(workspace.dir, 'munge.socket')), signal);
+}
+
+async function cancelJobs(slurm: Slurm, signal: AbortSignal): Promise<void> {
+  const env = { ...process.env, SLURM_CONF: slurm.conf };
+  await run(join(slurm.bin, 'scancel'), [`--user=${userInfo().username}`], { env, signal });
+  while (await run(join(slurm.bin, 'squeue'), ['--noheader'], { env, signal }) !== '') await pause(100, signal);
+}
+
+/** Starts munge, a controller and two nodes, and resolves once both nodes take jobs. */
+export async function startSlurm({ settings, logDir, signal }: SlurmOptions = {}): Promise<Slurm> {
+  const tools = await findTools('munged', 'slurmctld', 'slurmd', 'slurmstepd', 'sbatch');
+  return (await Workspace.open('slurm', logDir)).orClose(async (workspace) => {
+    const { dir } = workspace;
+    const layout = { dir, controllerPort: await workspace.port(), nodePorts: await Promise.all(NODE_NAMES.map(() => workspace.port())) };
+    const conf = await workspace.write('slurm.conf', slurmConf(layout, { ...await pluginSettings(tools.slurmctld), ...settings }));
+    await workspace.write('gres.conf', GRES_CONF);
+    await Promise.all(['state', ...NODE_NAMES].map((folder) => mkdir(join(dir, folder))));
+    await startMunge(workspace, tools.munged, signal);
+
+    const env = { SLURM_CONF: conf };
+    let controller: Daemon | undefined;
+    const slurm: Slurm = {
+      conf,
+      bin: dirname(tools.sbatch),
+      run: (command, args, input) => run(join(slurm.bin, command), args, { env: { ...process.env, ...env }, cwd: dir, input }),
+      async stopController(how) {
+        await controller?.stop(how);
+        controller = undefined;
+      },
+      async startController() {
+        controller ??= workspace.start('slurmctld', tools.slurmctld, ['-D'], env);
+        await controller.until(async () => await isListening(layout.controllerPort) && slurm.run('sinfo', []), signal);
+      },
+      async stop() {
+        // What cannot be cancelled in time, or with the controller down, is killed with the workspace.
+        if (controller) await withDeadline(CANCEL_LIMIT_MS, undefined, (deadline) => cancelJobs(slurm, deadline)).catch(() => undefined);
+        await workspace.close();
+      },
+    };
+    await slurm.startController();
+    await Promise.all(NODE_NAMES.map((name) => workspace.start(`slurmd-${name}`, tools.slurmd, ['-D', '-N', name, '-d', tools.slurmstepd], env)
+      .until(async () => (await slurm.run('sinfo', ['--noheader', `--nodes=${name}`, '--format=%T'])).split('\n').includes('idle'), signal)));
+    return slurm;
+  });
+}
