@@ -1,18 +1,24 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { Pod } from '../provider/index.js';
+import type { Logger, Pod } from '../provider/index.js';
 import { type Hook, HttpError } from './http-error.js';
 import type { NodeView } from './node-view.js';
 
 /** One request of a caller who has the right to make it. */
 export interface Call {
   view: NodeView;
+  logger: Logger;
   request: IncomingMessage;
+  /** The caller wants another protocol, so the socket is the route's to take over. */
+  upgrading: boolean;
+  idleMs: number;
   response: ServerResponse;
   /** The named parts of the path. */
   target: { namespace?: string; pod?: string; uid?: string; container?: string };
   query: URLSearchParams;
   /** Aborted when the caller goes away or the server stops. */
   signal: AbortSignal;
+  /** Aborts `signal`, by default because the caller went away. */
+  cancel: (reason?: string) => void;
   /** Counts and logs what a hook threw, and gives what the caller should be told. */
   failed(hook: Hook, error: unknown): HttpError;
 }
@@ -24,7 +30,17 @@ export async function targetPod({ view, target }: Call, absent: string): Promise
   return pod;
 }
 
-export type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
+/** Stops waiting when the signal aborts, even if a hook ignores it. */
+export function unlessAborted<T>(signal: AbortSignal, work: () => Promise<T>): Promise<T> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const abort = (): void => reject(signal.reason as Error);
+    signal.addEventListener('abort', abort);
+    (async () => work())().finally(() => signal.removeEventListener('abort', abort)).then(resolve, reject);
+  });
+}
+
+type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
 
 export function containerStatus({ status }: Pod, name: string): ContainerStatus | undefined {
   const all = [status?.containerStatuses, status?.initContainerStatuses, status?.ephemeralContainerStatuses];

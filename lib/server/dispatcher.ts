@@ -1,15 +1,16 @@
 import { setMaxListeners } from 'node:events';
-import type { IncomingMessage, ServerResponse } from 'node:http';
-import { messageOf } from '../common/logger.js';
+import { type IncomingMessage, ServerResponse } from 'node:http';
+import { messageOf, withFields } from '../common/logger.js';
 import { pause } from '../common/time.js';
 import type { KubeClient } from '../kube/client.js';
 import type { Logger } from '../provider/index.js';
-import { sendText } from './call.js';
+import { type Call, sendText } from './call.js';
 import { Gate } from './gate.js';
 import { type Hook, hookFailure, HttpError } from './http-error.js';
 import type { NodeMetrics } from './metrics.js';
 import type { NodeView } from './node-view.js';
 import { createRouter } from './routes.js';
+import { UsageMeter } from './usage.js';
 
 export interface ServerParts {
   view: NodeView;
@@ -20,65 +21,94 @@ export interface ServerParts {
 
 /** How long callers get to hear that the node is stopping. */
 const FAREWELL_MS = 1000;
+const SHUTTING_DOWN = 'the node is shutting down';
+
+type Exchange = Pick<Call, 'request' | 'response' | 'upgrading' | 'signal' | 'cancel'>;
 
 /** Takes each request through the gate to its route, and turns what goes wrong into a reply. */
 export class Dispatcher {
   private readonly parts: ServerParts;
-  private readonly stopping = new AbortController();
+  private readonly idleMs: number;
+  private readonly stopping: AbortSignal;
   private readonly gate: Gate;
   private readonly route: ReturnType<typeof createRouter>;
-  private readonly open = new Map<AbortController, Promise<unknown>>();
+  /** Each with the promise of its end. */
+  private readonly open = new Map<Exchange, Promise<void>>();
 
-  constructor(parts: ServerParts) {
+  constructor(parts: ServerParts, idleMs: number, stopping: AbortSignal) {
     this.parts = parts;
-    setMaxListeners(0, this.stopping.signal);
-    this.gate = new Gate(parts.client, parts.view.name, parts.logger, this.stopping.signal);
-    this.route = createRouter(parts.metrics);
+    this.idleMs = idleMs;
+    this.stopping = stopping;
+    this.gate = new Gate(parts.client, parts.view.name, parts.logger, stopping);
+    this.route = createRouter(parts.metrics, new UsageMeter(parts.view, stopping));
   }
 
-  dispatch(request: IncomingMessage, response: ServerResponse): void {
-    const call = new AbortController();
-    setMaxListeners(0, call.signal);
-    const closed = new Promise((resolve) => response.once('close', resolve));
-    this.open.set(call, closed);
-    void closed.then(() => {
-      this.open.delete(call);
-      call.abort(new Error('the caller went away'));
-    });
-    this.serve(request, response, call.signal, closed).catch((error: unknown) => this.refuse(request, response, error));
+  request(request: IncomingMessage, response: ServerResponse): void {
+    const { cancel } = this.begin(request, response, false);
+    response.once('close', () => cancel());
+  }
+
+  /** Until a route takes the socket over, it is answered like any other request. The tunnel then sees to cancelling. */
+  upgrade(request: IncomingMessage, head: Buffer): void {
+    const { socket } = request;
+    socket.on('error', () => socket.destroy()).unshift(head);
+    const response = new ServerResponse(request).once('finish', () => socket.destroySoon());
+    try {
+      response.assignSocket(socket);
+    } catch {
+      // The caller did not wait for the reply to its previous request.
+      return void socket.destroy();
+    }
+    this.begin(request, response, true);
   }
 
   /** Cancels every call, and waits a moment for each to tell its caller. */
   async stop(): Promise<void> {
-    this.stopping.abort();
-    for (const call of this.open.keys()) call.abort(new Error('the node is shutting down'));
+    for (const { cancel } of this.open.keys()) cancel(SHUTTING_DOWN);
     const told = new AbortController();
     void Promise.all(this.open.values()).then(() => told.abort());
     await pause(FAREWELL_MS, told.signal);
   }
 
-  private async serve(request: IncomingMessage, response: ServerResponse, signal: AbortSignal, closed: Promise<unknown>): Promise<void> {
-    const { view, metrics, logger } = this.parts;
+  private begin(request: IncomingMessage, response: ServerResponse, upgrading: boolean): Exchange {
+    const controller = new AbortController();
+    setMaxListeners(0, controller.signal);
+    const cancel = (reason = 'the caller went away'): void => controller.abort(new Error(reason));
+    const exchange = { request, response, upgrading, signal: controller.signal, cancel };
+    const closed = new Promise((resolve) => response.once('close', resolve));
+    const served = this.serve(exchange).catch((error: unknown) => this.refuse(exchange, error));
+    this.open.set(exchange, Promise.all([served, closed]).then(() => {
+      this.open.delete(exchange);
+      cancel();
+    }));
+    return exchange;
+  }
+
+  private async serve(exchange: Exchange): Promise<void> {
+    const { view, metrics } = this.parts;
+    const { request, signal, upgrading } = exchange;
     const [path = '', ...search] = (request.url ?? '').split('?');
-    const route = this.route(request.method ?? '', path);
+    const route = this.route(request.method ?? '', path, upgrading);
     const { username } = await this.gate.admit(request, route.right);
-    if (signal.aborted || this.stopping.signal.aborted) throw new HttpError(503, 'the node is shutting down');
+    if (this.stopping.aborted) throw new HttpError(503, SHUTTING_DOWN);
+    if (signal.aborted) return;
     // The query stays out of the log: a command can hold a secret.
-    logger.debug('Serving a request', { user: username, path });
-    void closed.then(metrics.opened(route.name));
+    const logger = withFields(this.parts.logger, { user: username, path });
+    logger.debug('Serving a request');
     const failed = (hook: Hook, error: unknown): HttpError => {
       if (signal.aborted) return new HttpError(503, messageOf(signal.reason));
       const failure = hookFailure(hook, error);
       if (failure.status === 500) {
         metrics.providerFailed(hook);
-        logger.warn('A provider call failed', { method: hook, path, error: failure.message });
+        logger.warn('A provider call failed', { method: hook, error: failure.message });
       }
       return failure;
     };
-    await route.serve({ view, request, response, target: route.target, query: new URLSearchParams(search.join('?')), signal, failed });
+    const query = new URLSearchParams(search.join('?'));
+    await metrics.whileOpen(route.name, () => route.serve({ ...exchange, view, logger, idleMs: this.idleMs, target: route.target, query, failed }));
   }
 
-  private refuse(request: IncomingMessage, response: ServerResponse, error: unknown): void {
+  private refuse({ request, response }: Exchange, error: unknown): void {
     const { metrics, logger } = this.parts;
     if (!(error instanceof HttpError)) logger.warn('A request failed', { path: request.url?.split('?')[0], error: messageOf(error) });
     const { status, message, headers } = error instanceof HttpError ? error : new HttpError(500, messageOf(error));

@@ -7,8 +7,10 @@ export const LIMITS = {
   greetingMs: 10_000,
   /** For all the streams of an exec, or both of a forwarded connection, to be opened. */
   streamCreationMs: 30_000,
-  /** For the caller to hang up once all is sent. */
-  lingerMs: 30_000,
+  /** Of silence, for the caller to hang up once all is sent. kubectl pings twice as often while it is still reading. */
+  lingerMs: 10_000,
+  /** For a command or port to use up its input, after a WebSocket that has no half-close was closed in good order. */
+  lastInputMs: 3000,
   /** A SPDY control frame, and its headers once inflated. */
   controlFrameBytes: 16 * 1024,
   streamsPerConnection: 2048,

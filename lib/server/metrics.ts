@@ -52,10 +52,14 @@ export class NodeMetrics implements Telemetry {
     this.refusals.inc({ code });
   }
 
-  /** Counts a request as open until the function that it gives is called. */
-  opened(route: string): () => void {
+  /** Counts a request as open while it is served. */
+  async whileOpen(route: string, serve: () => void | Promise<void>): Promise<void> {
     this.streams.inc({ route });
-    return () => this.streams.dec({ route });
+    try {
+      await serve();
+    } finally {
+      this.streams.dec({ route });
+    }
   }
 
   certificateExpires(timeMs: number): void {

@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { createServer } from 'node:https';
+import type { z } from 'zod';
 import { parseOptions } from '../common/options.js';
 import { Dispatcher, type ServerParts } from './dispatcher.js';
 import { createHealthServer } from './health.js';
@@ -14,7 +15,7 @@ const KEEP_ALIVE_MS = 120_000;
 /** The node's HTTPS API, and the plain port for its own probes. Neither waits for the API server. It can be started once. */
 export class NodeServer {
   private readonly parts: ServerParts;
-  private readonly options: ServerOptions & { port: number };
+  private readonly options: z.output<typeof serverOptionsSchema>;
   private readonly dispatcher: Dispatcher;
   private readonly stopping = new AbortController();
   private readonly listeners: Listener[] = [];
@@ -24,7 +25,7 @@ export class NodeServer {
   constructor(parts: ServerParts, options: ServerOptions = {}) {
     this.parts = parts;
     this.options = parseOptions(serverOptionsSchema, options, 'NodeServer', ['server']);
-    this.dispatcher = new Dispatcher(parts);
+    this.dispatcher = new Dispatcher(parts, this.options.streamIdleSeconds * 1000, this.stopping.signal);
     setMaxListeners(0, this.stopping.signal);
   }
 
@@ -65,7 +66,9 @@ export class NodeServer {
       // A caller without a good certificate may still have a token, so the gate decides.
       requestCert: true,
       rejectUnauthorized: false,
-    }, (request, response) => this.dispatcher.dispatch(request, response));
+    });
+    server.on('request', (request, response) => this.dispatcher.request(request, response));
+    server.on('upgrade', (request, _socket, head) => this.dispatcher.upgrade(request, head));
     const apply = (settings: TlsSettings): void => {
       server.setSecureContext(settings);
       metrics.certificateExpires(timeAtShare(settings, 1));

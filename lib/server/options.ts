@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { LONGEST_TIMER_MS } from '../common/time.js';
 
 /** The node's HTTPS API, which the API server calls for logs, exec and the like. */
 export interface ServerOptions {
@@ -15,6 +16,8 @@ export interface ServerOptions {
   requestCertificate?: boolean;
   /** A plain HTTP port that serves only `/livez` and `/readyz`, for the probes of the node's own pod. Default: none. */
   healthPort?: number;
+  /** How long an exec, attach or port-forward may carry nothing, not even a ping. Logs have no such limit. Default 14400. */
+  streamIdleSeconds?: number;
 }
 
 const port = z.number().int().min(0).max(65535);
@@ -27,6 +30,7 @@ export const serverOptionsSchema = z.strictObject({
   keyFile: z.string().min(1).optional(),
   requestCertificate: z.boolean().default(false),
   healthPort: port.optional(),
+  streamIdleSeconds: z.number().positive().max(LONGEST_TIMER_MS / 1000).default(4 * 3600),
 }).refine(({ certFile, keyFile }) => (certFile === undefined) === (keyFile === undefined), {
   path: ['keyFile'],
   message: 'set both certFile and keyFile, or neither',

@@ -3,6 +3,10 @@ import type { Right } from './gate.js';
 import { HttpError } from './http-error.js';
 import { serveLogs } from './logs.js';
 import type { NodeMetrics } from './metrics.js';
+import { serveAttach, serveExec } from './streams/command.js';
+import { servePortForward } from './streams/port-forward.js';
+import type { NodeUsage, UsageMeter } from './usage.js';
+import { resourceMetrics, summary } from './usage-formats.js';
 
 export interface Route {
   /** The first part of the path, for logs and metrics. */
@@ -21,39 +25,46 @@ interface Entry {
 }
 
 const VERBS: Record<string, string> = { POST: 'create', PUT: 'update', PATCH: 'patch', DELETE: 'delete' };
-const PROMETHEUS_TEXT = 'text/plain; version=0.0.4; charset=utf-8';
+/** A path that is not served here still needs the right that it would on a kubelet, so that scrapers hear 404 and not 403. */
+const GROUPS = new Map([['metrics', 'metrics'], ['stats', 'stats'], ['logs', 'log']]);
 const POD = '(?<namespace>[\\w-]+)/(?<pod>\\w[\\w.-]*)';
+const UID = '(/(?<uid>[^/]+))?';
 const CONTAINER = '(?<container>[^/]+)';
 
 const at = (pattern: string): RegExp => new RegExp(`^/${pattern}/?$`);
 const sendJson = ({ response }: Call, body: object): void => sendText(response, 200, JSON.stringify(body), 'application/json');
-
-const refuse = (error: HttpError) => (): never => {
-  throw error;
-};
+const sendMetrics = ({ response }: Call, text: string): void => sendText(response, 200, text, 'text/plain; version=0.0.4; charset=utf-8');
 
 /** The kubelet's routes that a virtual node can answer, and the rights that each needs. */
-export function createRouter(metrics: NodeMetrics): (method: string, path: string) => Route {
+export function createRouter(metrics: NodeMetrics, meter: UsageMeter): (method: string, path: string, upgrading: boolean) => Route {
+  const usage = (call: Call): Promise<NodeUsage> => meter.measure().catch((error: unknown) => Promise.reject(call.failed('stats', error)));
   const entries: Entry[] = [
     { path: at(`containerLogs/${POD}/${CONTAINER}`), subresources: ['proxy'], serve: serveLogs },
+    { path: at(`exec/${POD}${UID}/${CONTAINER}`), subresources: ['proxy'], interactive: true, serve: serveExec },
+    { path: at(`attach/${POD}${UID}/${CONTAINER}`), subresources: ['proxy'], interactive: true, serve: serveAttach },
+    { path: at(`portForward/${POD}${UID}`), subresources: ['proxy'], interactive: true, serve: servePortForward },
+    { path: at('stats/summary'), subresources: ['stats'], serve: async (call) => sendJson(call, summary(call.view.name, await usage(call))) },
+    { path: at('metrics/resource'), subresources: ['metrics'], serve: async (call) => sendMetrics(call, resourceMetrics(await usage(call))) },
     {
       path: at('pods'),
       subresources: ['pods', 'proxy'],
       serve: (call) => sendJson(call, { kind: 'PodList', apiVersion: 'v1', metadata: {}, items: call.view.pods() }),
     },
     { path: at('healthz'), subresources: ['healthz', 'proxy'], serve: ({ response }) => sendText(response, 200, 'ok') },
-    { path: at('metrics'), subresources: ['metrics'], serve: async ({ response }) => sendText(response, 200, await metrics.text(), PROMETHEUS_TEXT) },
+    { path: at('metrics'), subresources: ['metrics'], serve: async (call) => sendMetrics(call, await metrics.text()) },
   ];
-  return (method, path) => {
+  return (method, path, upgrading) => {
+    const name = path.split('/')[1] ?? '';
     const entry = entries.find((candidate) => candidate.path.test(path));
-    const { interactive, subresources = ['proxy'] } = entry ?? {};
+    const { interactive, subresources = [GROUPS.get(name) ?? 'proxy'] } = entry ?? {};
     const methods = interactive ? ['GET', 'POST'] : ['GET'];
     // A WebSocket arrives as a GET, and the right to read must not be enough to run commands.
     const right = { verb: interactive ? 'create' : VERBS[method] ?? 'get', subresources };
-    if (entry && methods.includes(method)) {
-      return { name: path.split('/')[1] ?? '', right, target: entry.path.exec(path)?.groups ?? {}, serve: entry.serve };
-    }
-    const error = entry ? new HttpError(405, 'Method Not Allowed', { Allow: methods.join(', ') }) : new HttpError(404, '404 page not found');
-    return { name: 'unknown', right, target: {}, serve: refuse(error) };
+    const refusal = (...reply: ConstructorParameters<typeof HttpError>): Route =>
+      ({ name: 'unknown', right, target: {}, serve: () => Promise.reject(new HttpError(...reply)) });
+    if (!entry) return refusal(404, '404 page not found');
+    if (!methods.includes(method)) return refusal(405, 'Method Not Allowed', { Allow: methods.join(', ') });
+    if (upgrading && !interactive) return refusal(400, 'this route takes no Upgrade header');
+    return { name, right, target: entry.path.exec(path)?.groups ?? {}, serve: entry.serve };
   };
 }
