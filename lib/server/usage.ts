@@ -87,13 +87,14 @@ export class UsageMeter {
       if (pod === undefined || measured.length === 0) return [];
       const history = this.histories.get(uid) ?? { cpuSeconds: 0, containers: new Map() };
       this.histories.set(uid, history);
-      const containers = measured.map((container) => this.advance(history, container, containerStatus(pod, container.name)?.state?.running?.startedAt));
+      const containers = measured.map((container) => this.advance(history, pod, container));
       return [{ pod, containers, total: totalOf(containers, history.cpuSeconds) }];
     });
     return { pods, total: pods.length === 0 ? undefined : totalOf(pods.map(({ total }) => total), this.cpuSeconds) };
   }
 
-  private advance(history: History, { name, cpuSeconds, memoryBytes, ...stats }: ContainerStats, startedAt: string | undefined): ContainerUsage {
+  private advance(history: History, pod: Pod, { name, cpuSeconds, memoryBytes, ...stats }: ContainerStats): ContainerUsage {
+    const startedAt = containerStatus(pod, name)?.state?.running?.startedAt;
     const time = Date.parse(stats.time);
     const last = history.containers.get(name);
     if (last && time <= last.time) return last;

@@ -11,7 +11,8 @@ export const listIn = (header: string | string[] | undefined): string[] =>
   [header ?? []].flat().flatMap((line) => line.split(',')).map((value) => value.trim()).filter(Boolean);
 
 /** The kind of connection that the caller asks for. */
-export function transportOf({ request, upgrading }: Call): 'spdy' | 'websocket' {
+export function transportOf({ request, upgrading, signal }: Call): 'spdy' | 'websocket' {
+  if (signal.aborted) throw new HttpError(503, messageOf(signal.reason));
   const wanted = upgrading ? request.headers.upgrade?.toLowerCase() : undefined;
   if (wanted === 'spdy/3.1') return 'spdy';
   if (wanted === 'websocket') return wanted;
