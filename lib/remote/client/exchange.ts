@@ -1,0 +1,63 @@
+import type { IncomingMessage } from 'node:http';
+import { messageOf } from '../../common/logger.js';
+import { checked, parseJson } from '../input.js';
+import { type Line, lineSchema, MISSED_HEARTBEATS, PATHS } from '../protocol.js';
+import { type Connection, Refused } from './connection.js';
+import { readText } from './http.js';
+
+/** The longest line is a list of all pods. */
+const MAX_LINE_LENGTH = 128 * 1024 * 1024;
+/** The slowest upload that is not taken for a dead link. */
+const SLOWEST_BYTES_PER_MS = 50;
+const MAX_REFUSAL_BYTES = 4096;
+
+/** Repeats only an executor's own words: a proxy's page may quote the request. */
+export async function refusalOf(reply: IncomingMessage, peer: string): Promise<Refused> {
+  const text = await readText(reply, MAX_REFUSAL_BYTES, peer).catch(() => '');
+  return new Refused(peer, reply.statusCode, reply.headers['podferry-protocol'] ? text.trim() : '');
+}
+
+async function readLines(reply: IncomingMessage, onAlive: () => void, onLine: (line: Line) => void): Promise<void> {
+  let partial = '';
+  for await (const text of reply.setEncoding('utf8') as AsyncIterable<string>) {
+    onAlive();
+    const lines = text.split('\n');
+    lines[0] = partial + lines[0];
+    partial = lines.pop() ?? '';
+    if (partial.length > MAX_LINE_LENGTH) throw new Error('a line of the reply is too long');
+    for (const line of lines) if (line !== '') onLine(checked(lineSchema, parseJson(line, 'the reply'), 'the reply'));
+  }
+}
+
+export interface Exchange {
+  body: Buffer;
+  heartbeatSeconds: number;
+  /** The exchange aborts it too, when the executor falls silent. */
+  controller: AbortController;
+  onAccepted: () => void;
+  onLine: (line: Line) => void;
+}
+
+/** Posts one batch, and passes on each line of the reply as it comes. */
+export async function exchange(connection: Connection, { body, heartbeatSeconds, controller, onAccepted, onLine }: Exchange): Promise<void> {
+  const { signal } = controller;
+  const silenceMs = heartbeatSeconds * MISSED_HEARTBEATS * 1000;
+  const giveUp = (): void => {
+    connection.dropIdleSockets();
+    controller.abort(new Error(`${connection.peer} has been silent for ${silenceMs / 1000} s`));
+  };
+  let watchdog = setTimeout(giveUp, silenceMs + body.length / SLOWEST_BYTES_PER_MS);
+  try {
+    const reply = await connection.request({ method: 'POST', path: PATHS.calls, body, signal });
+    if (reply.statusCode !== 200) throw await refusalOf(reply, connection.peer);
+    clearTimeout(watchdog);
+    watchdog = setTimeout(giveUp, silenceMs);
+    onAccepted();
+    await readLines(reply, () => watchdog.refresh(), onLine).catch((error: unknown) => {
+      signal.throwIfAborted();
+      throw new Error(`the link to ${connection.peer} broke: ${messageOf(error)}`);
+    });
+  } finally {
+    clearTimeout(watchdog);
+  }
+}

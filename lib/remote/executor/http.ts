@@ -1,0 +1,63 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Owner } from '../../provider/index.js';
+import { parseJson } from '../input.js';
+
+/** The owner that a caller's credential confines it to. A part that is left out may be anything. */
+export type Caller = Partial<Owner>;
+
+/** An authenticated request. */
+export interface Visit {
+  caller: Caller;
+  response: ServerResponse;
+  /** Aborts when the caller leaves before the reply has ended. */
+  signal: AbortSignal;
+  body(): Promise<string>;
+  json(): Promise<unknown>;
+}
+
+/** Handlers by method and path, such as `GET /status`. */
+export type Routes = Record<string, (visit: Visit) => Promise<void>>;
+
+/** Refuses a request. The caller sees the message. */
+export class HttpError extends Error {
+  constructor(readonly status: number, message: string) {
+    super(message);
+  }
+}
+
+export function requireOwner(caller: Caller, { node, cluster }: Owner): void {
+  if ((caller.node ?? node) !== node || (caller.cluster ?? cluster) !== cluster) {
+    throw new HttpError(403, `this credential may not act for node ${node} of cluster ${cluster}: see the executor's "clients"`);
+  }
+}
+
+export function replyJson(response: ServerResponse, value: unknown): void {
+  response.setHeader('Content-Type', 'application/json').end(JSON.stringify(value));
+}
+
+export function tooLarge(maxBytes: number): HttpError {
+  return new HttpError(413, `a request may hold at most ${maxBytes} bytes: see the executor's "maxBodyBytes"`);
+}
+
+function readBody(request: IncomingMessage, response: ServerResponse, maxBytes: number): Promise<string> {
+  if (request.headers.expect) response.writeContinue();
+  return new Promise((resolve, reject) => {
+    let chunks: Buffer[] = [];
+    let size = 0;
+    request.on('data', (chunk: Buffer) => {
+      size += chunk.length;
+      if (size <= maxBytes) return void chunks.push(chunk);
+      chunks = [];
+      reject(tooLarge(maxBytes));
+    });
+    request.once('end', () => resolve(Buffer.concat(chunks.splice(0)).toString()));
+    request.once('error', () => reject(new HttpError(400, 'the request was cut short')));
+  });
+}
+
+export function visitOf(request: IncomingMessage, response: ServerResponse, caller: Caller, maxBytes: number): Visit {
+  const left = new AbortController();
+  response.once('close', () => response.writableEnded || left.abort(new Error('the caller has gone')));
+  const body = (): Promise<string> => readBody(request, response, maxBytes);
+  return { caller, response, signal: left.signal, body, json: async () => parseJson(await body(), 'the request') };
+}

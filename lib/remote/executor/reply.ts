@@ -1,0 +1,53 @@
+import type { ServerResponse } from 'node:http';
+import type { PodReport } from '../../provider/index.js';
+import type { Line } from '../protocol.js';
+
+/** Events that a caller leaves unread are dropped past this. */
+const MAX_UNSENT_EVENTS = 1000;
+
+/** The reply to one batch: a line of JSON for each thing that happens, and an empty line as a heartbeat. */
+export class Reply {
+  private lines: string[] = [];
+  /** Each report replaces the one before, so a slow reader costs at most one for each pod. */
+  private readonly reports = new Map<string, Line>();
+  private readonly heartbeat: NodeJS.Timeout;
+  private flushing: NodeJS.Immediate | undefined;
+
+  constructor(private readonly response: ServerResponse, heartbeatSeconds: number) {
+    response.writeHead(200, { 'Content-Type': 'application/x-ndjson', 'Cache-Control': 'no-store', 'X-Accel-Buffering': 'no' });
+    response.on('drain', () => this.schedule()).once('close', () => clearInterval(this.heartbeat));
+    this.heartbeat = setInterval(() => this.schedule(), heartbeatSeconds * 1000).unref();
+    this.schedule();
+  }
+
+  send(line: Line): void {
+    if (line.event && this.lines.length >= MAX_UNSENT_EVENTS) return;
+    this.lines.push(JSON.stringify(line));
+    this.schedule();
+  }
+
+  report(id: number, report: PodReport): void {
+    this.reports.set(`${id}/${report.uid}`, { id, report });
+    this.schedule();
+  }
+
+  end(): void {
+    clearInterval(this.heartbeat);
+    this.response.end(this.take());
+  }
+
+  private schedule(): void {
+    this.flushing ??= setImmediate(() => {
+      const { response } = this;
+      this.flushing = undefined;
+      if (!response.writableEnded && !response.destroyed && !response.writableNeedDrain) response.write(this.take());
+    });
+  }
+
+  private take(): string {
+    const lines = [...this.reports.values()].map((line) => JSON.stringify(line)).concat(this.lines);
+    this.reports.clear();
+    this.lines = [];
+    return `${lines.join('\n')}\n`;
+  }
+}

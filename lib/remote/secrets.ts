@@ -1,0 +1,38 @@
+import { readFileSync } from 'node:fs';
+import { z } from 'zod';
+import { messageOf } from '../common/logger.js';
+
+const TOKEN = /^[\x21-\x7e]+$/;
+
+export const fileSchema = z.string().min(1).optional();
+export const tokenShape = { token: z.string().regex(TOKEN, 'expected printable ASCII without spaces').optional(), tokenFile: fileSchema };
+
+/** A bearer token, given in one of two ways. */
+export interface TokenOptions {
+  token?: string;
+  /** Read for every request, so it can be rotated. White space around the token is ignored. */
+  tokenFile?: string;
+}
+
+/** A zod check that no two of the keys are set. */
+export const atMostOneOf = (...keys: string[]): z.core.$ZodCheck<object> =>
+  z.refine((value) => Object.entries(value).filter(([key, set]) => keys.includes(key) && set !== undefined).length <= 1, `set only one of: ${keys.join(', ')}`);
+
+/** The content of the file that the setting `key` names. */
+export function readSetting(key: string, file: string): string {
+  try {
+    return readFileSync(file, 'utf8');
+  } catch (error) {
+    throw new Error(`cannot read "${key}": ${messageOf(error)}`, { cause: error });
+  }
+}
+
+export function usableToken(token: string, source: string): string {
+  if (!TOKEN.test(token)) throw new Error(`${source} must hold one token: printable ASCII without spaces`);
+  return token;
+}
+
+/** The token at this moment, if one is set. */
+export function currentToken({ token, tokenFile }: TokenOptions): string | undefined {
+  return tokenFile === undefined ? token : usableToken(readSetting('tokenFile', tokenFile).trim(), `the token file ${tokenFile}`);
+}
