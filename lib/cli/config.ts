@@ -1,0 +1,57 @@
+import { z } from 'zod';
+import { parseOptions } from '../common/options.js';
+import type { Logger } from '../provider/index.js';
+import { type BaseSettings, noFile, readConfigFile } from './config-file.js';
+import { configSchema, moduleName, type Sections } from './config-schema.js';
+import { createLogger, type logOptionsSchema } from './logging.js';
+import { jsonSchemaOf, Outline } from './outline.js';
+import { assign, assignmentsIn, pathOfKey } from './overrides.js';
+import type { ConfigFlags } from './program.js';
+import { loadProviderModule, type ProviderModule } from './provider-module.js';
+
+export type Config<S extends Sections> = { [Name in keyof S]: z.output<S[Name]> } & {
+  provider: { module: string; options: unknown };
+  log: z.output<typeof logOptionsSchema>;
+};
+
+interface Layered {
+  data: unknown;
+  /** The flag or variable that had the last word on a key, if any did. */
+  overrideOf(path: readonly PropertyKey[]): string | undefined;
+}
+
+const MODULE_PATH = ['provider', 'module'];
+
+/** Lays the variables over the file, and the flags over both. */
+function layer(base: BaseSettings, flags: ConfigFlags, schema: z.ZodType, skipped?: RegExp): Layered {
+  const outline = new Outline(jsonSchemaOf(schema));
+  const overrides = [...assignmentsIn(process.env, outline), ...flags.assignments]
+    .filter(({ key }) => !skipped?.test(key))
+    .map((assignment) => ({ ...assignment, path: pathOfKey(assignment.key, outline) }));
+  return {
+    data: overrides.reduce((data, override) => assign(data, override.path, override, outline), outline.interpret(base.data, '', base.folder)),
+    overrideOf: (path) => overrides.findLast((override) => override.path.every((key, depth) => key === String(path[depth] ?? key)))?.source,
+  };
+}
+
+/** Reads and checks the settings of a command, and loads the provider's module. A wrong setting is an `OptionsError`. */
+export async function loadConfig<S extends Sections>(flags: ConfigFlags, sections: S, given?: BaseSettings): Promise<{
+  config: Config<S>;
+  module: ProviderModule;
+  logger: Logger;
+}> {
+  const base = given ?? (flags.config ? await readConfigFile(flags.config) : noFile());
+  const check = <T extends z.ZodType>(schema: T, layered: Layered): z.output<T> =>
+    parseOptions(schema, layered.data, base.sourceOf([]));
+
+  // The module decides what the rest may hold, so it is found first.
+  const early = layer(base, flags, configSchema(sections), /^provider\.options/);
+  const named = z.looseObject({ provider: z.looseObject({ module: moduleName }) }).safeParse(early.data);
+  const { provider } = named.data ?? check(configSchema(sections), early) as Config<S>;
+  const override = early.overrideOf(MODULE_PATH);
+  const module = await loadProviderModule(provider.module, override ? process.cwd() : base.folder, override ?? base.sourceOf(MODULE_PATH));
+
+  const schema = configSchema(sections, module.optionsSchema);
+  const config = check(schema, layer(base, flags, schema)) as Config<S>;
+  return { config, module, logger: createLogger(config.log) };
+}

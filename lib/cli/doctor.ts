@@ -1,0 +1,69 @@
+import { readFile } from 'node:fs/promises';
+import { isIPv6 } from 'node:net';
+import { messageOf } from '../common/logger.js';
+import { withDeadline } from '../common/time.js';
+import type { Finding, Logger } from '../provider/index.js';
+import { checkCluster } from './cluster-checks.js';
+import { loadConfig } from './config.js';
+import { EXIT } from './exit.js';
+import { isMapping } from './outline.js';
+import type { ConfigFlags } from './program.js';
+import { createProvider, type ProviderModule } from './provider-module.js';
+import { bothSections, type NodeSection } from './sections.js';
+
+const LIST_TIMEOUT_MS = 30_000;
+
+function print({ check, ok, detail, fix }: Finding): void {
+  console.log(`${ok ? 'ok  ' : 'FAIL'}  ${check}: ${detail}`);
+  if (!ok && fix) console.log(`      fix: ${fix}`);
+}
+
+/** Tries each file that a key under `key` names. */
+async function checkFiles(value: unknown, key: string): Promise<Finding[]> {
+  if (isMapping(value)) return (await Promise.all(Object.entries(value).map(([name, child]) => checkFiles(child, `${key}.${name}`)))).flat();
+  if (typeof value !== 'string' || !/^\w+(\.server|\.podApiServer|\.tls)?\.\w+File$/.test(key)) return [];
+  const problem = await readFile(value, 'utf8').then((text) => (text.trim() === '' ? `${value} is empty` : undefined), messageOf);
+  return [{ check: key, ok: problem === undefined, detail: problem ?? value, fix: `fill that file and let this user read it, or correct ${key}` }];
+}
+
+/** For a module with no checks of its own: it can be made, and it answers. */
+async function tryProvider(module: ProviderModule, options: unknown, logger: Logger): Promise<Finding[]> {
+  const provider = await createProvider(module, options, logger);
+  const owner = { node: 'podferry-doctor', cluster: 'podferry-doctor' };
+  await withDeadline(LIST_TIMEOUT_MS, undefined, (signal) => provider.listPods({ signal, logger, owner, handedOver: [], event: () => undefined }))
+    .finally(() => provider.close?.());
+  return [{ check: 'provider', ok: true, detail: 'it answers listPods' }];
+}
+
+async function checkProvider(module: ProviderModule, options: unknown, logger: Logger, apiServer: string | undefined): Promise<Finding[]> {
+  try {
+    return await (module.doctor?.(options, logger, { apiServer }) ?? tryProvider(module, options, logger));
+  } catch (error) {
+    return [{ check: 'provider', ok: false, detail: messageOf(error), fix: 'check provider.options, and that the backend is up' }];
+  }
+}
+
+function addressForPods(node: NodeSection | undefined): string | undefined {
+  const { host, port } = node?.podApiServer ?? {};
+  return host && `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+}
+
+/** Prints each finding as soon as it is known, and fails if any does. */
+export async function runDoctor(flags: ConfigFlags & { apiServer?: string }): Promise<void> {
+  const { config, module, logger } = await loadConfig(flags, bothSections);
+  const findings: Finding[] = [];
+  const report = (found: Finding[]): void => {
+    found.forEach(print);
+    findings.push(...found);
+  };
+  report([{ check: 'configuration', ok: true, detail: `valid, with the provider ${config.provider.module}` }]);
+  report([...await checkFiles(config.node, 'node'), ...await checkFiles(config.executor, 'executor')]);
+  const cluster = config.node && await checkCluster(config.node);
+  if (cluster) report(cluster.findings);
+  else console.log('skip  API server and permissions: the settings have no node section');
+  report(await checkProvider(module, config.provider.options, logger, flags.apiServer ?? addressForPods(config.node) ?? cluster?.server));
+
+  const failed = findings.filter(({ ok }) => !ok).length;
+  console.log(failed === 0 ? `\nAll ${findings.length} checks passed.` : `\n${failed} of ${findings.length} checks failed.`);
+  if (failed > 0) process.exitCode = EXIT.failure;
+}

@@ -1,0 +1,86 @@
+import { resolve } from 'node:path';
+import { Command, Option } from 'commander';
+import { manifest } from './manifest.js';
+
+/** A flag or a variable that replaces one key of the configuration file. */
+export interface Assignment {
+  /** In dotted form, such as `node.name`. */
+  key: string;
+  text: string;
+  /** What to call it in an error. */
+  source: string;
+}
+
+/** What the commands that read the configuration get from the command line. */
+export interface ConfigFlags {
+  config?: string;
+  assignments: Assignment[];
+}
+
+type Shortcut = [flags: string, key: string, description: string];
+
+const SHARED: Shortcut[] = [
+  ['--provider <module>', 'provider.module', 'remote, interlink, memory, podferry/slurm, a package or a path'],
+  ['--log-level <level>', 'log.level', 'error, warn, info or debug'],
+  ['--log-format <format>', 'log.format', 'text or json'],
+];
+const NODE: Shortcut[] = [
+  ['--name <name>', 'node.name', 'the name of the Node'],
+  ['--kubeconfig <file>', 'node.kubeconfig', 'credentials for the API server'],
+];
+const EXECUTOR: Shortcut[] = [
+  ['--host <address>', 'executor.host', 'the address to listen on'],
+  ['--port <port>', 'executor.port', 'the port to listen on'],
+  ['--token-file <file>', 'executor.tokenFile', 'a file with the bearer token that nodes must show'],
+];
+
+const EPILOGUE = `
+Flags win over PODFERRY_* variables (node.server.port is PODFERRY_NODE_SERVER_PORT), which win over the file.
+Exit codes: 0 success or a clean stop, 1 a failure, 2 a wrong command line or setting.`;
+
+/** Adds the flags that choose settings. They are gathered in the order given, so that the last one wins. */
+function configurable(command: Command, shortcuts: Shortcut[]): Command {
+  const assignments: Assignment[] = [];
+  command.setOptionValue('assignments', assignments);
+  command.addOption(new Option('-c, --config <file>', 'the YAML configuration file').env('PODFERRY_CONFIG'));
+  for (const [flags, key, description] of [...shortcuts, ...SHARED]) {
+    const source = flags.replace(/ .*/, '');
+    command.option(flags, `${description} (${key})`, (text) => assignments.push({ key, text, source }));
+  }
+  command.option('--set <key=value>', 'set any key, such as node.server.port=10251; may be repeated', (pair) => {
+    const [, key, text = ''] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
+    if (key === undefined) command.error('error: --set takes key=value, such as --set node.name=hpc');
+    return assignments.push({ key, text, source: '--set' });
+  });
+  return command.addHelpText('after', EPILOGUE);
+}
+
+/** `npm run` moves to the package's folder, but a path was typed where the user stood. */
+const typedPath = (path: string): string => resolve(process.env.npm_lifecycle_event === 'sandbox' ? process.env.INIT_CWD ?? '' : '', path);
+
+/** The command line. Each command loads its code when it runs, so that help is instant and the executor stays small. */
+export function buildProgram(): Command {
+  const program = new Command('podferry')
+    .description(manifest.description)
+    .version(manifest.version)
+    .exitOverride()
+    // A mistyped flag can carry a secret.
+    .configureOutput({ outputError: (text, write) => write(text.replace(/(unknown option '[^=']*)=.*'/s, '$1\'')) })
+    .showHelpAfterError('(add --help for usage)');
+
+  configurable(program.command('executor').description('serve a provider to remote nodes until SIGTERM or SIGINT; its pods keep running'), EXECUTOR)
+    .option('--stdio', 'serve the node that started this process over SSH, in place of listening')
+    .action(async (flags: ConfigFlags) => (await import('./executor.js')).runExecutor(flags));
+
+  configurable(program.command('doctor').description('check all that these settings depend on, and give the fix for each failure'), NODE)
+    .option('--api-server <url>', 'the API server as pods will reach it, where the settings have no node section')
+    .action(async (flags: ConfigFlags) => (await import('./doctor.js')).runDoctor(flags));
+
+  program.command('sandbox').description('run a real control plane and a node on this machine until SIGTERM or SIGINT')
+    .addOption(new Option('--provider <name>', 'what runs the pods').choices(['slurm', 'process', 'memory']).default('slurm'))
+    .option('--dir <dir>', 'the folder for its state, logs and sandbox.json (default: a temporary one)')
+    .action(async ({ provider, dir }: { provider: 'slurm' | 'process' | 'memory'; dir?: string }) =>
+      (await import('../testing/sandbox.js')).runSandbox({ provider, dir: dir && typedPath(dir) }));
+
+  return program;
+}
