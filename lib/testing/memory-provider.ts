@@ -16,7 +16,19 @@ import {
   type ResolvedPod,
 } from '../provider/index.js';
 
-const FEATURES: Feature[] = ['files', 'emptyDir', 'hostPath', 'claim', 'initContainers', 'sidecars', 'restarts', 'probes', 'hooks', 'hostname', 'securityContext'];
+export const FEATURES: Feature[] = [
+  'files',
+  'emptyDir',
+  'hostPath',
+  'claim',
+  'initContainers',
+  'sidecars',
+  'restarts',
+  'probes',
+  'hooks',
+  'hostname',
+  'securityContext',
+];
 const CAPACITY = { cpu: '1000000', memory: '4Pi', pods: '20000' };
 
 /** What one node has here. Only reports are kept, so a pod costs a few hundred bytes. */
