@@ -1,23 +1,9 @@
 import { z } from 'zod';
 import { type KubeClientOptions, kubeClientShape } from './kube/client.js';
 import { type NodeSettings, nodeSettingsShape } from './node/settings.js';
-import type { Logger, Pod, Provider } from './provider/index.js';
+import type { Logger, Provider } from './provider/index.js';
+import type { PodAmender } from './resolve/amender.js';
 import { type ServerOptions, serverOptionsSchema } from './server/options.js';
-
-/** What a `PodAmender` may use. */
-export interface AmendContext {
-  signal: AbortSignal;
-  logger: Logger;
-  /** The annotations of the pod's ServiceAccount. */
-  accountAnnotations: Record<string, string>;
-}
-
-/**
- * Changes a pod, for this node only, before it is resolved: add env, volumes or mounts to the private copy that it is given.
- * It runs again whenever the pod is resolved anew, so the same pod must give the same result.
- * Throw a `Rejected` error to fail the pod; any other error is shown on the pod and retried.
- */
-export type PodAmender = (pod: Pod, ctx: AmendContext) => void | Promise<void>;
 
 /** The settings of a `VirtualNode`. All but `provider`, `logger` and `amendPod` are also the keys under `node` in the configuration file. */
 export interface VirtualNodeOptions extends KubeClientOptions, NodeSettings {

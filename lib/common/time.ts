@@ -46,3 +46,17 @@ export function withDeadline<T>(ms: number, parent: AbortSignal | undefined, wor
     (async () => work(own.signal))().finally(release).then(resolve, reject);
   });
 }
+
+/** A wait that someone else can cut short. A ring while nobody waits ends the next wait at once. */
+export class Alarm {
+  private rung = new AbortController();
+
+  ring(): void {
+    this.rung.abort();
+  }
+
+  async wait(ms: number): Promise<void> {
+    await pause(ms, this.rung.signal);
+    if (this.rung.signal.aborted) this.rung = new AbortController();
+  }
+}

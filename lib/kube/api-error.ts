@@ -42,6 +42,12 @@ export function errorFromReply(status: number, headers: IncomingHttpHeaders, bod
 
 export const hasStatus = (error: unknown, ...statuses: number[]): boolean => error instanceof ApiError && statuses.includes(error.status);
 
+/** How long the server asked us to stay away, or 0. */
+export const retryAfterMs = (error: unknown): number => (error instanceof ApiError ? error.retryAfterMs ?? 0 : 0);
+
+/** Whether the same call may work later: no answer, throttling, or a fault of the server's. */
+export const isPassing = (error: unknown): boolean => !(error instanceof ApiError) || error.status === 429 || error.status >= 500;
+
 /** For `.catch`: a 404 becomes undefined, and every other failure stays one. */
 export function undefinedIfAbsent(error: unknown): undefined {
   if (hasStatus(error, 404)) return undefined;

@@ -113,6 +113,11 @@ export class KubeClient {
   }
 
   /** @internal */
+  dropIdleSockets(): void {
+    this.connection.dropIdleSockets();
+  }
+
+  /** @internal */
   quietForMs(): number {
     return this.slots.quietForMs();
   }
@@ -129,7 +134,9 @@ export class KubeClient {
     return this.slots.run(lane, signal, async () => {
       for (let tries = 1; ; tries += 1) {
         const [{ statusCode = 0, headers }, text] = await withDeadline(timeoutMs, signal, exchange).catch((error: unknown) => {
-          if (!signal?.aborted) this.onRetry();
+          if (signal?.aborted) throw error;
+          this.onRetry();
+          this.dropIdleSockets();
           throw error;
         });
         if (statusCode >= 200 && statusCode < 300) return parseReply<T>(text);

@@ -50,6 +50,11 @@ export class Connection {
     return this.sendOn(await this.current(true), request);
   }
 
+  /** When one connection has gone dead in silence, the idle ones probably have too. */
+  dropIdleSockets(): void {
+    for (const socket of Object.values(this.pool?.agent.freeSockets ?? {}).flat()) socket?.destroy();
+  }
+
   close(): void {
     this.pool?.agent.destroy();
     this.pool = undefined;
@@ -76,7 +81,7 @@ export class Connection {
     const reusable = old && isDeepStrictEqual([old.credentials.tls, old.credentials.proxyUrl], [credentials.tls, credentials.proxyUrl]);
     if (old && !reusable) {
       old.agent.maxFreeSockets = 0;
-      for (const socket of Object.values(old.agent.freeSockets).flat()) socket?.destroy();
+      this.dropIdleSockets();
     }
     this.readAt = Date.now();
     this.pool = { credentials, agent: reusable ? old.agent : agentFor(credentials) };
