@@ -8,24 +8,23 @@ export interface KeyPair {
   key: string;
 }
 
-/** Whom a serving certificate is for. */
+/** Whom a serving certificate is for. It names only the address that the Node advertises, since approvers compare the two. */
 export interface Subject {
   name: string;
   address: string;
 }
 
-const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
+export const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
 const HOUR_MS = 3_600_000;
 const SELF_SIGNED_LIFE_MS = 365 * 24 * HOUR_MS;
 
-async function newKey(): Promise<{ keys: webcrypto.CryptoKeyPair; key: string }> {
+export async function newKey(): Promise<{ keys: webcrypto.CryptoKeyPair; key: string }> {
   const keys = await webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
   return { keys, key: KeyObject.from(keys.privateKey).export({ type: 'pkcs8', format: 'pem' }).toString() };
 }
 
-/** Only what the Node advertises, since approvers compare the two. */
-const alternativeNames = ({ address }: Subject): x509.Extension =>
-  new x509.SubjectAlternativeNameExtension([{ type: isIP(address) ? 'ip' : 'dns', value: address }]);
+export const alternativeNames = (...hosts: string[]): x509.Extension =>
+  new x509.SubjectAlternativeNameExtension(hosts.map((value) => ({ type: isIP(value) ? 'ip' : 'dns', value })));
 
 export async function selfSigned(subject: Subject): Promise<KeyPair> {
   const { keys, key } = await newKey();
@@ -35,7 +34,7 @@ export async function selfSigned(subject: Subject): Promise<KeyPair> {
     signingAlgorithm: ALGORITHM,
     notBefore: new Date(Date.now() - HOUR_MS),
     notAfter: new Date(Date.now() + SELF_SIGNED_LIFE_MS),
-    extensions: [alternativeNames(subject), new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth])],
+    extensions: [alternativeNames(subject.address), new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth])],
   }, webcrypto);
   return { cert: certificate.toString('pem'), key };
 }
@@ -47,7 +46,7 @@ export async function signingRequest(subject: Subject): Promise<{ request: strin
     name: [{ O: ['system:nodes'] }, { CN: [`system:node:${subject.name}`] }],
     keys,
     signingAlgorithm: ALGORITHM,
-    extensions: [alternativeNames(subject)],
+    extensions: [alternativeNames(subject.address)],
   }, webcrypto);
   return { request: request.toString('pem'), key };
 }
