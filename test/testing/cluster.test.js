@@ -1,6 +1,7 @@
+import { existsSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { expect } from 'chai';
-import { run } from '#lib/testing/host/run.js';
-import { inNamespace, sh, sharedCluster, together, uniqueName } from '../support/index.js';
+import { childrenOf, inNamespace, isAlive, launchScript, sh, sharedCluster, together, uniqueName, until } from '../support/index.js';
 
 describe('the test cluster', () => {
   const it = together();
@@ -9,7 +10,23 @@ describe('the test cluster', () => {
     cluster = await sharedCluster();
   });
 
-  const whoAmI = async (identity) => JSON.parse(await run(cluster.kubectl, ['--kubeconfig', await cluster.kubeconfigFor(identity), 'auth', 'whoami', '-o', 'json'])).status.userInfo;
+  async function whoAmI(identity) {
+    const answer = await cluster.runKubectl(['--kubeconfig', await cluster.kubeconfigFor(identity), 'auth', 'whoami', '-o', 'json']);
+    return JSON.parse(answer).status.userInfo;
+  }
+
+  it('leaves no process and no file when its parent is killed', async () => {
+    const parent = launchScript("import { startTestCluster } from 'podferry/testing'; console.log(`at ${(await startTestCluster()).kubeconfig}`);");
+    try {
+      const [, kubeconfig] = await until(() => `a cluster: ${parent.output}`, () => /^at (.*)\n/m.exec(parent.output));
+      const children = childrenOf(parent.pid);
+      expect(children).to.have.length.of.at.least(4);
+      parent.kill('SIGKILL');
+      await until('the cluster to go', () => !children.some(isAlive) && !existsSync(dirname(kubeconfig)));
+    } finally {
+      parent.kill('SIGKILL');
+    }
+  });
 
   it('runs the scheduler', () => inNamespace(cluster, undefined, async (t) => {
     await t.pod({ nodeSelector: { nowhere: 'true' }, containers: [sh('true')] });

@@ -1,0 +1,34 @@
+import { spawn } from 'node:child_process';
+import { readdirSync, readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+
+export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+
+/** Starts a program in a process group of its own. `output` grows with both its streams, and `exited` gives its exit code or signal. */
+export function launch(program, args, options) {
+  const child = spawn(program, args, { cwd: ROOT, detached: true, stdio: ['ignore', 'pipe', 'pipe'], ...options });
+  const launched = {
+    pid: child.pid,
+    output: '',
+    exited: new Promise((resolve, reject) => child.on('error', reject).on('close', (code, signal) => resolve(code ?? signal))),
+    kill: (signal) => child.kill(signal),
+  };
+  for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (launched.output += chunk));
+  return launched;
+}
+
+/** Runs module code in a new Node process, from the project's root so that it can import the build. */
+export const launchScript = (code, env) => launch(process.execPath, ['--input-type=module', '--eval', code], { env: { ...process.env, ...env } });
+
+function stateOf(pid) {
+  try {
+    const [, state, parent] = /\) (\S) (\d+)/.exec(readFileSync(`/proc/${pid}/stat`, 'utf8'));
+    return { state, parent: Number(parent) };
+  } catch {
+    return undefined;
+  }
+}
+
+export const isAlive = (pid) => (stateOf(pid)?.state ?? 'Z') !== 'Z';
+
+export const childrenOf = (pid) => readdirSync('/proc').map(Number).filter((other) => other > 0 && stateOf(other)?.parent === pid);
