@@ -26,8 +26,8 @@ class Bucket {
 
 /** Bounds the TokenReviews that strangers can cause: for each address, so that one cannot shut out the rest, and in all. */
 export class ReviewBudget {
-  private readonly total = new Bucket(100, 10);
-  private readonly byAddress = new LRUCache<string, Bucket>({ max: 1024, memoMethod: () => new Bucket(20, 2) });
+  private readonly total = new Bucket(200, 20);
+  private readonly byAddress = new LRUCache<string, Bucket>({ max: 1024, memoMethod: () => new Bucket(50, 5) });
 
   /** Pays for one review and gives the function that refunds it, or undefined if the budget is spent. */
   take(address: string): (() => void) | undefined {

@@ -100,8 +100,8 @@ describe('who may call the node', () => {
     await own.grant(subject, ['get'], ['healthz']);
     await own.get('/healthz', { token });
     const began = Date.now();
-    const replies = await Promise.all(Array.from({ length: 80 }, (_, index) => own.get('/healthz', { token: `wrong-${index}` })));
-    expect(reviews(own, 'tokenreviews')).to.be.at.most(1 + 20 + 2 * (Date.now() - began) / 1000);
+    const replies = await Promise.all(Array.from({ length: 150 }, (_, index) => own.get('/healthz', { token: `wrong-${index}` })));
+    expect(reviews(own, 'tokenreviews')).to.be.at.most(1 + 50 + 5 * (Date.now() - began) / 1000);
     expect([...new Set(replies.map(({ status }) => status))]).to.have.members([401, 429]);
     expect([(await own.get('/healthz', { token })).status, (await own.get('/healthz')).status]).to.eql([200, 200]);
   }));
