@@ -41,29 +41,47 @@ function keysAt(schema: z.core.$ZodType | undefined, path: Path): string[] {
   return key === undefined ? Object.keys(def.shape) : keysAt(def.shape[String(key)], rest);
 }
 
-function describe(issue: Issue, schema: z.ZodType, prefix: Path): string[] {
+/** For a union, the issues of the one branch whose type the value has, if there is just one. */
+function unfolded(issue: Issue): Issue[] {
+  if (issue.code !== 'invalid_union') return [issue];
+  const isOtherType = ({ code, path }: Issue): boolean => path.length === 0 && (code === 'invalid_type' || code === 'invalid_value');
+  const [only, ...others] = issue.errors.filter((branch) => !branch.some(isOtherType));
+  if (only && others.length === 0) return only.flatMap((inner) => unfolded({ ...inner, path: [...issue.path, ...inner.path] }));
+  const types = issue.errors.flat().flatMap((inner) => (inner.code === 'invalid_type' && inner.path.length === 0 ? [inner.expected] : []));
+  return [!only && types.length > 0 && issue.message === 'Invalid input' ? { ...issue, message: `expected ${types.join(' or ')}` } : issue];
+}
+
+function describe(issue: Issue, schema: z.ZodType): { path: Path; text: string }[] {
   if (issue.code !== 'unrecognized_keys') {
-    return [`${keyOf([...prefix, ...issue.path]) || 'the settings'}: ${issue.message.replace(/^Invalid (input|option): /, '')}`];
+    const text = issue.message.replace(/^Invalid (input|option): /, '').replace(/^(expected \w+), received undefined$/, 'is required ($1)');
+    return [{ path: issue.path, text }];
   }
   const known = keysAt(schema, issue.path);
   return issue.keys.map((key) => {
     const nearest = known.find((name) => name.toLowerCase() === key.toLowerCase()) ?? (known.length > 0 ? closest(key, known) : '');
     const isNear = nearest !== '' && distance(key.toLowerCase(), nearest.toLowerCase()) <= Math.max(2, key.length / 2);
-    return `${keyOf([...prefix, ...issue.path, key])}: unknown key; ${isNear ? `did you mean "${nearest}"?` : `expected one of: ${known.join(', ')}`}`;
+    return { path: [...issue.path, key], text: `unknown key; ${isNear ? `did you mean "${nearest}"?` : `expected one of: ${known.join(', ')}`}` };
   });
 }
 
-/**
- * Checks settings against a zod schema and gives them with their defaults. Quoted numbers and booleans are read as meant.
- * The error names `source`, each wrong key (under `prefix`), what was expected and the nearest known key. It never quotes a value.
- */
-export function parseOptions<T extends z.ZodType>(schema: T, options: unknown, source: string, prefix: string[] = []): z.output<T> {
+/** `parseOptions` for a part of a larger whole: keys are shown under `prefix`, and `sourceOf` says where each one came from. */
+export function parseSection<T extends z.ZodType>(schema: T, options: unknown, sourceOf: (path: Path) => string, prefix: Path): z.output<T> {
   const result = schema.safeParse(options);
   if (result.success) return result.data;
-  const mended = result.error.issues.reduce((root, issue) => {
+  const issues = result.error.issues.flatMap(unfolded);
+  const mended = issues.reduce((root, issue) => {
     const meant = respelled(issue, valueAt(root, issue.path));
     return meant === undefined ? root : replaceAt(root, issue.path, meant);
   }, options);
-  if (!Object.is(mended, options)) return parseOptions(schema, mended, source, prefix);
-  throw new OptionsError(result.error.issues.flatMap((issue) => describe(issue, schema, prefix)).map((line) => `${source}: ${line}`).join('\n'));
+  if (!Object.is(mended, options)) return parseSection(schema, mended, sourceOf, prefix);
+  const faults = issues.flatMap((issue) => describe(issue, schema)).map(({ path, text }) => ({ path: [...prefix, ...path], text }));
+  throw new OptionsError(faults.map(({ path, text }) => `${sourceOf(path)}: ${keyOf(path) || 'the settings'}: ${text}`).join('\n'));
+}
+
+/**
+ * Checks settings against a zod 4 schema and gives them with their defaults. Quoted numbers and booleans are read as meant.
+ * The error names `source`, each wrong key, what was expected and the nearest known key. It never quotes a value.
+ */
+export function parseOptions<T extends z.ZodType>(schema: T, options: unknown, source: string): z.output<T> {
+  return parseSection(schema, options, () => source, []);
 }

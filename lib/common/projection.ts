@@ -10,6 +10,12 @@ export interface Source {
   binaryData?: Record<string, string> | null;
 }
 
+/** Where a pod's Secrets and ConfigMaps come from. */
+export interface SourceReader {
+  /** Undefined only for an optional source that is missing. `keys` are those that the caller will look for. */
+  read(kind: SourceKind, ref: { name?: string; optional?: boolean }, keys?: string[]): Promise<Source | undefined>;
+}
+
 /** How a volume picks from its source. */
 export interface Projection {
   items?: { key: string; path: string; mode?: number }[];

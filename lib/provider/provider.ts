@@ -123,7 +123,10 @@ export interface Provider {
 /** The default export of a module that `podferry node` and `podferry executor` can load. `options` come from the configuration file. */
 export type ProviderFactory<Options = never> = (options: Options, logger: Logger) => Provider | Promise<Provider>;
 
-/** One finding of `podferry doctor`. A provider module adds its own by exporting `doctor(options, logger): Promise<Finding[]>`. */
+/**
+ * One finding of `podferry doctor`. A provider module adds its own by exporting `doctor(options, logger, { apiServer }): Promise<Finding[]>`,
+ * where `apiServer` is the URL that pods will use, if it is known.
+ */
 export interface Finding {
   /** What was checked. */
   check: string;

@@ -1,22 +1,21 @@
 import { isUtf8 } from 'node:buffer';
 import type { Volume } from '../common/admission.js';
+import { fieldValue, type Placement, resourceValue } from '../common/downward.js';
 import { expand } from '../common/expand.js';
-import type { SourceKind } from '../common/projection.js';
-import type { Container, Mount, Pod, ResolvedContainer } from '../provider/index.js';
-import { fieldValue, type Placement, resourceValue } from './downward.js';
-import type { PodSources } from './pod-sources.js';
+import { resolveMounts } from '../common/mounts.js';
+import type { SourceKind, SourceReader } from '../common/projection.js';
+import type { Container, Pod, ResolvedContainer } from '../provider/index.js';
 import type { Variables } from './services.js';
 
 type Env = Map<string, string>;
 type EnvVar = NonNullable<Container['env']>[number];
-type VolumeMount = NonNullable<Container['volumeMounts']>[number];
 
 const KIND_NAMES = { secret: 'Secret', configmap: 'ConfigMap' };
 
 /** All that a container is resolved against. */
 export interface ContainerInputs {
   pod: Pod;
-  sources: Pick<PodSources, 'read'>;
+  sources: SourceReader;
   serviceVariables: Variables;
   placement: Placement;
   /** The volumes that the provider will get. */
@@ -64,32 +63,6 @@ async function resolveEnv(container: Container, inputs: ContainerInputs): Promis
     if (value.includes('\0')) throw new Error(`the value of ${name} holds a NUL byte, which no environment can; mount it as a file instead`);
   }
   return env;
-}
-
-function subPathOf({ subPath, subPathExpr }: VolumeMount, env: Env): string | undefined {
-  if (!subPathExpr) return subPath || undefined;
-  const missing = new Set<string>();
-  const path = expand(subPathExpr, (name) => {
-    if (!env.get(name)) missing.add(name);
-    return env.get(name);
-  });
-  if (missing.size > 0) throw new Error(`missing value for ${[...missing].sort().join(', ')}`);
-  // The expression is quoted, not its result, which may come from a Secret.
-  if (path.startsWith('/')) throw new Error(`error SubPath \`${subPathExpr}\` must not be an absolute path`);
-  if (path.split('/').includes('..')) throw new Error(`unable to provision SubPath \`${subPathExpr}\`: must not contain '..'`);
-  return path;
-}
-
-function resolveMounts(container: Container, env: Env, volumes: Volume[]): Mount[] {
-  return (container.volumeMounts ?? []).flatMap((mount) => {
-    const volume = volumes.find(({ name }) => name === mount.name);
-    if (!volume) return [];
-    const { secret, configMap, downwardAPI, projected, persistentVolumeClaim } = volume;
-    const readOnly = Boolean(mount.readOnly || persistentVolumeClaim?.readOnly || (secret ?? configMap ?? downwardAPI ?? projected));
-    const subPath = subPathOf(mount, env);
-    const path = mount.mountPath.startsWith('/') ? mount.mountPath : `/${mount.mountPath}`;
-    return [{ volume: mount.name, path, readOnly, ...(subPath !== undefined && { subPath }) }];
-  });
 }
 
 /** A container's final env, arguments and mounts, by the kubelet's rules and with its messages. */

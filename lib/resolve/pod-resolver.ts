@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { isAutomaticToken, mountedVolumes } from '../common/admission.js';
 import { messageOf } from '../common/logger.js';
 import { allContainers } from '../common/pods.js';
+import { resolveVolume, type TokenProjection } from '../common/volumes.js';
 import type { Lane } from '../kube/slots.js';
 import type { Container, Feature, Pod, PodEvent, PullCredential, ResolvedContainer, ResolvedVolume } from '../provider/index.js';
 import { type ContainerInputs, resolveContainer } from './container.js';
@@ -10,7 +11,6 @@ import { PodTokens } from './pod-tokens.js';
 import { resolvePullCredentials } from './pull-credentials.js';
 import type { Services } from './services.js';
 import { PodGoneError, type TokenRequester } from './token-requester.js';
-import { resolveVolume, type TokenProjection } from './volume.js';
 import type { WatchedObjects } from './watched-objects.js';
 
 /** What all pods of a node are resolved against. */

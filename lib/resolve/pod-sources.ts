@@ -1,4 +1,4 @@
-import type { SourceKind } from '../common/projection.js';
+import type { SourceKind, SourceReader } from '../common/projection.js';
 import type { SourceObject, WatchedObject, WatchedObjects } from './watched-objects.js';
 
 const isTokenSecret = ({ type }: SourceObject): boolean => type === 'kubernetes.io/service-account-token';
@@ -14,7 +14,7 @@ function whyMissing({ kind, name, deleted }: WatchedObject, object: SourceObject
 }
 
 /** The Secrets and ConfigMaps of one pod. Each is watched from its first read until `release`. */
-export class PodSources {
+export class PodSources implements SourceReader {
   /** Undefined once released: a read that was already under way must not start another watch. */
   private held: WatchedObject[] | undefined = [];
 
@@ -26,7 +26,6 @@ export class PodSources {
     private readonly onChange: () => void,
   ) {}
 
-  /** Undefined only for an optional source that the API server says is missing. `keys` are those that the caller will look for. */
   async read(kind: SourceKind, ref: { name?: string; optional?: boolean }, keys: string[] = []): Promise<SourceObject | undefined> {
     const { name = '', optional } = ref;
     if (!this.held) throw new Error('the pod no longer needs its sources');

@@ -1,7 +1,7 @@
 import { messageOf } from '../common/logger.js';
+import type { TokenProjection } from '../common/volumes.js';
 import type { Pod } from '../provider/index.js';
 import { PodGoneError, type Token, type TokenRequest, type TokenRequester } from './token-requester.js';
-import type { TokenProjection } from './volume.js';
 
 /** The tokens of one pod, each kept until it is due. */
 export class PodTokens {

@@ -1,11 +1,9 @@
-import type { Volume } from '../common/admission.js';
-import { allContainers } from '../common/pods.js';
-import { DEFAULT_FILE_MODE, type Projection, projectFiles, type SourceKind } from '../common/projection.js';
-import { parseQuantity } from '../common/quantity.js';
+import type { Volume } from './admission.js';
+import { allContainers } from './pods.js';
+import { DEFAULT_FILE_MODE, type Projection, projectFiles, type SourceKind, type SourceReader } from './projection.js';
+import { parseQuantity } from './quantity.js';
 import type { Pod, ResolvedVolume, VolumeFile } from '../provider/index.js';
 import { fieldValue, type Placement, resourceValue } from './downward.js';
-import type { PodSources } from './pod-sources.js';
-import type { Token } from './token-requester.js';
 
 type ProjectedSource = NonNullable<NonNullable<Volume['projected']>['sources']>[number];
 export type TokenProjection = NonNullable<ProjectedSource['serviceAccountToken']>;
@@ -16,9 +14,9 @@ const OWNER_ONLY = 0o600;
 /** All that a volume is resolved against. */
 export interface VolumeInputs {
   pod: Pod;
-  sources: Pick<PodSources, 'read'>;
+  sources: SourceReader;
   placement: Placement;
-  token(projection: TokenProjection): Promise<Token>;
+  token(projection: TokenProjection): Promise<{ token: string; expiresAt: Date }>;
 }
 
 async function objectFiles(kind: SourceKind, ref: Projection & { name?: string }, mode: number, inputs: VolumeInputs): Promise<VolumeFile[]> {

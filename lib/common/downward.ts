@@ -1,5 +1,5 @@
-import { allContainers } from '../common/pods.js';
-import { divideRoundingUp, quantityInNanos } from '../common/quantity.js';
+import { allContainers } from './pods.js';
+import { divideRoundingUp, quantityInNanos } from './quantity.js';
 import type { Pod } from '../provider/index.js';
 
 /** What a pod can be told of the place where it runs. */

@@ -1,0 +1,276 @@
+import { messageOf } from '../common/logger.js';
+import { hasEnded, refOf } from '../common/pods.js';
+import { backoffMs, LONGEST_TIMER_MS } from '../common/time.js';
+import { hasStatus, retryAfterMs } from '../kube/api-error.js';
+import { isNewer, objectPath, readPod } from '../kube/objects.js';
+import { sameJson } from '../kube/patch.js';
+import { hasCode, type Pod, type PodReport } from '../provider/index.js';
+import { PodGoneError } from '../resolve/token-requester.js';
+import { statusesOf } from './container-status.js';
+import { nextStep, type Step } from './next-step.js';
+import { warning } from './notices.js';
+import { PodState } from './pod-state.js';
+import type { PodTools } from './pod-tools.js';
+import { notSupported } from './provider-calls.js';
+import { StatusWriter } from './status-writer.js';
+import { Supplier } from './supplier.js';
+
+const RETRY = { firstMs: 250, longestMs: 15_000 };
+/** A pod that reaches its provider quickly gets one status write, not two. One that does not shows as `ContainerCreating` after this long. */
+const SLOW_CREATE_MS = 2000;
+/** How long the record of a hand-over waits for the first report, to share its write. */
+const FIRST_REPORT_MS = 250;
+const FAILURE_REASONS: Partial<Record<Step['kind'], string>> = { tend: 'FailedUpdatePod', stop: 'FailedKillPod', release: 'FailedKillPod' };
+
+const resolvesAlike = ({ metadata: a }: Pod, { metadata: b }: Pod): boolean =>
+  sameJson([a.generation, a.labels, a.annotations], [b.generation, b.labels, b.annotations]);
+
+/** Takes one pod, by UID, from wherever it is to wherever it should be, one step at a time. */
+export class PodWorker {
+  readonly state: PodState;
+  private readonly supplier: Supplier;
+  private readonly writer: StatusWriter;
+  private current: { kind: Step['kind']; abort: AbortController; done: Promise<void> } | undefined;
+  private retry: { kind: Step['kind']; failures: number; at: number } | undefined;
+  private timer: NodeJS.Timeout | undefined;
+  private lastEvent: number | undefined;
+  private lastWaiting: string | undefined;
+  private onForgotten: (() => void) | undefined;
+  private stopped = false;
+
+  constructor(pod: Pod, private readonly tools: PodTools) {
+    this.state = new PodState(pod, tools.node);
+    this.supplier = new Supplier(this.state, tools, () => {
+      this.markStale();
+      this.advance();
+    });
+    this.writer = new StatusWriter(this.state, tools, { written: (written) => this.takeOwnWrite(written), reread: () => this.reread() });
+  }
+
+  start(): void {
+    if (this.state.handedOver) this.writer.schedule();
+    this.advance();
+  }
+
+  async stop(): Promise<void> {
+    this.stopped = true;
+    clearTimeout(this.timer);
+    this.current?.abort.abort();
+    this.writer.stop();
+    this.supplier.release();
+    await Promise.all([this.current?.done, this.writer.idle]);
+  }
+
+  /** A copy from the API server, which may be older than the one held. */
+  takePod(pod: Pod): void {
+    if (isNewer(pod, this.state.pod)) this.replacePod(pod);
+  }
+
+  /** The API server no longer has the pod, of which `last` is its final copy. `onForgotten` hears when the provider has none either. */
+  takeDeletion(last?: Pod, onForgotten = this.onForgotten): void {
+    const { pod, gone, released } = this.state;
+    // Pod garbage collection marks a pod Failed before it deletes it, so it is the containers that tell.
+    const wasRunning = statusesOf((last ?? pod).status).some(({ state }) => state?.running);
+    if (!gone && !released && wasRunning) this.warnOfForcedDeletion(pod);
+    this.state.gone = true;
+    this.onForgotten = onForgotten;
+    this.writer.stop();
+    this.advance();
+  }
+
+  /** Resolves when no status write is under way. */
+  async written(): Promise<void> {
+    await this.writer.idle;
+  }
+
+  takeReport(report: PodReport): void {
+    const { state } = this;
+    const isNews = !report.unknown && !sameJson(report, state.report);
+    state.takeReport(isNews || report.unknown ? report : state.report ?? report);
+    if (!isNews) return;
+    this.recordEvents(report);
+    if (state.handedOver) this.writer.schedule();
+    this.advance();
+  }
+
+  /** The provider's list has the pod although `deletePod` succeeded: a create was still in flight. */
+  takeLeftover(): void {
+    this.state.released = false;
+    this.state.removed = false;
+    this.advance();
+  }
+
+  takeAbsence(listedAt: number): void {
+    const wasLost = this.state.lost;
+    if (this.state.noteMissing(listedAt)) this.tools.listSoon();
+    if (this.state.lost === wasLost) return;
+    this.writer.schedule();
+    this.advance();
+  }
+
+  private takeOwnWrite(pod: Pod): void {
+    if (isNewer(pod, this.state.pod)) this.state.takePod(pod);
+    this.advance();
+  }
+
+  private replacePod(pod: Pod): void {
+    const { state } = this;
+    const before = state.pod;
+    state.takePod(pod);
+    if (!resolvesAlike(before, pod) && !pod.metadata.deletionTimestamp) {
+      this.markStale();
+      if (state.handedOver) this.supplier.warnOfEdits();
+    }
+    if (pod.status?.startTime || state.handedOver) this.writer.repair();
+    this.advance();
+  }
+
+  private markStale(): void {
+    this.supplier.stale = true;
+    if (this.retry?.kind === 'start' || this.retry?.kind === 'tend') this.retry.at = 0;
+  }
+
+  private async reread(): Promise<void> {
+    const { client, nodeName } = this.tools;
+    const held = this.state.pod;
+    const { namespace, name, uid } = held.metadata;
+    const pod = await readPod(client, nodeName, namespace, name, { lane: 'finish' });
+    if (pod?.metadata.uid !== uid) this.takeDeletion();
+    // If nothing came in meanwhile it is the truth even with a lower version, as after a restore of etcd.
+    else if (this.state.pod === held || isNewer(pod, this.state.pod)) this.replacePod(pod);
+  }
+
+  /** Starts the next step, or ends one that is no longer wanted. Every change of state leads here. */
+  private advance(): void {
+    if (this.stopped) return;
+    clearTimeout(this.timer);
+    const now = Date.now();
+    const step = nextStep(this.state, now);
+    const until = 'until' in step && step.until > now ? step.until : Infinity;
+    if (step.kind !== 'start' && step.kind !== 'tend' && step.kind !== 'stop') this.supplier.release();
+    if (this.current) {
+      if (this.outranks(step, this.current.kind)) this.current.abort.abort();
+      return this.wakeAt(until);
+    }
+    if (step.kind === 'forget') return this.onForgotten?.();
+    const dueAt = this.dueAt(step);
+    if (dueAt > now) return this.wakeAt(Math.min(dueAt, until));
+    const abort = new AbortController();
+    this.current = { kind: step.kind, abort, done: Promise.resolve().then(() => this.attempt(step, abort.signal)) };
+    this.wakeAt(until);
+  }
+
+  /** Ending a pod cuts short whatever else is under way. A create goes on when its reports show that it worked. */
+  private outranks({ kind }: Step, underWay: Step['kind']): boolean {
+    return kind !== underWay && (kind === 'stop' || kind === 'release') && underWay !== 'release' && underWay !== 'remove';
+  }
+
+  private dueAt({ kind }: Step): number {
+    if (kind === 'rest') return Infinity;
+    if (this.retry?.kind === kind) return this.retry.at;
+    return kind === 'tend' && !this.supplier.stale ? this.supplier.renewAt : 0;
+  }
+
+  private wakeAt(time: number): void {
+    this.timer = time === Infinity ? undefined : setTimeout(() => this.advance(), Math.min(time - Date.now(), LONGEST_TIMER_MS));
+  }
+
+  private async attempt(step: Step, signal: AbortSignal): Promise<void> {
+    const { kind } = step;
+    let askedMs = 0;
+    const succeeded = await this.perform(step, signal).catch((error: unknown) => {
+      if (error instanceof PodGoneError) this.takeDeletion();
+      else if (!signal.aborted) this.showFailure(kind, error);
+      askedMs = retryAfterMs(error);
+      return false;
+    });
+    const failures = (this.retry?.kind === kind ? this.retry.failures : 0) + 1;
+    const changedMeanwhile = this.supplier.stale && this.retry?.at === 0;
+    const at = changedMeanwhile ? 0 : Date.now() + Math.max(askedMs, backoffMs(failures, RETRY.firstMs, RETRY.longestMs));
+    this.retry = succeeded || signal.aborted ? undefined : { kind, failures, at };
+    this.current = undefined;
+    this.advance();
+  }
+
+  private async perform(step: Step, signal: AbortSignal): Promise<boolean> {
+    signal.throwIfAborted();
+    if (this.retry) this.retry.at = Date.now();
+    if (step.kind === 'start') return this.startPod(signal);
+    if (step.kind === 'tend') return this.supplier.refresh(signal);
+    if (step.kind === 'stop') await this.stopPod(step.graceSeconds, signal);
+    else if (step.kind === 'release') await this.releasePod(signal);
+    else await this.removePod(signal);
+    return true;
+  }
+
+  private async startPod(signal: AbortSignal): Promise<boolean> {
+    const { state, writer } = this;
+    const settled = await this.supplier.start(signal, () => writer.schedule(SLOW_CREATE_MS));
+    const awaitsReport = state.handedOver && !state.report;
+    writer.schedule(awaitsReport ? FIRST_REPORT_MS : 0);
+    if (awaitsReport) setTimeout(() => state.report ?? this.tools.listSoon(), FIRST_REPORT_MS).unref();
+    return settled;
+  }
+
+  private async stopPod(graceSeconds: number, signal: AbortSignal): Promise<void> {
+    const { state, tools: { calls } } = this;
+    try {
+      await calls.call('stopPod', signal, state.pod, (ctx) => calls.provider.stopPod?.(refOf(state.pod), graceSeconds, ctx) ?? notSupported('stopPod'));
+      state.stop = { graceSeconds, at: Date.now() };
+      this.writer.schedule();
+    } catch (error) {
+      if (!hasCode(error, 'NotSupported') && !hasCode(error, 'NotFound')) throw error;
+      state.cannotStop = true;
+    }
+  }
+
+  private async releasePod(signal: AbortSignal): Promise<void> {
+    const { state, tools: { calls } } = this;
+    await calls.call('deletePod', signal, state.pod, (ctx) => calls.provider.deletePod(refOf(state.pod), ctx)).catch((error: unknown) => {
+      if (!hasCode(error, 'NotFound')) throw error;
+    });
+    state.released = true;
+    this.tools.outdate(state.pod.metadata.uid);
+    this.writer.schedule();
+  }
+
+  private async removePod(signal: AbortSignal): Promise<void> {
+    const { state } = this;
+    const { namespace, name, uid, deletionGracePeriodSeconds } = state.pod.metadata;
+    const options = { gracePeriodSeconds: 0, preconditions: { uid } };
+    try {
+      // With no grace period left, only the finalizers of others keep it.
+      if (deletionGracePeriodSeconds !== 0) await this.tools.client.delete(objectPath('pods', namespace, name), options, { signal, lane: 'finish' });
+    } catch (error) {
+      if (hasStatus(error, 403, 404, 409)) await this.reread();
+      if (!state.gone) throw error;
+    }
+    state.removed = true;
+  }
+
+  private showFailure(kind: Step['kind'], error: unknown): void {
+    const { pod, gone } = this.state;
+    const message = messageOf(error);
+    this.tools.logger[this.retry ? 'debug' : 'warn']('a step for a pod failed and will be retried', { uid: pod.metadata.uid, step: kind, error: message });
+    if (!gone) this.tools.events.onPod(pod, warning(FAILURE_REASONS[kind] ?? 'FailedSync', message));
+  }
+
+  private recordEvents({ events = [], waiting }: PodReport): void {
+    const { pod, gone } = this.state;
+    // An earlier process has most likely recorded the routine events of a pod that it left running or ended.
+    const isCatchingUp = this.lastEvent === undefined && pod.status?.phase !== 'Pending';
+    const fresh = events.filter(({ sequence }) => sequence > (this.lastEvent ?? -Infinity));
+    this.lastEvent = Math.max(this.lastEvent ?? -Infinity, ...fresh.map(({ sequence }) => sequence));
+    if (gone || (isCatchingUp && hasEnded(pod))) return;
+    for (const event of fresh) if (!isCatchingUp || event.type === 'Warning') this.tools.events.onPod(pod, event);
+    if (waiting && waiting.message !== this.lastWaiting && waiting.message !== pod.status?.message) this.tools.events.onPod(pod, { type: 'Normal', ...waiting });
+    this.lastWaiting = waiting?.message;
+  }
+
+  private warnOfForcedDeletion({ metadata }: Pod): void {
+    const message = 'A running pod of this node was force-deleted by someone else, so its work is being killed. If nobody ran "kubectl delete --force", '
+      + 'the likely cause is a vcluster that syncs this node\'s pods to its host cluster, or pod garbage collection while the Node was missing';
+    this.tools.logger.warn(message, { pod: `${metadata.namespace}/${metadata.name}` });
+    this.tools.events.onNode(warning('PodForceDeleted', message));
+  }
+}
