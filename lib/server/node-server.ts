@@ -24,7 +24,7 @@ export class NodeServer {
 
   constructor(parts: ServerParts, options: ServerOptions = {}) {
     this.parts = parts;
-    this.options = parseOptions(serverOptionsSchema, options, 'NodeServer', ['server']);
+    this.options = parseOptions(serverOptionsSchema, options, 'NodeServer');
     this.dispatcher = new Dispatcher(parts, this.options.streamIdleSeconds * 1000, this.stopping.signal);
     setMaxListeners(0, this.stopping.signal);
   }
