@@ -1,12 +1,13 @@
 // Makes a checkout ready to run: installs what the lock file names and builds, each only when it is out of date.
 // It imports nothing but Node itself, since it runs before anything is installed.
 import { spawnSync } from 'node:child_process';
-import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 const BUILD_STAMP = 'dist/.built-from';
 
 const readJson = (file) => JSON.parse(readFileSync(file, 'utf8'));
+const filesIn = (folder) => readdirSync(folder, { recursive: true }).map((file) => join(folder, file));
 
 function npm(progress, ...args) {
   console.error(progress);
@@ -19,14 +20,20 @@ const isInstalled = ([path, { version, optional }]) =>
 
 if (!Object.entries(readJson('package-lock.json').packages).every(isInstalled)) {
   const command = existsSync('node_modules') ? ['install', '--no-save'] : ['ci'];
-  npm('Installing npm packages...', ...command, '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund', '--loglevel=error');
+  // As the `prepare` script it inherits the flags of an outer npm, such as --global or --dry-run.
+  const here = ['--prefix=.', '--global=false', '--dry-run=false'];
+  npm('Installing npm packages...', ...command, ...here, '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund', '--loglevel=error');
 }
 
-const sources = ['lib', 'examples']
-  .flatMap((folder) => readdirSync(folder, { recursive: true }).filter((file) => file.endsWith('.ts')).map((file) => join(folder, file)));
+const sources = [...filesIn('lib'), ...filesIn('examples')].filter((file) => file.endsWith('.ts'));
 const state = [...sources, 'tsconfig.json', 'package-lock.json'].map((file) => `${file} ${statSync(file).mtimeMs}\n`).join('');
 
 if (!existsSync(BUILD_STAMP) || readFileSync(BUILD_STAMP, 'utf8') !== state) {
   npm('Building...', 'run', '--silent', 'build');
+  // The compiler leaves behind what it made from files that are gone, and that would be packed.
+  for (const file of filesIn('dist')) {
+    const source = /^dist\/(.*?)\.(js|d\.ts)(\.map)?$/.exec(file)?.[1];
+    if (source && !sources.includes(`${source}.ts`)) rmSync(file);
+  }
   writeFileSync(BUILD_STAMP, state);
 }

@@ -10,7 +10,7 @@ export const moduleName = z.string({ error: 'expected remote, interlink, memory,
 export function configSchema(sections: Sections, options: z.ZodType = z.looseObject({})): z.ZodType {
   return z.strictObject({
     $schema: z.string().optional(),
-    provider: z.strictObject({ module: moduleName, options: options.prefault({}) }),
+    provider: z.strictObject({ module: moduleName, options: options.prefault({}) }).prefault({} as never),
     node: z.unknown().optional(),
     executor: z.unknown().optional(),
     log: logOptionsSchema.prefault({}),

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { parseOptions } from '../common/options.js';
+import { parseSection } from '../common/options.js';
 import type { Logger } from '../provider/index.js';
 import { type BaseSettings, noFile, readConfigFile } from './config-file.js';
 import { configSchema, moduleName, type Sections } from './config-schema.js';
@@ -42,7 +42,7 @@ export async function loadConfig<S extends Sections>(flags: ConfigFlags, section
 }> {
   const base = given ?? (flags.config ? await readConfigFile(flags.config) : noFile());
   const check = <T extends z.ZodType>(schema: T, layered: Layered): z.output<T> =>
-    parseOptions(schema, layered.data, base.sourceOf([]));
+    parseSection(schema, layered.data, (path) => layered.overrideOf(path) ?? base.sourceOf(path), []);
 
   // The module decides what the rest may hold, so it is found first.
   const early = layer(base, flags, configSchema(sections), /^provider\.options/);

@@ -3,10 +3,10 @@ import { isIPv6 } from 'node:net';
 import { messageOf } from '../common/logger.js';
 import { withDeadline } from '../common/time.js';
 import type { Finding, Logger } from '../provider/index.js';
+import { type ListenSettings, objectionTo } from '../remote/executor/options.js';
 import { checkCluster } from './cluster-checks.js';
 import { loadConfig } from './config.js';
 import { EXIT } from './exit.js';
-import { isMapping } from './outline.js';
 import type { ConfigFlags } from './program.js';
 import { createProvider, type ProviderModule } from './provider-module.js';
 import { bothSections, type NodeSection } from './sections.js';
@@ -18,12 +18,19 @@ function print({ check, ok, detail, fix }: Finding): void {
   if (!ok && fix) console.log(`      fix: ${fix}`);
 }
 
-/** Tries each file that a key under `key` names. */
+/** Tries each file of credentials that the settings under `key` name. */
 async function checkFiles(value: unknown, key: string): Promise<Finding[]> {
-  if (isMapping(value)) return (await Promise.all(Object.entries(value).map(([name, child]) => checkFiles(child, `${key}.${name}`)))).flat();
-  if (typeof value !== 'string' || !/^\w+(\.server|\.podApiServer|\.tls)?\.\w+File$/.test(key)) return [];
+  if (typeof value === 'object' && value !== null) return (await Promise.all(Object.entries(value).map(([name, child]) => checkFiles(child, `${key}.${name}`)))).flat();
+  if (typeof value !== 'string' || !/\.(token|cert|key|ca|clientCa)File$/.test(key)) return [];
   const problem = await readFile(value, 'utf8').then((text) => (text.trim() === '' ? `${value} is empty` : undefined), messageOf);
   return [{ check: key, ok: problem === undefined, detail: problem ?? value, fix: `fill that file and let this user read it, or correct ${key}` }];
+}
+
+function checkListening(executor: ListenSettings | undefined): Finding[] {
+  // With no address it may be meant for --stdio, which needs no credential.
+  if (!executor || (executor.host ?? executor.port) === undefined) return [];
+  const fix = objectionTo(executor);
+  return [{ check: 'executor', ok: !fix, detail: fix ? 'it would refuse to listen' : 'its address and credentials go together', fix }];
 }
 
 /** For a module with no checks of its own: it can be made, and it answers. */
@@ -57,7 +64,7 @@ export async function runDoctor(flags: ConfigFlags & { apiServer?: string }): Pr
     findings.push(...found);
   };
   report([{ check: 'configuration', ok: true, detail: `valid, with the provider ${config.provider.module}` }]);
-  report([...await checkFiles(config.node, 'node'), ...await checkFiles(config.executor, 'executor')]);
+  report([...await checkFiles(config.node, 'node'), ...await checkFiles(config.executor, 'executor'), ...checkListening(config.executor)]);
   const cluster = config.node && await checkCluster(config.node);
   if (cluster) report(cluster.findings);
   else console.log('skip  API server and permissions: the settings have no node section');

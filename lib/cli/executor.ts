@@ -12,6 +12,8 @@ export async function runExecutor(flags: ConfigFlags & { stdio?: boolean }): Pro
     const options = { ...config.executor, logger };
     const executor = flags.stdio ? serveStdio(provider, options) : await serveProvider(provider, options);
     onStop(() => executor.close());
-    return 'closed' in executor ? executor.closed.then(() => 'the node has gone') : undefined;
+    if ('closed' in executor) return executor.closed.then(() => 'the node has gone');
+    logger.info('listening', { url: executor.url, provider: config.provider.module });
+    return undefined;
   }, logger);
 }

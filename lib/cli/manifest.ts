@@ -5,6 +5,7 @@ import { fileURLToPath } from 'node:url';
 interface Manifest {
   version: string;
   description: string;
+  files: string[];
   dependencies: Record<string, string>;
   devDependencies: Record<string, string>;
 }

@@ -68,6 +68,9 @@ export function buildProgram(): Command {
     .configureOutput({ outputError: (text, write) => write(text.replace(/(unknown option '[^=']*)=.*'/s, '$1\'')) })
     .showHelpAfterError('(add --help for usage)');
 
+  configurable(program.command('node').description('run a virtual node until SIGTERM or SIGINT; its pods keep running'), NODE)
+    .action(async (flags: ConfigFlags) => (await import('./node.js')).runNode(flags));
+
   configurable(program.command('executor').description('serve a provider to remote nodes until SIGTERM or SIGINT; its pods keep running'), EXECUTOR)
     .option('--stdio', 'serve the node that started this process over SSH, in place of listening')
     .action(async (flags: ConfigFlags) => (await import('./executor.js')).runExecutor(flags));
@@ -81,6 +84,9 @@ export function buildProgram(): Command {
     .option('--dir <dir>', 'the folder for its state, logs and sandbox.json (default: a temporary one)')
     .action(async ({ provider, dir }: { provider: 'slurm' | 'process' | 'memory'; dir?: string }) =>
       (await import('../testing/sandbox.js')).runSandbox({ provider, dir: dir && typedPath(dir) }));
+
+  program.command('demo').description('start a sandbox, run one pod as a Slurm job, show its log and clean up')
+    .action(async () => (await import('../testing/demo.js')).runDemo());
 
   return program;
 }

@@ -16,8 +16,9 @@ podferry:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{- define "podferry.config" -}}
 {{- $config := deepCopy .Values.config }}
 {{- $options := $config.provider.options | default dict }}
-{{- if and (has $config.provider.module (list "remote" "interlink")) (include "podferry.secretName" .) }}
-{{- $_ := set $config.provider "options" (merge $options (dict "tokenFile" "/etc/podferry/secret/token")) }}
+{{- $ownCredential := or (pick $options "token" "tokenFile" "oidc" "ssh") (and (dig "tls" "certFile" "" $options) (not .Values.token)) }}
+{{- if and (has $config.provider.module (list "remote" "interlink")) (include "podferry.secretName" .) (not $ownCredential) }}
+{{- $_ := set $config.provider "options" (set $options "tokenFile" "/etc/podferry/secret/token") }}
 {{- end }}
 {{- toYaml $config }}
 {{- end }}
