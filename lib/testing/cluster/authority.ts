@@ -1,14 +1,7 @@
-import { KeyObject, webcrypto } from 'node:crypto';
+import type { KeyPair } from '../../server/x509.js';
 
-const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
 const HOUR_MS = 3_600_000;
 const YEAR_MS = 365 * 24 * HOUR_MS;
-
-/** A certificate and its private key, as PEM. */
-export interface KeyPair {
-  cert: string;
-  key: string;
-}
 
 /** Whom a certificate is for. With `hosts` it is a serving certificate, else a client's. */
 export interface Subject {
@@ -22,37 +15,34 @@ export interface Authority extends KeyPair {
   issue(subject: Subject): Promise<KeyPair>;
 }
 
-const newKeys = (): Promise<webcrypto.CryptoKeyPair> => webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
-const pemOf = (key: webcrypto.CryptoKey): string => KeyObject.from(key).export({ type: 'pkcs8', format: 'pem' }).toString();
-
 export async function createAuthority(): Promise<Authority> {
   // Loaded late, so that a node that only wants the memory provider does not pay for it.
   const x509 = await import('@peculiar/x509');
+  const { ALGORITHM, alternativeNames, newKey } = await import('../../server/x509.js');
   const terms = { notBefore: new Date(Date.now() - HOUR_MS), notAfter: new Date(Date.now() + YEAR_MS), signingAlgorithm: ALGORITHM };
-  const own = await newKeys();
+  const own = await newKey();
   const root = await x509.X509CertificateGenerator.createSelfSigned({
     ...terms,
     name: 'CN=podferry-test-ca',
-    keys: own,
+    keys: own.keys,
     extensions: [new x509.BasicConstraintsExtension(true, undefined, true), new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true)],
   });
 
   async function issue({ user, groups = [], hosts }: Subject): Promise<KeyPair> {
-    const { publicKey, privateKey } = await newKeys();
-    const names = hosts?.map((value) => ({ type: /^[\d.]+$/.test(value) ? 'ip' as const : 'dns' as const, value }));
+    const { keys: { publicKey }, key } = await newKey();
     const certificate = await x509.X509CertificateGenerator.create({
       ...terms,
       subject: [...groups.map((group) => ({ O: [group] })), { CN: [user] }],
       issuer: root.subject,
       publicKey,
-      signingKey: own.privateKey,
+      signingKey: own.keys.privateKey,
       extensions: [
-        new x509.ExtendedKeyUsageExtension([names ? x509.ExtendedKeyUsage.serverAuth : x509.ExtendedKeyUsage.clientAuth]),
-        ...(names ? [new x509.SubjectAlternativeNameExtension(names)] : []),
+        new x509.ExtendedKeyUsageExtension([hosts ? x509.ExtendedKeyUsage.serverAuth : x509.ExtendedKeyUsage.clientAuth]),
+        ...(hosts ? [alternativeNames(...hosts)] : []),
       ],
     });
-    return { cert: `${certificate.toString('pem')}\n`, key: pemOf(privateKey) };
+    return { cert: `${certificate.toString('pem')}\n`, key };
   }
 
-  return { cert: `${root.toString('pem')}\n`, key: pemOf(own.privateKey), issue };
+  return { cert: `${root.toString('pem')}\n`, key: own.key, issue };
 }

@@ -23,7 +23,7 @@ function inspect(pid: string): Process[] {
 function jobProcesses(dir: string): number[] {
   const all = readdirSync('/proc').filter((entry) => /^\d+$/.test(entry)).flatMap(inspect);
   const withDescendants = ({ pid }: Process): number[] => [pid, ...all.filter(({ parent }) => parent === pid).flatMap(withDescendants)];
-  return all.filter(({ name, cwd }) => name === 'slurmstepd' && `${cwd}/`.startsWith(`${dir}/`)).flatMap(withDescendants);
+  return all.filter(({ name, cwd }) => name.startsWith('slurmstepd') && `${cwd}/`.startsWith(`${dir}/`)).flatMap(withDescendants);
 }
 
 function kill(pid: number): void {

@@ -10,6 +10,8 @@ import { type Slurm, type SlurmOptions, startSlurm } from './slurm.js';
 
 export type ProviderName = 'slurm' | 'process' | 'memory';
 
+const ON_LOOPBACK = { executorAddress: '127.0.0.1', podAddress: '127.0.0.1' };
+
 /** What stands behind the sandbox's node. */
 export interface Backend {
   module: string;
@@ -50,6 +52,7 @@ async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): 
       ...commands,
       directory: join(folder.stateDir, 'pods'),
       allowedFolders: [folder.hostDir, imageDir],
+      ...ON_LOOPBACK,
       pollSeconds: 1,
       images: { aliases, format: canMountSif() ? 'sif' : 'directory' },
     },
@@ -63,7 +66,7 @@ async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): 
 function processBackend(folder: SandboxFolder): Backend {
   return {
     module: fileURLToPath(new URL('../../../examples/process/index.js', import.meta.url)),
-    options: { directory: join(folder.stateDir, 'pods'), allowedFolders: [folder.hostDir] },
+    options: { directory: join(folder.stateDir, 'pods'), allowedFolders: [folder.hostDir], ...ON_LOOPBACK },
   };
 }
 

@@ -28,7 +28,9 @@ async function writeLaunchers(root: string, bin: string): Promise<void> {
   await mkdir(bin);
   for (const folder of PROGRAM_FOLDERS.map((name) => join(root, name)).filter((path) => existsSync(path))) {
     for (const name of await readdir(folder)) {
-      await writeFile(join(bin, name), `#!/bin/sh\nLD_LIBRARY_PATH=${quote(libraryPath)} exec ${quote(join(folder, name))} "$@"\n`, { mode: 0o755 });
+      const script = `#!/bin/sh\nLD_LIBRARY_PATH=${quote(libraryPath)} exec ${quote(join(folder, name))} "$@"\n`;
+      // Slurm's daemons get their plain names from update-alternatives, which only an installation runs.
+      await writeFile(join(bin, name.replace(/-wlm$/, '')), script, { mode: 0o755 });
     }
   }
 }
