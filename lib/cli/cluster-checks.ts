@@ -1,8 +1,8 @@
 import { messageOf } from '../common/logger.js';
 import { KubeClient } from '../kube/client.js';
 import { describePermission, missingPermissions, neededPermissions, type Permission } from '../kube/permissions.js';
+import { preflight, type Settings } from '../preflight.js';
 import type { Finding } from '../provider/index.js';
-import type { NodeSection } from './sections.js';
 
 const NODE_USER = 'system:node:';
 /** The Node authorizer grants these pod by pod, so a question about all of them is always answered no. */
@@ -30,7 +30,7 @@ function checkNodeIdentity(user: string, name: string): Finding {
   return { check, ok: false, detail: `${user} may not act for the node ${name}`, fix };
 }
 
-async function checkRights(client: KubeClient, { name, namespaces, server }: NodeSection, user: string): Promise<Finding[]> {
+async function checkRights(client: KubeClient, { name, namespaces, server }: Settings, user: string): Promise<Finding[]> {
   const needed = neededPermissions({ name, namespaces, requestsCertificate: server.requestCertificate });
   const check = (permissions: Permission[]): Promise<Finding[]> => Promise.all(permissions.map((each) => checkPermission(client, each, user)));
   if (!user.startsWith(NODE_USER)) return check(needed);
@@ -38,8 +38,17 @@ async function checkRights(client: KubeClient, { name, namespaces, server }: Nod
   return identity.ok ? [identity, ...await check(needed.filter(({ resource }) => !FOLLOW_THE_PODS.has(resource)))] : [identity];
 }
 
+/** Whatever else would make the node refuse to start. */
+function checkStart(client: KubeClient, node: Settings): Promise<Finding> {
+  const check = 'node settings';
+  return preflight(client, node, new AbortController().signal).then(
+    ({ clusterId }) => ({ check, ok: true, detail: `they suit the cluster ${clusterId}` }),
+    (error: unknown) => ({ check, ok: false, detail: messageOf(error), fix: 'correct that key under node' }),
+  );
+}
+
 /** Checks the API server and each right of the node. Also gives the server's URL, if the credentials name one. */
-export async function checkCluster(node: NodeSection): Promise<{ findings: Finding[]; server: string | undefined }> {
+export async function checkCluster(node: Settings): Promise<{ findings: Finding[]; server: string | undefined }> {
   const { kubeconfig, context, requestTimeoutSeconds } = node;
   const client = new KubeClient({ kubeconfig, context, requestTimeoutSeconds });
   const check = 'API server';
@@ -49,7 +58,8 @@ export async function checkCluster(node: NodeSection): Promise<{ findings: Findi
     const { status } = await client.create<{ status: { userInfo: { username: string } } }>('/apis/authentication.k8s.io/v1/selfsubjectreviews', {});
     const { gitVersion } = await client.get<{ gitVersion: string }>('/version');
     const user = status.userInfo.username;
-    return { server, findings: [{ check, ok: true, detail: `${server} (${gitVersion}) as ${user}` }, ...await checkRights(client, node, user)] };
+    const findings = [{ check, ok: true, detail: `${server} (${gitVersion}) as ${user}` }, ...await checkRights(client, node, user)];
+    return { server, findings: findings.every(({ ok }) => ok) ? [...findings, await checkStart(client, node)] : findings };
   } catch (error) {
     const detail = messageOf(error);
     return { server, findings: [{ check, ok: false, detail, fix: CONNECTION_FIXES.find(([sign]) => sign.test(detail))?.[1] ?? NETWORK_FIX }] };

@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { isIPv6 } from 'node:net';
 import { messageOf } from '../common/logger.js';
 import { withDeadline } from '../common/time.js';
+import type { Settings } from '../preflight.js';
 import type { Finding, Logger } from '../provider/index.js';
 import { type ListenSettings, objectionTo } from '../remote/executor/options.js';
 import { checkCluster } from './cluster-checks.js';
@@ -9,7 +10,7 @@ import { loadConfig } from './config.js';
 import { EXIT } from './exit.js';
 import type { ConfigFlags } from './program.js';
 import { createProvider, type ProviderModule } from './provider-module.js';
-import { bothSections, type NodeSection } from './sections.js';
+import { bothSections } from './sections.js';
 
 const LIST_TIMEOUT_MS = 30_000;
 
@@ -50,7 +51,7 @@ async function checkProvider(module: ProviderModule, options: unknown, logger: L
   }
 }
 
-function addressForPods(node: NodeSection | undefined): string | undefined {
+function addressForPods(node: Settings | undefined): string | undefined {
   const { host, port } = node?.podApiServer ?? {};
   return host && `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
 }

@@ -1,8 +1,5 @@
-import type { z } from 'zod';
 import { serveOptionsSchema } from '../executor.js';
 import { nodeOptionsSchema } from '../virtual-node-options.js';
 
 /** For reading a file that may be the node's, the executor's or both. */
 export const bothSections = { node: nodeOptionsSchema.optional(), executor: serveOptionsSchema.optional() };
-
-export type NodeSection = z.output<typeof nodeOptionsSchema>;

@@ -1,3 +1,4 @@
+# Rendered from ../chart by `npm run refresh`. Edit a copy: see docs/deployment.md.
 apiVersion: v1
 kind: Namespace
 metadata:
