@@ -11,6 +11,9 @@ export function launch(program, args, options) {
     pid: child.pid,
     output: '',
     exited: new Promise((resolve, reject) => child.on('error', reject).on('close', (code, signal) => resolve(code ?? signal))),
+    get hasExited() {
+      return (child.exitCode ?? child.signalCode) !== null;
+    },
     kill: (signal) => child.kill(signal),
   };
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (launched.output += chunk));
@@ -19,6 +22,9 @@ export function launch(program, args, options) {
 
 /** Runs module code in a new Node process, from the project's root so that it can import the build. */
 export const launchScript = (code, env) => launch(process.execPath, ['--input-type=module', '--eval', code], { env: { ...process.env, ...env } });
+
+/** Runs the `podferry` command. */
+export const launchCli = (args, env) => launch(process.execPath, ['dist/lib/cli/main.js', ...args], { env: { ...process.env, ...env } });
 
 function stateOf(pid) {
   try {
@@ -31,4 +37,7 @@ function stateOf(pid) {
 
 export const isAlive = (pid) => (stateOf(pid)?.state ?? 'Z') !== 'Z';
 
-export const childrenOf = (pid) => readdirSync('/proc').map(Number).filter((other) => other > 0 && stateOf(other)?.parent === pid);
+export function descendantsOf(pid) {
+  const children = readdirSync('/proc').map(Number).filter((other) => other > 0 && stateOf(other)?.parent === pid);
+  return children.flatMap((child) => [child, ...descendantsOf(child)]);
+}

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { expect } from 'chai';
-import { childrenOf, inNamespace, isAlive, launchScript, sh, sharedCluster, together, uniqueName, until } from '../support/index.js';
+import { descendantsOf, inNamespace, isAlive, launchScript, sh, sharedCluster, together, uniqueName, until } from '../support/index.js';
 
 describe('the test cluster', () => {
   const it = together();
@@ -19,7 +19,7 @@ describe('the test cluster', () => {
     const parent = launchScript("import { startTestCluster } from 'podferry/testing'; console.log(`at ${(await startTestCluster()).kubeconfig}`);");
     try {
       const [, kubeconfig] = await until(() => `a cluster: ${parent.output}`, () => /^at (.*)\n/m.exec(parent.output));
-      const children = childrenOf(parent.pid);
+      const children = descendantsOf(parent.pid);
       expect(children).to.have.length.of.at.least(4);
       parent.kill('SIGKILL');
       await until('the cluster to go', () => !children.some(isAlive) && !existsSync(dirname(kubeconfig)));
