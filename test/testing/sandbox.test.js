@@ -36,7 +36,8 @@ async function killAndAwaitSuccessor({ read }, key) {
 describe('the Slurm sandbox, in a long path with spaces', function () {
   this.timeout(360_000);
   const sandbox = sandboxCommand('slurm', join(tempDir(), `a folder's ${'long '.repeat(25)}name`));
-  const slurm = (command, ...args) => run(join(sandbox.facts.slurmBin, command), args, { env: { ...process.env, SLURM_CONF: sandbox.facts.slurmConf } });
+  const slurm = (command, ...args) =>
+    run(join(sandbox.facts.slurmBin, command), args, { env: { ...process.env, SLURM_CONF: sandbox.facts.slurmConf } });
 
   it('writes what it promises to sandbox.json', async () => {
     const { facts } = sandbox;

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { DEFAULT_FEATURES } from '../../common/admission.js';
 import { messageOf, silentLogger } from '../../common/logger.js';
 import { refOf } from '../../common/pods.js';
 import { pause, withDeadline } from '../../common/time.js';
@@ -83,7 +84,7 @@ export class Trial {
     const declared = await this.call('features', async (ctx) => this.provider.features?.(ctx)).catch((error: unknown) => {
       if (!hasCode(error, 'NotSupported')) throw error;
     });
-    return (declared ?? ['files', 'emptyDir', 'initContainers']).includes(feature);
+    return (declared ?? DEFAULT_FEATURES).includes(feature);
   }
 
   /** A new pod. With `sharedDir` it leaves a mark there at each start, and while it idles. */
