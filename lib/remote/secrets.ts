@@ -19,9 +19,9 @@ export const atMostOneOf = (...keys: string[]): z.core.$ZodCheck<object> =>
   z.refine((value) => Object.entries(value).filter(([key, set]) => keys.includes(key) && set !== undefined).length <= 1, `set only one of: ${keys.join(', ')}`);
 
 /** The content of the file that the setting `key` names. */
-export function readSetting(key: string, file: string): string {
+export function readSetting(key: string, file: string, encoding: BufferEncoding = 'utf8'): string {
   try {
-    return readFileSync(file, 'utf8');
+    return readFileSync(file, encoding);
   } catch (error) {
     throw new Error(`cannot read "${key}": ${messageOf(error)}`, { cause: error });
   }
@@ -32,7 +32,9 @@ export function usableToken(token: string, source: string): string {
   return token;
 }
 
-/** The token at this moment, if one is set. */
-export function currentToken({ token, tokenFile }: TokenOptions): string | undefined {
-  return tokenFile === undefined ? token : usableToken(readSetting('tokenFile', tokenFile).trim(), `the token file ${tokenFile}`);
+/** The token at this moment, if one is set. An empty file is an error unless `emptyMeansNone`. */
+export function currentToken({ token, tokenFile, emptyMeansNone }: TokenOptions & { emptyMeansNone?: boolean }): string | undefined {
+  if (tokenFile === undefined) return token;
+  const text = readSetting('tokenFile', tokenFile).trim();
+  return text === '' && emptyMeansNone ? undefined : usableToken(text, `the token file ${tokenFile}`);
 }

@@ -1,3 +1,4 @@
+import { X509Certificate } from 'node:crypto';
 import { Agent } from 'node:http';
 import { Agent as HttpsAgent } from 'node:https';
 import { connect } from 'node:net';
@@ -19,9 +20,19 @@ export function dialing(open: (options: ConnectionOptions) => Duplex | Promise<D
   return Object.assign(agent, { createConnection });
 }
 
+/** interLink's `HTTP.CaCert` is DER. */
+function readAuthority(file: string): string {
+  const text = readSetting('caFile', file, 'latin1');
+  try {
+    return text.includes('-----BEGIN') ? text : new X509Certificate(Buffer.from(text, 'latin1')).toString();
+  } catch {
+    throw new Error(`"caFile" holds no certificate: ${file} must be PEM or DER`);
+  }
+}
+
 function readTls({ caFile, certFile, keyFile, serverName, insecureSkipVerify }: ClientTlsOptions): ConnectionOptions {
   return {
-    ca: caFile && readSetting('caFile', caFile),
+    ca: caFile && readAuthority(caFile),
     cert: certFile && readSetting('certFile', certFile),
     key: keyFile && readSetting('keyFile', keyFile),
     rejectUnauthorized: !insecureSkipVerify,

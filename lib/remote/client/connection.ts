@@ -24,6 +24,8 @@ export class Refused extends Error {
   }
 }
 
+type Target = ConnectionOptions & { url: string; emptyMeansNone?: boolean };
+
 /** Authenticated HTTP to one peer, over whichever transport. */
 export class Connection {
   /** What messages call the other end. */
@@ -32,7 +34,7 @@ export class Connection {
   private readonly agent: Agent;
   private readonly oidc: OidcTokens | undefined;
 
-  constructor(kind: string, private readonly options: ConnectionOptions & { url: string }, logger: Logger, agent?: Agent) {
+  constructor(kind: string, private readonly options: Target, logger: Logger, agent?: Agent) {
     this.peer = `${kind} at ${options.url}`;
     this.baseUrl = options.url.startsWith('http') ? options.url.replace(/\/+$/, '') : 'http://localhost';
     this.agent = agent ?? agentFor(options.url, options.tls);

@@ -54,13 +54,14 @@ export class StreamCall {
   async join({ stdin, stdout, stderr, resize }: Streams): Promise<unknown> {
     const { channel } = this;
     const input = channel.lane('stdin', 'out');
-    const endInput = (): unknown => input.end();
     const onResize = ({ columns, rows }: TerminalSize): void => channel.send({ resize: { columns, rows } });
     const lanes: Lane[] = [];
     const leave = (): void => {
       channel.destroy(new Error('the caller has gone'));
       for (const lane of lanes) lane.destroy(channel.signal.reason as Error);
     };
+    // An input that is destroyed must not look as if it had ended: half an upload is not a whole one.
+    const onInputClosed = (): unknown => stdin?.readableEnded || leave();
     for (const [name, output] of [['stdout', stdout], ['stderr', stderr]] as const) {
       if (!output) continue;
       const lane = channel.lane(name, 'in');
@@ -68,7 +69,7 @@ export class StreamCall {
       lanes.push(lane);
     }
     this.ctx.signal.addEventListener('abort', leave);
-    stdin?.once('close', endInput).pipe(input);
+    stdin?.once('close', onInputClosed).pipe(input);
     resize?.on('data', onResize);
     try {
       await Promise.all(lanes.map((lane) => finished(lane).catch(() => undefined)));
@@ -77,7 +78,7 @@ export class StreamCall {
       return result;
     } finally {
       this.ctx.signal.removeEventListener('abort', leave);
-      stdin?.off('close', endInput).unpipe(input);
+      stdin?.off('close', onInputClosed).unpipe(input);
       resize?.off('data', onResize);
       for (const output of [stdout, stderr]) output?.off('close', leave);
     }
