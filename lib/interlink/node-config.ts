@@ -131,8 +131,7 @@ function idleKeys(file: File): [key: string, reason: string][] {
   const [tls, http] = [setIn(file.TLS ?? {}, 'TLS.'), setIn(file.HTTP ?? {}, 'HTTP.')];
   return [
     ...isHttps(file) ? because(`TLS.Enabled is ${Boolean(file.TLS?.Enabled)}`, file.TLS?.Enabled ? http : tls) : because('the URL is not https', [...tls, ...http]),
-    ...because('it needs both KubernetesApiAddr and KubernetesApiPort',
-      KubernetesApiAddr && KubernetesApiPort ? [] : setIn({ KubernetesApiAddr, KubernetesApiPort, KubernetesApiCaCrt })),
+    ...because('it needs both KubernetesApiAddr and KubernetesApiPort', KubernetesApiAddr && KubernetesApiPort ? [] : setIn({ KubernetesApiAddr, KubernetesApiPort, KubernetesApiCaCrt })),
     ...because('it needs both the certificate and the key', KubeletCertFile && KubeletKeyFile ? [] : setIn({ KubeletCertFile, KubeletKeyFile })),
   ];
 }

@@ -4,7 +4,9 @@ import { z } from 'zod';
 /** Safe as one part of a path and as an argument. Every UID and name that Kubernetes allows fits. */
 export const nameSchema = z.string().regex(/^[A-Za-z0-9][\w.-]{0,252}$/, 'expected a name of letters, digits, "-", "_" and "."');
 
-const innerPath = z.string().regex(/^(?!\/)(?!(?:[^]*\/)?\.\.(?:\/|$))[^\0]*$/, 'expected a relative path without ".."');
+export const innerPath = z.string().regex(/^(?!\/)(?!(?:[^]*\/)?\.\.(?:\/|$))[^\0]*$/, 'expected a relative path without ".."');
+export const base64Schema = z.string().regex(/^[A-Za-z0-9+/]*={0,2}$/, 'expected base64');
+
 const rootedPath = z.string().min(1).refine((path) => !/^\.\.(\/|$)|\0/.test(posix.normalize(`./${path}`)), 'expected a path that stays under "/"');
 const text = z.string().optional();
 const count = z.number().int().min(0);
@@ -39,7 +41,7 @@ const filesVolume = z.object({
   name: nameSchema,
   files: z.array(z.object({
     path: innerPath.min(1),
-    data: z.string().regex(/^[A-Za-z0-9+/]*={0,2}$/, 'expected base64'),
+    data: base64Schema,
     mode: count.max(0o7777),
     expiresAt: text,
   })),

@@ -4,8 +4,17 @@ import pLimit, { type LimitFunction } from 'p-limit';
 import { messageOf } from '../../common/logger.js';
 import { pause, withDeadline } from '../../common/time.js';
 import {
-  type Context, type Feature, type ListContext, type Logger, type LogOptions, type NodeStatus, type PodRef, type PodReport, type Provider,
-  ProviderError, type ResolvedPod,
+  type Context,
+  type Feature,
+  type ListContext,
+  type Logger,
+  type LogOptions,
+  type NodeStatus,
+  type PodRef,
+  type PodReport,
+  type Provider,
+  ProviderError,
+  type ResolvedPod,
 } from '../../provider/index.js';
 import { Refused } from '../../remote/client/connection.js';
 import { Unreachable } from '../../remote/client/http.js';

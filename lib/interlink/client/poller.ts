@@ -38,7 +38,10 @@ export class Poller {
     const jobs = [...this.jobs.values()].filter((job) => job.needsStatus && !job.pending);
     if (jobs.length === 0) return Promise.resolve();
     this.dueAt = Infinity;
-    return this.round = this.poll(jobs).finally(() => (this.dueAt = Date.now() + this.settings.pollSeconds * 1000 + jobs.length * MS_PER_JOB));
+    return this.round = this.poll(jobs).finally(() => {
+      this.limit.clearQueue();
+      this.dueAt = Date.now() + this.settings.pollSeconds * 1000 + jobs.length * MS_PER_JOB;
+    });
   }
 
   private async poll(jobs: Job[]): Promise<void> {
@@ -48,7 +51,7 @@ export class Poller {
     const covered = new Set(isClean && this.answersMany && together.length > 1 ? together : round.entries.keys());
     // The job that makes the Slurm plugin fail is never answered, so it comes first and meets an expired cache.
     const alone = jobs.filter((job) => !covered.has(job)).sort((one, other) => one.answeredAt - other.answeredAt);
-    await this.limit.map(alone, (job) => this.askAlone(job, round));
+    await Promise.all(alone.map((job) => this.limit(() => this.askAlone(job, round))));
     const [failure] = round.failures.values();
     if (failure && round.answers === 0) {
       for (const job of jobs) job.undecided();
@@ -60,7 +63,7 @@ export class Poller {
   /** Says whether the request succeeded. */
   private async askTogether(jobs: Job[], round: Round): Promise<boolean> {
     // An API server fills what its plugin leaves out from a cache, which would hide that only the first pod was answered.
-    if (!this.answersMany) await this.limit.map(jobs, ({ uid }) => this.peer.evict(uid));
+    if (!this.answersMany) await Promise.all(jobs.map(({ uid }) => this.limit(() => this.peer.evict(uid))));
     try {
       await this.ask(jobs, round);
     } catch (error) {

@@ -17,7 +17,11 @@ const MAX_STREAMS = 2048;
 const DRAIN_MS = 5000;
 
 export const SERVER_OPTIONS = {
-  keepAliveTimeout: 75_000, headersTimeout: 30_000, connectionsCheckingInterval: 10_000, keepAlive: true, keepAliveInitialDelay: 30_000,
+  keepAliveTimeout: 75_000,
+  headersTimeout: 30_000,
+  connectionsCheckingInterval: 10_000,
+  keepAlive: true,
+  keepAliveInitialDelay: 30_000,
 };
 
 export interface FrontOptions {

@@ -1,0 +1,51 @@
+import { LRUCache } from 'lru-cache';
+import { coalesce } from '../../common/coalesce.js';
+import { withDeadline } from '../../common/time.js';
+import type { Context, PodRef, PodReport, Provider } from '../../provider/index.js';
+
+/** A list is reused for so many times as long as it took, up to a limit. */
+const REUSE_FACTOR = 20;
+const MAX_REUSE_MS = 3000;
+const LIST_DEADLINE_MS = 110_000;
+/** How long a backend may take to list a pod that it was given. */
+const GRACE_MS = 60_000;
+
+/** What a provider holds for one interLink node. That node asks about one pod at a time, so lists are shared between its requests. */
+export class Holdings {
+  private reports = new Map<string, PodReport>();
+  private validUntil = 0;
+  private readonly asked = new Map<string, PodRef>();
+  private readonly firstCalls = new LRUCache<string, 'create' | 'delete'>({ max: 20_000, ttl: GRACE_MS });
+  private readonly refresh = coalesce(() => this.list());
+
+  constructor(private readonly provider: Provider, private readonly ctx: Omit<Context, 'signal'>) {}
+
+  async reportsOf(pods: PodRef[]): Promise<Map<string, PodReport>> {
+    if (performance.now() < this.validUntil && pods.every(({ uid }) => this.reports.has(uid))) return this.reports;
+    for (const pod of pods) this.asked.set(pod.uid, pod);
+    return this.refresh();
+  }
+
+  touch(uid: string, call: 'create' | 'delete'): void {
+    this.firstCalls.set(uid, this.firstCalls.get(uid) ?? call);
+    this.reports.delete(uid);
+  }
+
+  /** An interLink node sends creates in the background, so one can arrive after its pod's delete. */
+  wasDeletedFirst(uid: string): boolean {
+    return this.firstCalls.get(uid) === 'delete';
+  }
+
+  wasJustTouched(uid: string): boolean {
+    return this.firstCalls.has(uid);
+  }
+
+  private async list(): Promise<Map<string, PodReport>> {
+    const startedAt = performance.now();
+    const handedOver = [...this.asked.values()];
+    this.asked.clear();
+    const reports = await withDeadline(LIST_DEADLINE_MS, undefined, (signal) => this.provider.listPods({ ...this.ctx, signal, handedOver }));
+    this.validUntil = performance.now() + Math.min(MAX_REUSE_MS, REUSE_FACTOR * (performance.now() - startedAt));
+    return this.reports = new Map(reports.map((report) => [report.uid, report]));
+  }
+}
