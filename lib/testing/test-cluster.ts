@@ -7,7 +7,7 @@ export interface TestCluster {
   /** The path of a kubectl that suits the API server. */
   readonly kubectl: string;
   /** Ends its processes and removes its files, which also happens if this process dies. May be called again. */
-  stop(): Promise<void>;
+  stop(this: void): Promise<void>;
 }
 
 /**

@@ -73,11 +73,12 @@ export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
     async run(trial) {
       const script = 'n=0; until [ "$(cat /settings/file)" = new ] || [ $((n += 1)) -gt 1500 ]; do sleep 0.2; done';
       const pod = await trial.start({ script, volumes: { '/settings': settingsFile('old') } });
+      const isMounted = trial.settings.runsCommands && await trial.hasFeature('files');
       const update = (): Promise<void> =>
         trial.call('updatePod', (ctx) => trial.provider.updatePod?.(refOf(pod.pod), { volumes: [settingsFile('new')], containers: [] }, ctx));
       await update();
       await update();
-      if (trial.settings.runsCommands) await trial.ended(pod, 'the container does not see the file that updatePod was given');
+      if (isMounted) await trial.ended(pod, 'the container does not see the file that updatePod was given');
       else check(isRunning(await trial.report(pod)), 'updatePod must leave the pod running');
     },
   }],
