@@ -6,8 +6,6 @@ import type { Provider } from './provider/index.js';
 import { type Executor, listen } from './remote/executor/listen.js';
 import { listenChecks, type ListenOptions, listenShape } from './remote/executor/options.js';
 import { listenOnStdio, type StdioExecutor } from './remote/executor/stdio.js';
-import { resolveContainer } from './resolve/container.js';
-import { resolveVolume } from './resolve/volume.js';
 
 /** The settings of `serveProvider`. All but `logger` are also the keys under `executor` in the configuration file. */
 export interface ServeOptions extends ListenOptions {
@@ -24,7 +22,7 @@ export const serveOptionsSchema = z.strictObject({ ...listenShape, interlink: z.
  */
 export async function serveProvider(provider: Provider, { logger = silentLogger, ...options }: ServeOptions): Promise<Executor> {
   const settings = parseOptions(serveOptionsSchema, options, 'serveProvider');
-  return listen(provider, settings, logger, settings.interlink ? interlinkRoutes(provider, { resolveContainer, resolveVolume }, logger) : {});
+  return listen(provider, settings, logger, settings.interlink ? interlinkRoutes(provider, logger) : {});
 }
 
 /**

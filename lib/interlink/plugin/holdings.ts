@@ -1,14 +1,17 @@
 import { LRUCache } from 'lru-cache';
 import { coalesce } from '../../common/coalesce.js';
 import { withDeadline } from '../../common/time.js';
-import type { Context, PodRef, PodReport, Provider } from '../../provider/index.js';
+import { type Context, type PodRef, type PodReport, type Provider, ProviderError } from '../../provider/index.js';
 
 /** A list is reused for so many times as long as it took, up to a limit. */
 const REUSE_FACTOR = 20;
 const MAX_REUSE_MS = 3000;
-const LIST_DEADLINE_MS = 110_000;
+/** An interLink node waits 120 s. */
+const DEADLINE_MS = 110_000;
 /** How long a backend may take to list a pod that it was given. */
 const GRACE_MS = 60_000;
+
+type Work = (signal: AbortSignal) => Promise<void>;
 
 /** What a provider holds for one interLink node. That node asks about one pod at a time, so lists are shared between its requests. */
 export class Holdings {
@@ -16,6 +19,7 @@ export class Holdings {
   private validUntil = 0;
   private readonly asked = new Map<string, PodRef>();
   private readonly firstCalls = new LRUCache<string, 'create' | 'delete'>({ max: 20_000, ttl: GRACE_MS });
+  private readonly creating = new Map<string, AbortController>();
   private readonly refresh = coalesce(() => this.list());
 
   constructor(private readonly provider: Provider, private readonly ctx: Omit<Context, 'signal'>) {}
@@ -26,25 +30,38 @@ export class Holdings {
     return this.refresh();
   }
 
-  touch(uid: string, call: 'create' | 'delete'): void {
-    this.firstCalls.set(uid, this.firstCalls.get(uid) ?? call);
-    this.reports.delete(uid);
+  /** An interLink node sends its calls in the background, so a create can arrive after its pod's delete. */
+  async create(uid: string, caller: AbortSignal, work: Work): Promise<void> {
+    if (this.firstCalls.get(uid) === 'delete') throw new ProviderError('Rejected', 'the pod has been deleted');
+    const own = new AbortController();
+    caller.addEventListener('abort', () => own.abort(caller.reason));
+    this.creating.set(uid, own);
+    await this.change(uid, 'create', work, own.signal).finally(() => this.creating.delete(uid));
   }
 
-  /** An interLink node sends creates in the background, so one can arrive after its pod's delete. */
-  wasDeletedFirst(uid: string): boolean {
-    return this.firstCalls.get(uid) === 'delete';
+  /** It goes on when the caller has gone, since nobody will ask again. */
+  delete(uid: string, work: Work): Promise<void> {
+    this.creating.get(uid)?.abort(new Error('the pod has been deleted'));
+    return this.change(uid, 'delete', work);
   }
 
   wasJustTouched(uid: string): boolean {
     return this.firstCalls.has(uid);
   }
 
+  private async change(uid: string, call: 'create' | 'delete', work: Work, signal?: AbortSignal): Promise<void> {
+    const touch = (): unknown => this.firstCalls.set(uid, this.firstCalls.get(uid) ?? call);
+    touch();
+    await withDeadline(DEADLINE_MS, signal, work);
+    touch();
+    this.reports.delete(uid);
+  }
+
   private async list(): Promise<Map<string, PodReport>> {
     const startedAt = performance.now();
     const handedOver = [...this.asked.values()];
     this.asked.clear();
-    const reports = await withDeadline(LIST_DEADLINE_MS, undefined, (signal) => this.provider.listPods({ ...this.ctx, signal, handedOver }));
+    const reports = await withDeadline(DEADLINE_MS, undefined, (signal) => this.provider.listPods({ ...this.ctx, signal, handedOver }));
     this.validUntil = performance.now() + Math.min(MAX_REUSE_MS, REUSE_FACTOR * (performance.now() - startedAt));
     return this.reports = new Map(reports.map((report) => [report.uid, report]));
   }

@@ -5,7 +5,6 @@ import pRetry from 'p-retry';
 import { DEFAULT_FEATURES, ignoredFields, refusal } from '../../common/admission.js';
 import { messageOf } from '../../common/logger.js';
 import { refOf } from '../../common/pods.js';
-import { withDeadline } from '../../common/time.js';
 import {
   type Context,
   type Feature,
@@ -24,13 +23,11 @@ import { JOB_ANNOTATION, listOf } from '../wire.js';
 import { Holdings } from './holdings.js';
 import { pingBodyOf, podStatusOf } from './pod-status.js';
 import { type CreateRequest, createSchema, logsSchema, wholePodSchema } from './requests.js';
-import { type Resolvers, resolveSentPod } from './resolve.js';
+import { resolveSentPod } from './resolve.js';
 
 /** No Kubernetes node can have this name, so interLink's pods never show under a podferry node. */
 const NODE = 'interLink';
-/** An interLink node waits 120 s. */
-const DEADLINE_MS = 110_000;
-/** It also asks only once, so passing faults are retried here: for some 4 s on a create, and 30 s on a delete. */
+/** An interLink node asks only once, so passing faults are retried here: for some 4 s on a create, and 30 s on a delete. */
 const CREATE_RETRIES = 4;
 const DELETE_RETRIES = 7;
 const STATUSES = { Rejected: 422, Waiting: 503, NotFound: 404, NotSupported: 501 };
@@ -38,7 +35,7 @@ const LOST = { reason: 'ContainerStatusUnknown', message: 'the backend no longer
 
 const podsSchema = listOf(wholePodSchema);
 
-function retried(retries: number, { signal }: Context, attempt: () => Promise<void>): Promise<void> {
+function retried(retries: number, signal: AbortSignal, attempt: () => Promise<void>): Promise<void> {
   return pRetry(attempt, { retries, signal, minTimeout: 250, shouldRetry: ({ error }) => !hasCode(error, 'Rejected') });
 }
 
@@ -65,7 +62,7 @@ async function sendLog(log: Readable, limitBytes: number, response: ServerRespon
 class Plugin {
   private readonly holdings = new Map<string, Holdings>();
 
-  constructor(private readonly provider: Provider, private readonly resolvers: Resolvers) {}
+  constructor(private readonly provider: Provider) {}
 
   async create(visit: Visit, ctx: Context): Promise<void> {
     const request = parsed(createSchema, await visit.json(), 'the request');
@@ -73,21 +70,15 @@ class Plugin {
     const pod = await this.admit(request, features, ctx).catch((error: unknown) => {
       throw new HttpError(422, error instanceof TypeError ? 'the pod is not a valid Pod' : messageOf(error));
     });
-    const { uid } = pod;
-    await retried(CREATE_RETRIES, ctx, () => {
-      if (this.holdingsOf(ctx).wasJustDeleted(uid)) throw new ProviderError('Rejected', 'the pod has been deleted');
-      return this.provider.createPod(pod, ctx);
-    });
-    this.holdingsOf(ctx).touch(uid, 'created');
-    replyJson(visit.response, { PodUID: uid, PodJID: uid });
+    await this.holdingsOf(ctx).create(pod.uid, ctx.signal, (signal) =>
+      retried(CREATE_RETRIES, signal, () => this.provider.createPod(pod, { ...ctx, signal })));
+    replyJson(visit.response, { PodUID: pod.uid, PodJID: pod.uid });
   }
 
   async delete(visit: Visit, ctx: Context): Promise<void> {
     const pod = refOf(parsed(wholePodSchema, await visit.json(), 'the request'));
-    this.holdingsOf(ctx).touch(pod.uid, 'deleted');
-    // It goes on when the caller has gone, since nobody will ask again.
-    await withDeadline(DEADLINE_MS, undefined, (signal) => retried(DELETE_RETRIES, ctx, () => this.provider.deletePod(pod, { ...ctx, signal })));
-    this.holdingsOf(ctx).touch(pod.uid, 'deleted');
+    await this.holdingsOf(ctx).delete(pod.uid, (signal) =>
+      retried(DELETE_RETRIES, ctx.signal, () => this.provider.deletePod(pod, { ...ctx, signal })));
     visit.response.end('deleted\n');
   }
 
@@ -128,7 +119,7 @@ class Plugin {
     if (refused) throw new Error(refused.message);
     const fields = ignoredFields(pod, features.filter((feature) => feature !== 'restarts'));
     if (fields.length > 0) logger.info('a pod from interLink runs without some of its fields', { uid: pod.metadata.uid, fields });
-    return resolveSentPod(request, features, this.resolvers);
+    return resolveSentPod(request, features);
   }
 
   private holdingsOf(ctx: Context): Holdings {
@@ -139,8 +130,8 @@ class Plugin {
 }
 
 /** Both hops of interLink's protocol. A confined credential has pods of its own, and all other callers share theirs. */
-export function interlinkRoutes(provider: Provider, resolvers: Resolvers, logger: Logger): Routes {
-  const plugin = new Plugin(provider, resolvers);
+export function interlinkRoutes(provider: Provider, logger: Logger): Routes {
+  const plugin = new Plugin(provider);
   const route = (method: keyof Plugin): Routes[string] => async (visit) => {
     const { node = '*', cluster } = visit.caller;
     const owner = { node: NODE, cluster: cluster === undefined ? node : `${node}/${cluster}` };
