@@ -1,16 +1,9 @@
 import { access, type FileHandle, open, stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { PlannedImage } from '../plan.js';
 
 /** What an image says about how to run it. */
-export interface ImageConfig {
-  entrypoint: string[];
-  cmd: string[];
-  env: Record<string, string>;
-  workingDir?: string;
-  user?: string;
-  /** Built from a definition file: its own scripts set its environment. */
-  native: boolean;
-}
+export type ImageConfig = Omit<PlannedImage, 'path' | 'id'>;
 
 /** The `config` object of an OCI image. */
 export interface OciConfig {
@@ -22,7 +15,7 @@ export interface OciConfig {
 }
 
 const RUNSCRIPT = '/.singularity.d/runscript';
-const NATIVE: ImageConfig = { entrypoint: [RUNSCRIPT], cmd: [], env: {}, native: true };
+const NATIVE: ImageConfig = { entrypoint: [RUNSCRIPT], native: true };
 
 // Offsets in a SIF file's header and in each of its descriptors.
 const HEADER = { size: 128, magic: 32, tableOffset: 96, tableSize: 104 };
@@ -31,14 +24,12 @@ const DEFINITION_FILE = 0x4001;
 const LARGEST_PART = 2 ** 20;
 
 export function fromOci(config: OciConfig): ImageConfig {
-  const pairs = (config.Env ?? []).filter((pair) => pair.indexOf('=') > 0);
   return {
     entrypoint: config.Entrypoint ?? [],
     cmd: config.Cmd ?? [],
-    env: Object.fromEntries(pairs.map((pair) => [pair.slice(0, pair.indexOf('=')), pair.slice(pair.indexOf('=') + 1)])),
+    env: config.Env ?? [],
     workingDir: config.WorkingDir || undefined,
     user: config.User || undefined,
-    native: false,
   };
 }
 
