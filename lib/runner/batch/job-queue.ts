@@ -92,9 +92,12 @@ export class JobQueue {
     return this.#gathering.sent;
   }
 
-  /** For a job that the next query finds again if this fails. */
+  /** If this fails, the next query finds the job again. */
   cancelSoon(id: string): void {
-    this.cancel(id).catch((error: unknown) => this.logger.warn('cannot cancel a job', { job: id, error: messageOf(error) }));
+    this.cancel(id).catch((error: unknown) => {
+      this.logger.warn('cannot cancel a job', { job: id, error: messageOf(error) });
+      this.poll(0);
+    });
   }
 
   call<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {

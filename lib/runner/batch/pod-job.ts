@@ -256,6 +256,7 @@ export class PodJob {
 
   #finish(ending: Ending): void {
     this.#ending ??= ending;
+    this.#submittedAt = Math.min(this.#submittedAt, performance.now());
     this.launch.abort();
     this.changed();
   }

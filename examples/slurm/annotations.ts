@@ -1,0 +1,89 @@
+import { type Pod, ProviderError } from 'podferry';
+import type { Bind } from 'podferry/runner';
+import { type Flags, parseFlags, SBATCH, SRUN } from './flags.js';
+import type { Settings } from './options.js';
+import { splitWords } from './words.js';
+
+/** What a pod's annotations ask for. */
+export interface Wishes {
+  flags: Flags;
+  /** Present if the main container is to run once per rank. */
+  mpiFlags?: Flags;
+  flavor?: string;
+  imageRoot?: string;
+  binds: Bind[];
+  runtimeOptions: string[];
+  /** Shell text for the compute node itself. */
+  hostCommands: string[];
+  /** The annotations that have no effect here. */
+  ignored: string[];
+}
+
+const PREFIX = 'slurm-job.vk.io/';
+
+function bindOf(source: string | undefined, destination: string | undefined, readOnly: boolean, text: string): Bind {
+  if (source?.startsWith('/') && destination?.startsWith('/')) return { source, destination, readOnly };
+  throw new Error(`"${text}" needs an absolute source and destination`);
+}
+
+/** `source[:destination[:ro|rw]]`. */
+function parseBind(text: string): Bind {
+  const [source, destination, mode = 'rw', ...rest] = text.split(':');
+  if (!['ro', 'rw'].includes(mode) || rest.length > 0) throw new Error(`"${text}" may end in :ro or :rw, and in nothing else`);
+  return bindOf(source, destination || source, mode === 'ro', text);
+}
+
+/** `type=bind,source=S,destination=D[,ro]`. */
+function parseMount(text: string): Bind {
+  const fields = text.split(',');
+  const unknown = fields.find((field) => !/^(type=bind$|(ro|readonly)$|(source|src|destination|dst|target)=)/.test(field));
+  if (unknown !== undefined) throw new Error(`"${unknown}" is not allowed in --mount`);
+  const field = (name: RegExp): string | undefined => fields.findLast((each) => name.test(each))?.replace(name, '');
+  return bindOf(field(/^(source|src)=/), field(/^(destination|dst|target)=/), field(/^(ro|readonly)$/) !== undefined, text);
+}
+
+function parseBinds(text: string): Bind[] {
+  const words = splitWords(text);
+  const binds: Bind[] = [];
+  for (let word = words.shift(); word !== undefined; word = words.shift()) {
+    const [, option, attached] = /^(--bind(?==|$)|--mount(?==|$)|-B)=?(.*)$/s.exec(word) ?? [];
+    if (option === undefined) throw new Error(`${word} is not allowed: only --bind, -B and --mount are`);
+    const value = attached || words.shift();
+    if (!value) throw new Error(`${option} needs a value`);
+    binds.push(...option === '--mount' ? [parseMount(value)] : value.split(',').map(parseBind));
+  }
+  return binds;
+}
+
+/** Reads the `slurm-job.vk.io` annotations. One that cannot be honoured rejects the pod, by name. */
+export function readAnnotations(pod: Pod, settings: Settings): Wishes {
+  const annotations = pod.metadata.annotations ?? {};
+  const unread = new Set(Object.keys(annotations).filter((key) => key.startsWith(PREFIX)));
+  const read = <T>(name: string, parse: (text: string) => T): T | undefined => {
+    const text = annotations[PREFIX + name];
+    unread.delete(PREFIX + name);
+    try {
+      return text === undefined ? undefined : parse(text.trim());
+    } catch (error) {
+      throw new ProviderError('Rejected', `annotation ${PREFIX}${name}: ${(error as Error).message}`, { reason: 'InvalidAnnotation' });
+    }
+  };
+  const ifEnabled = (text: string): string => {
+    if (text === '' || settings.allowHostCommands) return text;
+    throw new Error('it amounts to a shell on the compute node, which this site\'s operator has not enabled (allowHostCommands)');
+  };
+  const knownFlavor = (name: string): string | undefined => {
+    if (name === '' || Object.hasOwn(settings.flavors, name)) return name || undefined;
+    throw new Error(`there is no flavor "${name}"; this site has ${Object.keys(settings.flavors).join(', ') || 'none'}`);
+  };
+  return {
+    flags: read('flags', (text) => parseFlags(splitWords(text), SBATCH, settings.allowedFlags)) ?? new Map<string, string>(),
+    mpiFlags: read('mpi-flags', (text) => (text === 'false' ? undefined : parseFlags(text === 'true' ? [] : splitWords(text), SRUN, settings.allowedMpiFlags))),
+    flavor: read('flavor', knownFlavor),
+    imageRoot: read('image-root', String),
+    binds: read('singularity-mounts', parseBinds) ?? [],
+    runtimeOptions: read('singularity-options', (text) => splitWords(ifEnabled(text))) ?? [],
+    hostCommands: ['pre-exec', 'singularity-commands'].flatMap((name) => read(name, ifEnabled) || []),
+    ignored: [...unread],
+  };
+}
