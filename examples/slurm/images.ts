@@ -31,7 +31,10 @@ async function convert(args: string[], folder: string, signal: AbortSignal, sett
 export function imageOptionsOf(settings: Settings): ImageOptions {
   const { aliases, format, insecureRegistries, maxSize, directory = join(settings.directory, 'images') } = settings.images;
   return {
-    aliases, format, insecureRegistries, directory,
+    aliases,
+    format,
+    insecureRegistries,
+    directory,
     maxBytes: parseQuantity(maxSize),
     architecture: settings.images.architecture ?? ARCHITECTURES[process.arch] ?? process.arch,
     convert: (args, folder, signal) => convert(args, folder, signal, settings),

@@ -57,7 +57,10 @@ export function readInterlinkConfig(file: string): { options: SlurmOptions; igno
   const flavors = Object.entries(config.Flavors ?? {});
   const { SBATCHPATH, SCANCELPATH, SINFOPATH, SINGULARITYPATH } = process.env;
   const commands = {
-    sbatch: SBATCHPATH ?? config.SbatchPath, scancel: SCANCELPATH ?? config.ScancelPath, sinfo: SINFOPATH ?? config.SinfoPath, squeue: config.SqueuePath,
+    sbatch: SBATCHPATH ?? config.SbatchPath,
+    scancel: SCANCELPATH ?? config.ScancelPath,
+    sinfo: SINFOPATH ?? config.SinfoPath,
+    squeue: config.SqueuePath,
   };
   return {
     options: {

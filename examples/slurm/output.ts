@@ -60,10 +60,34 @@ export function parseSinfo(output: string, { partitions, gpuVendor }: Pick<Setti
 }
 
 const PASSING = new RegExp([
-  'unable to contact', 'timed? ?out', 'zero bytes', 'connection (refused|reset|failure|rejected)', 'communication', 'transport endpoint',
-  'message (send|receive) failure', 'missing socket', 'unexpected message', 'standby mode', 'shutting down', 'temporarily', 'try again', 'rate limit',
-  'queue full', 'MaxJobCount', '(Max|Grp)Submit', 'submissions disabled', 'nodes are busy', 'not available now', 'inactive or drain',
-  'down, drained or reserved', 'I/O error', 'no space left', 'authentication', 'munge', 'configuration (source|file)', 'slurm\\.conf',
+  'unable to contact',
+  'timed? ?out',
+  'zero bytes',
+  'connection (refused|reset|failure|rejected)',
+  'communication',
+  'transport endpoint',
+  'message (send|receive) failure',
+  'missing socket',
+  'unexpected message',
+  'standby mode',
+  'shutting down',
+  'temporarily',
+  'try again',
+  'rate limit',
+  'queue full',
+  'MaxJobCount',
+  '(Max|Grp)Submit',
+  'submissions disabled',
+  'nodes are busy',
+  'not available now',
+  'inactive or drain',
+  'down, drained or reserved',
+  'I/O error',
+  'no space left',
+  'authentication',
+  'munge',
+  'configuration (source|file)',
+  'slurm\\.conf',
 ].join('|'), 'i');
 
 /** Whether sbatch's error output says that the same job would be refused again. */

@@ -25,7 +25,11 @@ export class Slurm implements BatchSystem {
     const { flags, node, commands } = jobRequestOf(submission.pod.pod, this.site);
     const args = [
       ...toArguments(flags, '--export=ALL'),
-      '--parsable', '--no-requeue', `--chdir=${submission.directory}`, `--output=${submission.outputFile}`, '--open-mode=append',
+      '--parsable',
+      '--no-requeue',
+      `--chdir=${submission.directory}`,
+      `--output=${submission.outputFile}`,
+      '--open-mode=append',
     ];
     const input = `#!${shellFor(this.site, commands).join(' ')}\n${scriptBody(node, commands, submission.command(node.node))}`;
     const output = await runSlurm('sbatch', args, this.site, { signal, input, giveUpOn: /retrying/ }).catch((error: unknown) => {

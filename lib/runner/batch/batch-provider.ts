@@ -5,8 +5,21 @@ import type { Duplex, Readable } from 'node:stream';
 import pLimit from 'p-limit';
 import { silentLogger } from '../../common/logger.js';
 import {
-  type Context, type Feature, type ListContext, type Logger, type LogOptions, type NodeStatus, type Owner, type PodRef, type PodReport,
-  type PodStats, type PodUpdate, type Provider, ProviderError, type ResolvedPod, type Streams,
+  type Context,
+  type Feature,
+  type ListContext,
+  type Logger,
+  type LogOptions,
+  type NodeStatus,
+  type Owner,
+  type PodRef,
+  type PodReport,
+  type PodStats,
+  type PodUpdate,
+  type Provider,
+  ProviderError,
+  type ResolvedPod,
+  type Streams,
 } from '../../provider/index.js';
 import { type ImageOptions, ImageSource } from '../images/image-source.js';
 import type { BatchSystem } from './batch-system.js';
@@ -37,7 +50,18 @@ export interface BatchOptions {
 }
 
 const FEATURES: Feature[] = [
-  'files', 'emptyDir', 'hostPath', 'claim', 'initContainers', 'sidecars', 'restarts', 'probes', 'hooks', 'hostname', 'securityContext', 'latePodIP',
+  'files',
+  'emptyDir',
+  'hostPath',
+  'claim',
+  'initContainers',
+  'sidecars',
+  'restarts',
+  'probes',
+  'hooks',
+  'hostname',
+  'securityContext',
+  'latePodIP',
 ];
 /** How long `createPod` waits for the job's id. The launch goes on without it. */
 const SUBMISSION_WAIT_MS = 5000;

@@ -93,7 +93,10 @@ export class PodJob {
     const { uid, namespace, name } = this.ref;
     const failure = this.#ending?.failure;
     return {
-      uid, namespace, name, failure,
+      uid,
+      namespace,
+      name,
+      failure,
       containers: withOutOfMemory(this.#status?.containers ?? this.#imageStates, failure),
       id: this.id === undefined ? undefined : this.#label,
       host: this.#job?.host ?? this.#status?.host,

@@ -17,8 +17,10 @@ export interface Descriptor {
 }
 
 const MANIFEST_TYPES = [
-  'application/vnd.oci.image.index.v1+json', 'application/vnd.docker.distribution.manifest.list.v2+json',
-  'application/vnd.oci.image.manifest.v1+json', 'application/vnd.docker.distribution.manifest.v2+json',
+  'application/vnd.oci.image.index.v1+json',
+  'application/vnd.docker.distribution.manifest.list.v2+json',
+  'application/vnd.oci.image.manifest.v1+json',
+  'application/vnd.docker.distribution.manifest.v2+json',
 ].join(', ');
 export const DIGEST = /^sha256:[0-9a-f]{64}$/;
 const LARGEST_DOCUMENT = 4 * 2 ** 20;
@@ -140,8 +142,16 @@ export class Repository {
   async #send(method: string, url: string, authorization: string | undefined, signal: AbortSignal): Promise<AxiosResponse<Readable>> {
     const { default: axios } = await import('axios');
     const outcome = await axios.request<Readable>({
-      method, url, signal, headers: { Accept: MANIFEST_TYPES, 'Accept-Encoding': 'identity', Authorization: authorization },
-      responseType: 'stream', decompress: false, validateStatus: null, timeout: IDLE_MS, maxRedirects: 5, httpsAgent: trustingAgent(),
+      method,
+      url,
+      signal,
+      headers: { Accept: MANIFEST_TYPES, 'Accept-Encoding': 'identity', Authorization: authorization },
+      responseType: 'stream',
+      decompress: false,
+      validateStatus: null,
+      timeout: IDLE_MS,
+      maxRedirects: 5,
+      httpsAgent: trustingAgent(),
     }).catch(messageOf);
     // The error itself holds the request, and so the login.
     if (typeof outcome === 'string') throw new Error(`cannot reach ${new URL(url).origin}: ${outcome}`);
