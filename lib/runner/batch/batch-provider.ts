@@ -91,7 +91,7 @@ export class BatchProvider implements Provider {
     setMaxListeners(0, closed);
     const follower = new Follower(system, pollSeconds * 1000, logger, closed, (listing) => this.#cancelStrays(listing));
     const { queue } = follower;
-    const own = [options.directory, ...(images ? [images.directory] : [])].map((folder) => resolve(folder));
+    const own = [options.directory, ...(images ? [images.directory] : [])];
     const paths = new HostPaths(options.allowedFolders ?? [], own, options.claims ?? {});
     const launcher = new Launcher(system, queue, paths, images && new ImageSource(images));
     this.#system = system;
@@ -119,8 +119,9 @@ export class BatchProvider implements Provider {
   async listPods(ctx: ListContext): Promise<PodReport[]> {
     const pods = await this.#podsOf(ctx);
     const unreadable = await pods.rescan();
-    const unknown = ctx.handedOver.filter(({ uid }) => unreadable.has(uid));
-    return [...pods.jobs.map((job) => job.report()), ...unknown.map(({ uid, namespace, name }) => ({ uid, namespace, name, containers: [], unknown: true }))];
+    const unknown = ctx.handedOver.filter(({ uid }) => unreadable.has(uid))
+      .map(({ uid, namespace, name }) => ({ uid, namespace, name, containers: [], unknown: true }));
+    return [...pods.jobs.map((job) => job.report()), ...unknown];
   }
 
   /** Every feature. */

@@ -26,7 +26,7 @@ export interface Submission {
   /** The file for the job's own output and errors, which the pod shows if its runner never starts. */
   outputFile: string;
   /** The command that the job must run, with this Node binary (default: the executor's). */
-  command(node?: string): [string, ...string[]];
+  command: (node?: string) => [string, ...string[]];
 }
 
 /** How one pod is to run, beyond what its spec says. Bind sources are checked against `allowedFolders`. */

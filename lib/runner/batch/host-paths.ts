@@ -27,6 +27,10 @@ async function destinationOf(path: string): Promise<string | undefined> {
   }
 }
 
+async function destinationsOf(folders: string[]): Promise<string[]> {
+  return (await Promise.all(folders.map((folder) => destinationOf(resolve(folder))))).filter((each) => each !== undefined);
+}
+
 /** Decides which paths of the shared file system pods may use. */
 export class HostPaths {
   /** `own` are the provider's own folders, which hold every pod's secrets and private images. `claims` is by `namespace/name`. */
@@ -35,12 +39,11 @@ export class HostPaths {
   /** The real path of an allowed one. Any other is `Rejected`, in words that say nothing of what is there. */
   async check(path: string, what: string): Promise<string> {
     const real = isAbsolute(path) && !path.includes('\0') ? await destinationOf(resolve(path)) : undefined;
-    const reals = async (folders: string[]): Promise<string[]> => (await Promise.all(folders.map(destinationOf))).filter((each) => each !== undefined);
-    if (real === undefined || !(await reals(this.allowed)).some((folder) => isWithin(real, folder))) {
+    if (real === undefined || !(await destinationsOf(this.allowed)).some((folder) => isWithin(real, folder))) {
       const rule = this.allowed.length === 0 ? 'this site allows none (allowedFolders)' : `with links resolved, it must be under ${this.allowed.join(' or ')}`;
       throw notAllowed(`${what} ${path} is not in an allowed folder: ${rule}`);
     }
-    if ((await reals(this.own)).some((folder) => isWithin(real, folder) || isWithin(folder, real))) {
+    if ((await destinationsOf(this.own)).some((folder) => isWithin(real, folder) || isWithin(folder, real))) {
       throw notAllowed(`${what} ${path} is not allowed: it overlaps the folder in which pods and images are kept`);
     }
     return real;

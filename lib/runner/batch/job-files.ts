@@ -55,7 +55,8 @@ export class JobFiles {
     const file = await open(this.output).catch(ifAbsent);
     if (!file) return '';
     try {
-      const { buffer, bytesRead } = await file.read(Buffer.alloc(OUTPUT_BYTES), 0, OUTPUT_BYTES, Math.max(0, (await file.stat()).size - OUTPUT_BYTES));
+      const position = Math.max(0, (await file.stat()).size - OUTPUT_BYTES);
+      const { buffer, bytesRead } = await file.read(Buffer.alloc(OUTPUT_BYTES), 0, OUTPUT_BYTES, position);
       return buffer.toString('utf8', 0, bytesRead).trim();
     } finally {
       await file.close();

@@ -59,8 +59,9 @@ async function saveBlobs(blobs: Descriptor[], { repository, folder, maxBytes, si
   };
   await mkdir(join(folder, LAYOUT, 'blobs', 'sha256'), { recursive: true });
   const limit = pLimit(PARALLEL_LAYERS);
+  const save = (blob: Descriptor): Promise<void> => repository.saveBlob(blob, join(folder, blobPath(blob.digest)), count, signal);
   // Every transfer is awaited, so that none still writes when the folder is removed.
-  const results = await Promise.allSettled(distinct.map((blob) => limit(() => repository.saveBlob(blob, join(folder, blobPath(blob.digest)), count, signal))));
+  const results = await Promise.allSettled(distinct.map((blob) => limit(save, blob)));
   for (const result of results) if (result.status === 'rejected') throw result.reason;
 }
 

@@ -90,7 +90,8 @@ export class Puller {
 
   async #lookUp(reference: Reference, [login, ...others]: Login[], signal: AbortSignal): Promise<{ login: Login; digest: string }> {
     try {
-      return { login, digest: await this.#lookUps.join(grantKey(reference, login), (own) => this.#repository(reference, login).resolve(own), signal) };
+      const digest = await this.#lookUps.join(grantKey(reference, login), (own) => this.#repository(reference, login).resolve(own), signal);
+      return { login, digest };
     } catch (error) {
       if (others.length === 0) throw error;
       return this.#lookUp(reference, others, signal);
