@@ -48,7 +48,10 @@ export interface RanksPlan {
   launch: string[];
 }
 
-/** How to run a pod on a host. It is plain data and holds no secret. */
+/**
+ * How to run a pod on a host. It is plain data and holds no secret.
+ * Images, binds and host paths must be real paths: one that leads through a symbolic link when a container starts is refused.
+ */
 export interface RunPlan {
   launcher: ApptainerPlan | HostPlan;
   /** By volume name: the host path of each `hostPath` and `claim` volume, which the provider has checked and made. */

@@ -34,6 +34,3 @@ export interface StatusMessage {
 export interface Watcher extends Endpoint {
   key: string;
 }
-
-/** An executor touches its file this often, and one untouched for three times as long is dead. */
-export const WATCHER_RENEWAL_MS = 60_000;

@@ -5,8 +5,11 @@ import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { uniqueSuffix, writeAtomically } from '../store/files.js';
 import { jsonOf, readFrames } from './frames.js';
-import { type StatusMessage, WATCHER_RENEWAL_MS, type Watcher } from './messages.js';
+import type { StatusMessage, Watcher } from './messages.js';
 import { listen } from './secure-socket.js';
+
+/** An executor rewrites its file this often, and one that has not for three times as long is dead. */
+const WATCHER_RENEWAL_MS = 60_000;
 
 /** Where an executor takes statuses from runners. */
 export interface WatchOptions {

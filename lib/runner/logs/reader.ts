@@ -98,7 +98,11 @@ async function* readOn(files: LogFiles, at: Position): AsyncGenerator<LogRecord[
 }
 
 async function* read(
-  files: LogFiles, at: Position, options: LogOptions, isRunning: () => Promise<boolean>, left: AbortSignal,
+  files: LogFiles,
+  at: Position,
+  options: LogOptions,
+  isRunning: () => Promise<boolean>,
+  left: AbortSignal,
 ): AsyncGenerator<Buffer> {
   const format = formatter(options);
   for (let waitMs = FOLLOW_MS.first; !left.aborted; waitMs = Math.min(waitMs * 2, FOLLOW_MS.longest)) {

@@ -1,0 +1,25 @@
+import type { Keeper } from '../launch/keeper.js';
+import type { Process, Wiring } from '../launch/launcher.js';
+import { startProcess } from '../launch/spawn.js';
+import { onTerminal } from '../launch/terminal.js';
+import { installTerminalTools, withExactEnv } from './toolkit.js';
+
+/** All that is needed to run another command in a container on this host. It holds the container's env. */
+export interface Entry {
+  /** The container's PID 1, as the host numbers it. */
+  pid: number;
+  /** A path to Apptainer's user namespace, which owns the PID namespace and lies around the container's own. */
+  outerUserNamespace: string;
+  toolkit: string;
+  env: Record<string, string>;
+  cwd: string;
+}
+
+/** Starts a command in all the namespaces of a running container, with its env and working directory. */
+export async function enter(keeper: Keeper, entry: Entry, argv: string[], { stdin, tty, size }: Wiring): Promise<Process> {
+  const plain = withExactEnv(argv, tty ? { TERM: 'xterm', ...entry.env } : entry.env, entry.cwd);
+  const command = tty ? onTerminal(plain, size, await installTerminalTools(keeper, entry.toolkit)) : plain;
+  const nsenter = (...namespaces: string[]): string[] => ['nsenter', '-t', String(entry.pid), ...namespaces, '--preserve-credentials', '--'];
+  const steps = [...nsenter(`--user=${entry.outerUserNamespace}`, '-p', '-u'), ...nsenter('-U', '-m', '-r', '-w')];
+  return startProcess(keeper, { argv: [...steps, ...command.argv], env: { ...command.env, PATH: process.env.PATH } }, stdin || tty);
+}

@@ -1,0 +1,73 @@
+// The program that runs one rank of a container, on any node of the job: `node main.js EXCHANGE_FOLDER`.
+import { existsSync, realpathSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { join } from 'node:path';
+import { messageOf } from '../../common/logger.js';
+import { pause } from '../../common/time.js';
+import { ApptainerHost } from '../apptainer/host.js';
+import type { EnterableContainer } from '../apptainer/start.js';
+import { Keeper } from '../launch/keeper.js';
+import type { HostMount } from '../launch/launcher.js';
+import { makeScratch } from '../launch/scratch.js';
+import { drain } from '../launch/spawn.js';
+import { send } from '../link/frames.js';
+import { uniqueSuffix, writeAtomically, writeOnce } from '../store/files.js';
+import { readFresh } from '../store/format.js';
+import { EXCHANGE, type RankEntry, type RankOrders, type RankSignal } from './exchange.js';
+
+const SIGNAL_POLL_MS = 500;
+const START_ERROR = 128;
+
+/** Ranks on one node talk through its /dev/shm, and to the launcher through PMIx's folder or PMI's descriptor. */
+function startRank({ plan, settings, pod, podIP, launch }: RankOrders, keeper: Keeper, signal: AbortSignal): Promise<EnterableContainer> {
+  const { PMIX_SERVER_TMPDIR, PMI_FD } = process.env;
+  const folders = ['/dev/shm', PMIX_SERVER_TMPDIR ?? ''].filter((path) => existsSync(path));
+  const mounts = folders.map((path): HostMount => ({ source: realpathSync(path), destination: path }));
+  const host = new ApptainerHost(plan, settings, { pod, podIP, mounts, passFd: Number(PMI_FD) > 2 ? Number(PMI_FD) : undefined }, keeper);
+  const own = launch.mounts.filter(({ destination, isOwn }) => !(isOwn && destination === '/dev/shm'));
+  return host.start({ ...launch, mounts: own, spec: { ...launch.spec, tty: false } }, signal);
+}
+
+async function obey(folder: string, container: EnterableContainer, exited: AbortSignal): Promise<void> {
+  for (let obeyed; !exited.aborted; await pause(SIGNAL_POLL_MS, exited)) {
+    const signal = await readFresh<RankSignal>(folder, EXCHANGE.signal).catch(() => undefined);
+    if (signal !== undefined && signal !== obeyed) container[obeyed = signal]();
+  }
+}
+
+async function follow(folder: string, container: EnterableContainer): Promise<number> {
+  const exited = new AbortController();
+  const entry: RankEntry = { ...container.entry, host: hostname(), startedMs: Date.now() };
+  process.on('SIGTERM', () => container.terminate());
+  if (container.stdin) process.stdin.pipe(container.stdin);
+  void obey(folder, container, exited.signal);
+  await writeAtomically(join(folder, `${EXCHANGE.entry}${uniqueSuffix()}.json`), JSON.stringify(entry));
+  await Promise.all((['stdout', 'stderr'] as const).map((name) => drain(container[name], container.exited, (chunk) => send(process[name], chunk))));
+  const code = await container.exited.finally(() => exited.abort());
+  const message = container.release();
+  if (message !== '') await writeOnce(join(folder, EXCHANGE.message), JSON.stringify(message));
+  return code;
+}
+
+async function runRank(folder: string): Promise<number> {
+  const orders = await readFresh<RankOrders>(folder, EXCHANGE.orders);
+  if (!orders) throw new Error(`${folder} is not there: the pod's directory must be on a file system that all nodes share`);
+  const keeper = new Keeper(makeScratch(orders.plan));
+  const terminated = new AbortController();
+  process.on('SIGTERM', () => terminated.abort());
+  try {
+    return await follow(folder, await startRank(orders, keeper, terminated.signal));
+  } finally {
+    await keeper.close();
+  }
+}
+
+process.umask(0o022);
+// SIGUSR1 would open Node's debugger, and the time limit's warning is for the runner.
+for (const signal of ['SIGUSR1', 'SIGUSR2']) process.on(signal, () => undefined);
+const code = await runRank(process.argv[2] ?? '').catch((error: unknown) => {
+  console.error(`podferry: a rank on ${hostname()} failed: ${messageOf(error)}`);
+  return START_ERROR;
+});
+await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((resolve) => stream.write('', resolve))));
+process.exit(code);

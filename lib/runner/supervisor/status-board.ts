@@ -1,0 +1,61 @@
+import type { Cause, ContainerReport, PodEvent } from '../../provider/index.js';
+import type { RunnerStatus } from '../store/format.js';
+
+const KEPT_EVENTS = 50;
+const EVENT_CHARACTERS = 1024;
+/** The same event is passed on so many times at once, and after that once in a while. */
+const REPEATS = { burst: 5, everyMs: 60_000, remembered: 200 };
+
+/** Holds what the runner says of its pod, and has every change published. Changes during a publication go out together after it. */
+export class StatusBoard {
+  #status: RunnerStatus = { revision: 0, done: false, containers: [] };
+  #sequence = 0;
+  #publishing: Promise<void> | undefined;
+  readonly #repeats = new Map<string, { count: number; at: number }>();
+
+  /** `publish` must not reject. */
+  constructor(private readonly publish: (status: RunnerStatus) => Promise<void>) {}
+
+  get status(): RunnerStatus {
+    return this.#status;
+  }
+
+  set(change: Partial<RunnerStatus>): void {
+    this.#status = { ...this.#status, ...change, revision: this.#status.revision + 1 };
+    this.#publishing ??= this.#publishAll();
+  }
+
+  container(report: ContainerReport): void {
+    this.set({ containers: [...this.#status.containers.filter(({ name }) => name !== report.name), report] });
+  }
+
+  /** The first failure is the cause of any that follow. */
+  fail(failure: Cause): void {
+    if (!this.#status.failure && !this.#status.done) this.set({ failure });
+  }
+
+  event(event: PodEvent): void {
+    if (this.#isTooFrequent(`${event.container} ${event.reason} ${event.message.slice(0, 16)}`)) return;
+    const numbered = { ...event, message: event.message.slice(0, EVENT_CHARACTERS), sequence: ++this.#sequence };
+    this.set({ events: [...this.#status.events ?? [], numbered].slice(-KEPT_EVENTS) });
+  }
+
+  /** Resolves once all changes so far are published. */
+  async flush(): Promise<void> {
+    await this.#publishing;
+  }
+
+  #isTooFrequent(key: string): boolean {
+    const { count, at } = this.#repeats.get(key) ?? { count: 0, at: 0 };
+    if (count >= REPEATS.burst && Date.now() - at < REPEATS.everyMs) return true;
+    if (this.#repeats.size >= REPEATS.remembered) this.#repeats.clear();
+    this.#repeats.set(key, { count: count + 1, at: Date.now() });
+    return false;
+  }
+
+  async #publishAll(): Promise<void> {
+    await new Promise((resolve) => setImmediate(resolve));
+    for (let published; published !== this.#status;) await this.publish(published = this.#status);
+    this.#publishing = undefined;
+  }
+}
