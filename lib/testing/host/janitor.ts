@@ -1,29 +1,41 @@
 // A program of its own. It reads "+PID" and "-PID" lines, and when its input ends, as it does however its parent goes,
-// it kills the process groups still listed and removes the folder named by its argument.
-import { readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs';
+// it kills the process groups still listed and the jobs that they started, and removes the folder named by its argument.
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { createInterface } from 'node:readline';
+import { pause } from '../../common/time.js';
+import { removeTree } from '../../runner/store/remove-tree.js';
+
+const ROUNDS = 30;
+const ROUND_MS = 100;
 
 interface Process {
   pid: number;
   parent: number;
-  name: string;
-  cwd: string;
+  /** Whether a daemon of the folder started it. */
+  isJob: boolean;
+  /** A runner's helper, which removes the pod's secrets once the runner has gone, and then ends. */
+  isKeeper: boolean;
 }
 
-function inspect(pid: string): Process[] {
+/** Jobs leave their daemon's process group. Slurm's steps keep its working directory, and runners its TMPDIR. */
+function inspect(pid: string, dir: string): Process[] {
   try {
-    const [, name = '', parent] = /\((.*)\) \S+ (\d+)/s.exec(readFileSync(`/proc/${pid}/stat`, 'utf8')) ?? [];
-    return [{ pid: Number(pid), parent: Number(parent), name, cwd: readlinkSync(`/proc/${pid}/cwd`) }];
+    const read = (file: string): string => readFileSync(`/proc/${pid}/${file}`, 'utf8');
+    const [, name = '', parent] = /\((.*)\) \S+ (\d+)/s.exec(read('stat')) ?? [];
+    const isStep = name.startsWith('slurmstepd') && `${readlinkSync(`/proc/${pid}/cwd`)}/`.startsWith(`${dir}/`);
+    const isJob = isStep || read('environ').split('\0').includes(`TMPDIR=${dir}`);
+    return [{ pid: Number(pid), parent: Number(parent), isJob, isKeeper: read('cmdline').includes('\0podferry-keeper\0') }];
   } catch {
     return [];
   }
 }
 
-/** Slurm's job steps leave their daemon's process group, but keep their working directory in its folder. */
-function jobProcesses(dir: string): number[] {
-  const all = readdirSync('/proc').filter((entry) => /^\d+$/.test(entry)).flatMap(inspect);
-  const withDescendants = ({ pid }: Process): number[] => [pid, ...all.filter(({ parent }) => parent === pid).flatMap(withDescendants)];
-  return all.filter(({ name, cwd }) => name.startsWith('slurmstepd') && `${cwd}/`.startsWith(`${dir}/`)).flatMap(withDescendants);
+function jobProcesses(dir: string): Process[] {
+  const all = readdirSync('/proc').filter((entry) => /^\d+$/.test(entry)).flatMap((pid) => inspect(pid, dir));
+  const withDescendants = (each: Process): Process[] =>
+    [each, ...(each.isKeeper ? [] : all.filter(({ parent }) => parent === each.pid).flatMap(withDescendants))];
+  const keepers = new Set(all.filter(({ isKeeper }) => isKeeper).map(({ pid }) => pid));
+  return all.filter(({ isJob, parent }) => isJob && !keepers.has(parent)).flatMap(withDescendants);
 }
 
 function kill(pid: number): void {
@@ -42,5 +54,8 @@ for await (const line of createInterface({ input: process.stdin })) {
   else groups.delete(Number(line.slice(1)));
 }
 for (const group of groups) kill(-group);
-jobProcesses(dir).forEach(kill);
-rmSync(dir, { recursive: true, force: true, maxRetries: 10 });
+for (let round = 1, left = jobProcesses(dir); round <= ROUNDS && left.length > 0; round += 1, left = jobProcesses(dir)) {
+  for (const { pid, isKeeper } of left) if (!isKeeper || round === ROUNDS) kill(pid);
+  await pause(ROUND_MS);
+}
+await removeTree(dir);

@@ -70,9 +70,9 @@ async function isSchedulable({ client }: ControlPlane): Promise<boolean> {
   return isReady && !spec?.taints?.some(({ key }) => key.startsWith('node.kubernetes.io/'));
 }
 
-/** Builds a sandbox part by part, and takes down in reverse whatever it has built. */
+/** Builds a sandbox part by part, and takes down whatever it has built. */
 class Assembly {
-  private readonly undo: (() => Promise<unknown> | undefined)[] = [];
+  private readonly clusters: (ControlPlane | Slurm | undefined)[] = [];
   private readonly processes: Partial<Record<Role, Supervised>> = {};
   private publish = (): void => undefined;
   private stopped: Promise<void> | undefined;
@@ -111,7 +111,7 @@ class Assembly {
   stop(): Promise<void> {
     return this.stopped ??= (async () => {
       await Promise.all(Object.values(this.processes).map((each) => each.stop()));
-      await Promise.all(this.undo.map(async (undo) => undo()));
+      await Promise.all(this.clusters.map(async (cluster) => cluster?.stop()));
       await this.folder.close();
       await this.workspace.close();
     })();
@@ -121,11 +121,9 @@ class Assembly {
   private async startClusters(): Promise<[ControlPlane, Backend]> {
     const { provider, slurmSettings: settings, signal } = this.options;
     const { logDir } = this.folder;
-    const starting = [startControlPlane({ logDir, signal }), startBackend(provider, this.folder, { settings, logDir, signal })] as const;
-    for (const result of await Promise.allSettled(starting)) {
-      if (result.status === 'fulfilled') this.undo.push(() => result.value.stop?.());
-    }
-    return Promise.all(starting);
+    const [plane, backend] = [startControlPlane({ logDir, signal }), startBackend(provider, this.folder, { settings, logDir, signal })];
+    await Promise.allSettled([plane.then((started) => this.clusters.push(started)), backend.then(({ slurm }) => this.clusters.push(slurm))]);
+    return Promise.all([plane, backend]);
   }
 
   private async grantRights(cluster: ControlPlane): Promise<string> {
@@ -152,7 +150,9 @@ class Assembly {
     const file = join(this.folder.stateDir, `${role}.json`);
     await writeFile(file, JSON.stringify(config, null, 2));
     // Settings meant for the user's real node must not redirect this one.
-    const env = Object.fromEntries(Object.keys(process.env).filter((name) => CLI_SETTING.test(name)).map((name) => [name, undefined]));
+    const unset = Object.fromEntries(Object.keys(process.env).filter((name) => CLI_SETTING.test(name)).map((name) => [name, undefined]));
+    // Jobs inherit it, so their scratch folders and processes go with the workspace.
+    const env = { ...unset, TMPDIR: this.workspace.dir };
     this.processes[role] = await Supervised.start({
       start: () => this.workspace.start(role, process.execPath, [CLI, role, '--config', file], env),
       isUp,

@@ -10,8 +10,6 @@ import { type Slurm, type SlurmOptions, startSlurm } from './slurm.js';
 
 export type ProviderName = 'slurm' | 'process' | 'memory';
 
-const ON_LOOPBACK = { executorAddress: '127.0.0.1', podAddress: '127.0.0.1' };
-
 /** What stands behind the sandbox's node. */
 export interface Backend {
   module: string;
@@ -21,8 +19,6 @@ export interface Backend {
   /** Its entries in sandbox.json. */
   facts?: { slurmConf: string; slurmBin: string; apptainer: string; busyboxImage: string };
   slurm?: Slurm;
-  /** Ends the pods, which outlive the node and the executor. */
-  stop?(): Promise<void>;
 }
 
 /** Slurm or Apptainer cannot be installed, or does not run on this machine. */
@@ -52,21 +48,21 @@ async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): 
       ...commands,
       directory: join(folder.stateDir, 'pods'),
       allowedFolders: [folder.hostDir, imageDir],
-      ...ON_LOOPBACK,
+      executorAddress: '127.0.0.1',
+      podAddress: '127.0.0.1',
       pollSeconds: 1,
       images: { aliases, format: canMountSif() ? 'sif' : 'directory' },
     },
     node: { taints: [{ key: 'virtual-node.interlink/no-schedule', value: 'true', effect: 'NoSchedule' }] },
     facts: { ...commands, busyboxImage },
     slurm,
-    stop: () => slurm.stop(),
   };
 }
 
 function processBackend(folder: SandboxFolder): Backend {
   return {
     module: fileURLToPath(new URL('../../../examples/process/index.js', import.meta.url)),
-    options: { directory: join(folder.stateDir, 'pods'), allowedFolders: [folder.hostDir], ...ON_LOOPBACK },
+    options: { directory: join(folder.stateDir, 'pods'), allowedFolders: [folder.hostDir] },
   };
 }
 

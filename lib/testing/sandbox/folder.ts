@@ -1,6 +1,7 @@
 import { renameSync, writeFileSync } from 'node:fs';
 import { mkdir, realpath, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { removeTree } from '../../runner/store/remove-tree.js';
 import { claim, type Release } from '../host/claims.js';
 
 /** The user's DIR. It may hold anything else, so only names that are plainly ours are ever removed. */
@@ -26,7 +27,8 @@ export class SandboxFolder {
     if (!release) throw new Error(`another sandbox is running in ${dir}: stop it, or choose another --dir`);
     const folder = new SandboxFolder(dir, release);
     try {
-      for (const path of [folder.factsFile, folder.stateDir]) await rm(path, { recursive: true, force: true });
+      await rm(folder.factsFile, { force: true });
+      await removeTree(folder.stateDir);
       await mkdir(folder.logDir, { recursive: true, mode: 0o700 });
       await mkdir(folder.hostDir, { recursive: true });
       return folder;
