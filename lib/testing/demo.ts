@@ -48,7 +48,8 @@ async function startBestSandbox(signal: AbortSignal): Promise<Sandbox> {
 async function follow({ cluster }: Sandbox, fromVersion: string, signal: AbortSignal): Promise<Pod> {
   const events = await cluster.client.stream(`${PODS}?watch=true&resourceVersion=${fromVersion}`, signal);
   const shown = new Set<string>();
-  for await (const line of createInterface({ input: events })) {
+  // When the cluster stops, this stream breaks with no one reading it.
+  for await (const line of createInterface({ input: events }).on('error', () => undefined)) {
     const { object: pod } = JSON.parse(line) as { object: Pod };
     const handedOver = pod.status?.conditions?.find(({ type }) => type === 'podferry/HandedOver')?.message;
     for (const news of [handedOver, `Phase: ${pod.status?.phase}`]) {

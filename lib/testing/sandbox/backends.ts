@@ -5,7 +5,7 @@ import { messageOf } from '../../common/logger.js';
 import { run } from '../host/run.js';
 import { findTool } from '../tools/index.js';
 import type { SandboxFolder } from './folder.js';
-import { canMountSif, envForApptainer, type TestImage, testImages } from './images.js';
+import { BUSYBOX_IMAGE, canMountSif, envForApptainer, type TestImage, testImages } from './images.js';
 import { type Slurm, type SlurmOptions, startSlurm } from './slurm.js';
 
 export type ProviderName = 'slurm' | 'process' | 'memory';
@@ -51,7 +51,8 @@ async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): 
       executorAddress: '127.0.0.1',
       podAddress: '127.0.0.1',
       pollSeconds: 1,
-      images: { aliases, format: canMountSif() ? 'sif' : 'directory' },
+      // The example manifests use the public name.
+      images: { aliases: { ...aliases, 'busybox:1.36': aliases[BUSYBOX_IMAGE] }, format: canMountSif() ? 'sif' : 'directory' },
     },
     node: { taints: [{ key: 'virtual-node.interlink/no-schedule', value: 'true', effect: 'NoSchedule' }] },
     facts: { ...commands, busyboxImage },
