@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { parseSection } from '../common/options.js';
 import type { Logger } from '../provider/index.js';
-import { type BaseSettings, noFile, readConfigFile } from './config-file.js';
+import { type BaseSettings, readBaseSettings } from './config-file.js';
 import { configSchema, moduleName, type Sections } from './config-schema.js';
 import { createLogger, type logOptionsSchema } from './logging.js';
 import { jsonSchemaOf, Outline } from './outline.js';
@@ -9,10 +9,16 @@ import { assign, assignmentsIn, pathOfKey } from './overrides.js';
 import type { ConfigFlags } from './program.js';
 import { loadProviderModule, type ProviderModule } from './provider-module.js';
 
-export type Config<S extends Sections> = { [Name in keyof S]: z.output<S[Name]> } & {
+type Config<S extends Sections> = { [Name in keyof S]: z.output<S[Name]> } & {
   provider: { module: string; options: unknown };
   log: z.output<typeof logOptionsSchema>;
 };
+
+interface Loaded<S extends Sections> {
+  config: Config<S>;
+  module: ProviderModule;
+  logger: Logger;
+}
 
 interface Layered {
   data: unknown;
@@ -35,12 +41,8 @@ function layer(base: BaseSettings, flags: ConfigFlags, schema: z.ZodType, skippe
 }
 
 /** Reads and checks the settings of a command, and loads the provider's module. A wrong setting is an `OptionsError`. */
-export async function loadConfig<S extends Sections>(flags: ConfigFlags, sections: S, given?: BaseSettings): Promise<{
-  config: Config<S>;
-  module: ProviderModule;
-  logger: Logger;
-}> {
-  const base = given ?? (flags.config ? await readConfigFile(flags.config) : noFile());
+export async function loadConfig<S extends Sections>(flags: ConfigFlags, sections: S): Promise<Loaded<S>> {
+  const base = await readBaseSettings(flags);
   const check = <T extends z.ZodType>(schema: T, layered: Layered): z.output<T> =>
     parseSection(schema, layered.data, (path) => layered.overrideOf(path) ?? base.sourceOf(path), []);
 
@@ -53,5 +55,8 @@ export async function loadConfig<S extends Sections>(flags: ConfigFlags, section
 
   const schema = configSchema(sections, module.optionsSchema);
   const config = check(schema, layer(base, flags, schema)) as Config<S>;
-  return { config, module, logger: createLogger(config.log) };
+  const logger = createLogger(config.log);
+  // A file that asks for errors only must still learn which of its keys are ignored.
+  for (const warning of base.warnings ?? []) createLogger({ ...config.log, level: 'warn' }).warn(warning);
+  return { config, module, logger };
 }

@@ -14,6 +14,7 @@ export interface Assignment {
 /** What the commands that read the configuration get from the command line. */
 export interface ConfigFlags {
   config?: string;
+  interlinkConfig?: string;
   assignments: Assignment[];
 }
 
@@ -55,6 +56,9 @@ function configurable(command: Command, shortcuts: Shortcut[]): Command {
   return command.addHelpText('after', EPILOGUE);
 }
 
+const withNodeSettings = (command: Command): Command => configurable(command, NODE)
+  .addOption(new Option('--interlink-config <file>', 'an interLink node\'s configuration file, in place of --config').conflicts('config'));
+
 /** `npm run` moves to the package's folder, but a path was typed where the user stood. */
 const typedPath = (path: string): string => resolve(process.env.npm_lifecycle_event === 'sandbox' ? process.env.INIT_CWD ?? '' : '', path);
 
@@ -68,16 +72,20 @@ export function buildProgram(): Command {
     .configureOutput({ outputError: (text, write) => write(text.replace(/(unknown option '[^=']*)=.*'/s, '$1\'')) })
     .showHelpAfterError('(add --help for usage)');
 
-  configurable(program.command('node').description('run a virtual node until SIGTERM or SIGINT; its pods keep running'), NODE)
+  withNodeSettings(program.command('node').description('run a virtual node until SIGTERM or SIGINT; its pods keep running'))
     .action(async (flags: ConfigFlags) => (await import('./node.js')).runNode(flags));
 
   configurable(program.command('executor').description('serve a provider to remote nodes until SIGTERM or SIGINT; its pods keep running'), EXECUTOR)
     .option('--stdio', 'serve the node that started this process over SSH, in place of listening')
     .action(async (flags: ConfigFlags) => (await import('./executor.js')).runExecutor(flags));
 
-  configurable(program.command('doctor').description('check all that these settings depend on, and give the fix for each failure'), NODE)
+  withNodeSettings(program.command('doctor').description('check all that these settings depend on, and give the fix for each failure'))
     .option('--api-server <url>', 'the API server as pods will reach it, where the settings have no node section')
     .action(async (flags: ConfigFlags) => (await import('./doctor.js')).runDoctor(flags));
+
+  program.command('init').description('write a plugin project that passes the provider contract')
+    .argument('<dir>', 'a new or empty folder')
+    .action(async (dir: string) => (await import('./init.js')).runInit(dir));
 
   program.command('sandbox').description('run a real control plane and a node on this machine until SIGTERM or SIGINT')
     .addOption(new Option('--provider <name>', 'what runs the pods').choices(['slurm', 'process', 'memory']).default('slurm'))

@@ -28,6 +28,13 @@ const ADVICE: Partial<Record<ErrorCode, string>> = {
   TAG_RESOLVE_FAILED: QUOTE_IT,
 };
 
+/** What pasting leaves behind. It is a likelier cause than the place where the parser gave up. */
+const PASTED: [RegExp, string][] = [
+  [/(?<=^[ -]*(\w+:)?)\u00a0/m, 'replace the non-breaking space with a plain one'],
+  [/(?<=^ *)\/\//m, 'a comment starts with #'],
+  [/^```/m, 'remove the Markdown fence'],
+];
+
 function offsetOf(node: unknown, [key, ...rest]: readonly PropertyKey[]): number | undefined {
   if (isSeq(node) && typeof key === 'number') {
     const item = node.items[key];
@@ -57,13 +64,17 @@ function prepare(document: Document, refuse: (offset: number | undefined, advice
 /** Parses YAML, and so JSON. An error says where and what, and never quotes the text. */
 export function parseYaml(text: string, source: string): YamlText {
   const lineCounter = new LineCounter();
-  const document = parseDocument(text.replace(/\r\n?/g, '\n'), { lineCounter, merge: true, prettyErrors: false });
+  const lines = text.replace(/\r\n?/g, '\n');
+  const document = parseDocument(lines, { lineCounter, merge: true, prettyErrors: false });
   const refuse = (offset: number | undefined, advice: string): never => {
     const { line, col } = lineCounter.linePos(offset ?? 0);
     throw new OptionsError(`${source}: not valid YAML at line ${line}, column ${col}: ${advice}`);
   };
   const [fault] = [...document.errors, ...document.warnings];
-  if (fault) refuse(fault.pos[0], ADVICE[fault.code] ?? 'check the indentation, quotes and brackets');
+  if (fault) {
+    for (const [sign, advice] of PASTED) if (sign.test(lines)) refuse(lines.search(sign), advice);
+    refuse(fault.pos[0], ADVICE[fault.code] ?? 'check the indentation, quotes and brackets');
+  }
   prepare(document, refuse);
   return {
     data: document.toJS(),

@@ -104,6 +104,11 @@ describe('the configuration', () => {
       expect(await refusal(`${MEMORY}executor: {token:s3cret}`)).to.include('line 2').and.not.include('s3cret');
     });
 
+    it('point at what pasting left behind', async () => {
+      expect(await refusal(CLEAN.replace('module: ', 'module:\u00a0'))).to.match(/line 2, column 10: .*non-breaking space/);
+      expect(await refusal(`// site\n${CLEAN}`)).to.include('a comment starts with #');
+    });
+
     it('refuse a key given twice, a second document and a list', async () => {
       expect(await refusal(MEMORY + MEMORY)).to.match(/line 2.*given twice/);
       expect(await refusal(`${MEMORY}---\n${MEMORY}`)).to.include('expected one document');
@@ -154,6 +159,15 @@ describe('the configuration', () => {
       };
       expect(await load(CLEAN, { env })).to.deep.equal(await load(CLEAN));
     });
+  });
+
+  it('can be an interLink node\'s file, with flags over it', async () => {
+    const file = bench.write('interlink.yaml', 'InterlinkURL: http://127.0.0.1\r\nInterlinkPort: 3000\r\nResources: {CPU: 8}\r\nDisableCSR: true');
+    const assignments = [{ key: 'node.name', text: 'old', source: '--name' }];
+    const { provider, node } = (await loadConfig({ interlinkConfig: file, assignments }, bothSections)).config;
+    expect(provider).to.nested.include({ module: 'interlink', 'options.url': 'http://127.0.0.1:3000' });
+    expect(node).to.nested.include({ name: 'old', runOwnerlessPodsOnce: true, 'server.requestCertificate': false });
+    expect(await refusal('InterlinkURL: http://127.0.0.1')).to.include('--interlink-config');
   });
 
   describe('provider module', () => {

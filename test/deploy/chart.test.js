@@ -34,6 +34,10 @@ describe('the Helm chart', () => {
     });
   }
 
+  it('grants nothing with rbac off', async () => {
+    expect((await render({ rbac: false })).map(({ kind }) => kind)).to.have.members(['ServiceAccount', 'ConfigMap', 'Deployment']);
+  });
+
   it('replaces the pod when the configuration changes, and only then', async () => {
     const variants = [{}, { resources: { limits: { memory: '1Gi' } } }, { config: { log: { level: 'debug' } } }];
     const [plain, same, changed] = await Promise.all(variants.map(async (values) => podOf(await render(values)).metadata.annotations['checksum/config']));

@@ -18,6 +18,9 @@ token: ""
 # In place of `token`, a Secret of your own. Each key becomes a file in /etc/podferry/secret; the key `token` is the bearer token.
 existingSecret: ""
 
+# Whether to grant the node's ServiceAccount its rights. Turn it off for a system:node identity, which needs none.
+rbac: true
+
 # Built from examples/deploy/Dockerfile. There is no published image, so name a registry of your own.
 image:
   repository: localhost/podferry

@@ -42,9 +42,11 @@ metadata:
   name: {{ .Release.Name | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "podferry.labels" . | nindent 4 }}
+{{- if .Values.rbac }}
 {{- include "podferry.grant" (dict "root" . "rules" (include "podferry.clusterRules" $node)) }}
 {{- include "podferry.grant" (dict "root" . "namespace" "kube-node-lease" "suffix" ":lease" "rules" (include "podferry.leaseRules" $node)) }}
 {{- include "podferry.grant" (dict "root" . "namespace" "default" "suffix" ":node" "rules" (include "podferry.defaultRules" $node)) }}
 {{- range $node.namespaces | default list | uniq }}
 {{- include "podferry.grant" (dict "root" $ "namespace" . "suffix" ":pods" "rules" (include "podferry.podRules" .)) }}
+{{- end }}
 {{- end }}

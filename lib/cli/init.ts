@@ -1,0 +1,56 @@
+import { execFile } from 'node:child_process';
+import { cp, mkdir, mkdtemp, readdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { basename, dirname, join, resolve } from 'node:path';
+import { promisify } from 'node:util';
+import { quote } from 'shlex';
+import { OptionsError } from '../common/options.js';
+import { manifest, packageRoot } from './manifest.js';
+import { projectFiles } from './project-files.js';
+
+/** The page of code that a new plugin starts from. */
+const FIRST_PROVIDER = 'examples/process/index.ts';
+
+async function refuseToOverwrite(dir: string): Promise<void> {
+  const present = await readdir(dir).catch((error: NodeJS.ErrnoException) => {
+    if (error.code === 'ENOENT') return [];
+    throw new OptionsError(`cannot use ${dir} as a folder: ${error.message}`);
+  });
+  if (present.some((name) => name !== '.git')) throw new OptionsError(`${dir} is not empty: name a new folder, such as ${join(dir, 'my-plugin')}`);
+}
+
+/**
+ * Packs this very copy of podferry. The project depends on that file, since a version range would ask the registry,
+ * where the name is not ours.
+ */
+async function packSelf(): Promise<Buffer> {
+  const staging = await mkdtemp(join(tmpdir(), 'podferry-init-'));
+  try {
+    for (const path of manifest.files) await cp(join(packageRoot, path), join(staging, path), { recursive: true });
+    // npm would run `prepare`, which needs a checkout.
+    await writeFile(join(staging, 'package.json'), JSON.stringify({ ...manifest, scripts: undefined }, null, 2));
+    await promisify(execFile)('npm', ['pack', '--loglevel=error', '--pack-destination=.'], { cwd: staging }).catch((error: NodeJS.ErrnoException) => {
+      throw error.code === 'ENOENT' ? new Error('init needs npm on PATH') : error;
+    });
+    return await readFile(join(staging, `podferry-${manifest.version}.tgz`));
+  } finally {
+    await rm(staging, { recursive: true, force: true });
+  }
+}
+
+/** Writes a plugin project into a new or empty folder. */
+export async function runInit(dir: string): Promise<void> {
+  await refuseToOverwrite(dir);
+  const name = basename(resolve(dir)).toLowerCase().replace(/[^a-z0-9]+/g, '-').slice(0, 63).replace(/^-|-$/g, '');
+  const tarball = `vendor/podferry-${manifest.version}.tgz`;
+  const files = {
+    ...projectFiles(name === '' || name === 'podferry' ? 'my-plugin' : name, tarball),
+    'src/index.ts': await readFile(join(packageRoot, FIRST_PROVIDER)),
+    [tarball]: await packSelf(),
+  };
+  for (const [path, content] of Object.entries(files)) {
+    await mkdir(dirname(join(dir, path)), { recursive: true });
+    await writeFile(join(dir, path), content);
+  }
+  console.log(`Wrote a plugin project. Its provider is src/index.ts. Next:\n\n  cd ${quote(dir)}\n  npm install\n  npm test`);
+}
