@@ -6,7 +6,7 @@ import { expect } from 'chai';
 import { createAuthority } from '#lib/testing/cluster/authority.js';
 import { freePort, sharedCluster, together, uniqueName, until } from '../support/index.js';
 import { spdyHeaders } from './clients.js';
-import { startBench, textOf, withBench } from './harness.js';
+import { ADMIN, startBench, textOf, withBench } from './harness.js';
 
 const WEBSOCKET = { Connection: 'Upgrade', Upgrade: 'websocket', 'Sec-WebSocket-Version': 13, 'Sec-WebSocket-Key': btoa('0123456789abcdef') };
 const PLAIN = ['/pods', '/healthz', '/metrics', '/metrics/resource', '/stats/summary', '/containerLogs/ns/p/c', '/no-such-route'];
@@ -38,8 +38,7 @@ describe('who may call the node', () => {
   });
 
   it("answers 401 to another CA's certificate, and to the cluster's own serving certificates", async () => {
-    const subject = { user: 'admin', groups: ['system:masters'] };
-    for (const as of [await (await createAuthority()).issue(subject), await bench.cluster.authority.issue({ ...subject, hosts: ['localhost'] })]) {
+    for (const as of [await (await createAuthority()).issue(ADMIN), await bench.cluster.authority.issue({ ...ADMIN, hosts: ['localhost'] })]) {
       expect((await bench.get('/pods', { as })).status).to.equal(401);
     }
   });

@@ -7,7 +7,7 @@ import { ALGORITHM, newKey } from '#lib/server/x509.js';
 import { createAuthority } from '#lib/testing/cluster/authority.js';
 import { Workspace } from '#lib/testing/host/workspace.js';
 import { api, sharedCluster, together, until } from '../support/index.js';
-import { startBench, withBench } from './harness.js';
+import { ADMIN, startBench, withBench } from './harness.js';
 
 const CSRS = '/apis/certificates.k8s.io/v1/certificatesigningrequests';
 
@@ -47,7 +47,7 @@ describe('certificates', () => {
 
   it('trusts only the client CA that it is given, and follows that file', async () => {
     const other = await createAuthority();
-    const as = await other.issue({ user: 'admin', groups: ['system:masters'] });
+    const as = await other.issue(ADMIN);
     await withBench({ clientCaFile: await files.write('clients.crt', other.cert) }, async (bench) => {
       expect([(await bench.get('/healthz', { as })).status, (await bench.get('/healthz')).status]).to.eql([200, 401]);
       await files.write('clients.crt', cluster.authority.cert);

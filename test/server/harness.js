@@ -9,6 +9,17 @@ export const RUNNING = { state: { running: { startedAt: '2024-01-01T00:00:00Z' }
 export const textOf = async (stream) => String(Buffer.concat(await stream.toArray()));
 export const aborted = (signal) => (signal.aborted ? Promise.resolve() : once(signal, 'abort'));
 
+export const ADMIN = { user: 'admin', groups: ['system:masters'] };
+
+/** Calls a node's own port. Gives the reply, and the socket if it was upgraded. */
+export const callNode = (options) => new Promise((resolve, reject) => {
+  request({ host: '127.0.0.1', agent: false, rejectUnauthorized: false, ...options })
+    .on('response', (reply) => resolve({ reply }))
+    .on('upgrade', (reply, socket) => resolve({ reply, socket: socket.on('error', () => undefined) }))
+    .on('error', reject)
+    .end();
+});
+
 /** A NodeServer behind a real Node object. No controller runs: each test writes its pod's status and brings its own hooks. */
 class Bench {
   name = uniqueName('server');
@@ -41,7 +52,7 @@ class Bench {
     this.metrics = new NodeMetrics(view);
     this.server = new NodeServer({ view, client: this.client, metrics: this.metrics, logger }, { port: 0, ...options });
     this.port = await this.server.start();
-    this.admin = await cluster.authority.issue({ user: 'admin', groups: ['system:masters'] });
+    this.admin = await cluster.authority.issue(ADMIN);
     this.t = await openNamespace(cluster, this.name);
     const status = { addresses: [{ type: 'InternalIP', address: '127.0.0.1' }], daemonEndpoints: { kubeletEndpoint: { Port: this.port } } };
     await api(cluster, 'POST', '/api/v1/nodes', { metadata: { name: this.name }, spec: { unschedulable: true }, status });
@@ -66,16 +77,10 @@ class Bench {
     return `/${route}/${this.t.name}/${pod}${route === 'portForward' ? '' : '/main'}?${query}`;
   }
 
-  /** Calls the node itself, by default as an administrator. Gives the reply, and the socket if it was upgraded. */
+  /** As `callNode`, by default as an administrator. */
   open(path, { as = this.admin, token, headers, ...options } = {}) {
     const credentials = token === undefined ? { ...as, headers } : { headers: { ...headers, Authorization: `Bearer ${token}` } };
-    return new Promise((resolve, reject) => {
-      request({ host: '127.0.0.1', port: this.port, path, agent: false, rejectUnauthorized: false, ...credentials, ...options })
-        .on('response', (reply) => resolve({ reply }))
-        .on('upgrade', (reply, socket, head) => resolve({ reply, socket: socket.on('error', () => undefined), head }))
-        .on('error', reject)
-        .end();
-    });
+    return callNode({ port: this.port, path, ...credentials, ...options });
   }
 
   async get(path, options) {
