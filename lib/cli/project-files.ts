@@ -40,12 +40,14 @@ import { join } from 'node:path';
 import { behavesLikeAProvider } from 'podferry/testing';
 import createProvider from '../dist/index.js';
 
+const logger = { ...console, debug() {}, info() {} };
+
 describe('the provider', () => {
   // Every provider that the suite makes must see the same backend, since a second one stands for a restart.
   const directory = mkdtempSync(join(tmpdir(), 'pods-'));
   after(() => rmSync(directory, { recursive: true, force: true }));
 
-  behavesLikeAProvider(() => createProvider({ directory }, console));
+  behavesLikeAProvider(() => createProvider({ directory }, logger));
 });
 `;
 
@@ -62,7 +64,8 @@ node:
 
 const readme = (name: string, tarball: string): string => `# ${name}
 
-A podferry provider. \`src/index.ts\` starts as one that runs each container's command on this host, as you, with no isolation: replace that with your backend.
+A podferry provider. \`src/index.ts\` starts as one that runs each container's command on this host, as you, with no isolation.
+For a batch system, replace its \`submit\`, \`list\` and \`cancel\`. For any other backend, return an object with \`createPod\`, \`deletePod\` and \`listPods\`.
 
 \`\`\`sh
 npm install
