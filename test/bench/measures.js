@@ -1,0 +1,41 @@
+import { median } from './rounds.js';
+
+const FLOOR = 'the floor';
+const IN_PROCESS = 'in process';
+const A_TENTH = 'a tenth as many';
+const FIRST_TENTH = 'after the first tenth';
+
+/** In the table's order. `#` stands for the size. `limit` bounds the ratio, or without a baseline the value. */
+export const MEASURES = {
+  start: { title: '# pods, first create to all Running', unit: 's', baseline: FLOOR, limit: 1.5 },
+  p50: { title: 'One pod to Running, p50 of #', unit: 'ms', baseline: FLOOR, limit: 2 },
+  p99: { title: 'One pod to Running, p99 of #', unit: 'ms', baseline: FLOOR, limit: 2 },
+  linkStart: { title: 'Over the link: # pods to Running', unit: 's', baseline: IN_PROCESS, limit: 1.25 },
+  linkP50: { title: 'Over the link: one pod, p50 of #', unit: 'ms', baseline: IN_PROCESS, limit: 1.25 },
+  linkP99: { title: 'Over the link: one pod, p99 of #', unit: 'ms', baseline: IN_PROCESS, limit: 1.25 },
+  delete: { title: 'Deleting # running pods', unit: 's', baseline: FLOOR, limit: 1.5 },
+  startRequests: { title: 'API requests to start a pod', unit: '', baseline: FLOOR },
+  deleteRequests: { title: 'API requests to delete a pod', unit: '', baseline: FLOOR },
+  events: { title: 'Event writes per pod', unit: '' },
+  slurmOne: { title: 'One pod on Slurm to Succeeded, mean of #', unit: 'ms', baseline: 'sbatch', limit: 1.5 },
+  slurmBurst: { title: '# pods on Slurm to Succeeded', unit: 's', baseline: 'sbatch', limit: 2 },
+  scaleTime: { title: '# pods: time per pod', unit: 'ms', baseline: A_TENTH, limit: 1.25 },
+  scaleCpu: { title: '# pods: node CPU per pod', unit: 'ms', baseline: A_TENTH, limit: 1.25 },
+  resident: { title: '# pods: peak resident memory', unit: 'MB', limit: 400 },
+  idle: { title: '# pods: idle CPU', unit: '% of a core', limit: 2 },
+  leaseGap: { title: '# pods: longest gap between lease renewals, due every 10 s', unit: 's', limit: 11 },
+  recovery: { title: '# pods: from SIGKILL until a new pod runs', unit: 's' },
+  rewritten: { title: '# pods: statuses rewritten after that restart', unit: '', limit: 0 },
+  heapMB: { title: '# pods created and deleted: heap', unit: 'MB', baseline: FIRST_TENTH, limit: 1.1 },
+  sockets: { title: '# pods created and deleted: sockets', unit: '', baseline: FIRST_TENTH, limit: 1 },
+  timers: { title: '# pods created and deleted: timers', unit: '', baseline: FIRST_TENTH, limit: 1 },
+};
+
+/** A figure's medians. The ratio is the median of each round's own ratio, so that drift of the machine cancels. */
+export function summarize({ id, size, values, baselines }) {
+  const { title, limit } = MEASURES[id];
+  const ratio = baselines && median(values.map((value, round) => value / baselines[round]));
+  const value = median(values);
+  const met = limit === undefined ? undefined : (ratio ?? value) <= limit;
+  return { title: title.replace('#', size.toLocaleString('en')), value, baseline: baselines && median(baselines), ratio, met };
+}

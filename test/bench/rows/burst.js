@@ -1,0 +1,36 @@
+import { settle } from '../requests.js';
+import { alternate, timed } from '../rounds.js';
+import { contestants, onStage } from '../stage.js';
+
+/** The share of a burst that is run first and not counted, so that no contestant pays for cold code. */
+const WARM_UP = 0.1;
+
+async function measure(subject, pods) {
+  const before = await settle(subject.api);
+  const started = await timed(() => subject.start(pods));
+  const between = await settle(subject.api);
+  const deleted = await timed(() => subject.delete(started.result));
+  const after = await settle(subject.api);
+  // One request for each pod is the bench's own.
+  const perPod = (from, to) => (to.requests - from.requests) / pods - 1;
+  return {
+    start: started.ms / 1000,
+    delete: deleted.ms / 1000,
+    startRequests: perPod(before, between),
+    deleteRequests: perPod(between, after),
+    events: (after.events - before.events) / pods,
+  };
+}
+
+/** Many pods started at once, and then deleted at once. */
+export const burst = (flags) => onStage(flags.kubeconfig, async (stage) => {
+  const size = flags.pods;
+  const all = await contestants(stage, flags);
+  for (const subject of Object.values(all)) await subject.delete(await subject.start(Math.ceil(size * WARM_UP)));
+  const of = await alternate(all, flags.rounds, (subject) => measure(subject, size));
+  return [
+    ...['start', 'delete', 'startRequests', 'deleteRequests'].map((id) => ({ id, size, values: of('node', id), baselines: of('floor', id) })),
+    { id: 'events', size, values: of('node', 'events') },
+    { id: 'linkStart', size, values: of('link', 'start'), baselines: of('node', 'start') },
+  ];
+});

@@ -1,0 +1,65 @@
+import { dirname } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { join as commandLine, quote } from 'shlex';
+import { run } from '#lib/testing/host/run.js';
+import { startSandbox, until } from '../../support/index.js';
+import { settle } from '../requests.js';
+import { alternate, timed } from '../rounds.js';
+import { plainJobs } from '../sbatch.js';
+import { onStage } from '../stage.js';
+
+const TICK_MS = 1000;
+
+/** The node, its Slurm and the baseline's command: those that the flags name, or a sandbox's. */
+async function openSite({ kubeconfig, node, job }) {
+  if (node && !job) throw new Error('with --node, the Slurm rows need --job: the "apptainer exec" command that the baseline submits');
+  if (node) return { kubeconfig, node, job, slurm: (command, args, input) => run(command, args, { input }) };
+  // The sandbox polls Slurm more often than the default.
+  const sandbox = await startSandbox({ provider: 'slurm', providerOptions: { pollSeconds: undefined } });
+  const exec = commandLine([sandbox.apptainer, 'exec', '--userns', '--containall', sandbox.busyboxImage, 'true']);
+  return { ...sandbox, job: `PATH=${quote(dirname(sandbox.apptainer))}:$PATH ${exec}`, slurm: sandbox.slurm.run };
+}
+
+/** Gives the rounds of `measure` for pods and for plain jobs, each begun with Slurm's queue empty. */
+async function compare(flags, measure) {
+  const site = await openSite(flags);
+  return onStage(site.kubeconfig, async (stage) => {
+    const sbatch = plainJobs((args, script) => site.slurm('sbatch', args, script), site.job, stage.workspace.dir);
+    const all = { sbatch, node: await stage.subject(site.node, flags.image) };
+    const round = async (subject, work) => {
+      await until('Slurm\'s queue to empty', async () => await site.slurm('squeue', ['--noheader', '--me']) === '');
+      await settle(stage.api);
+      const { ms, result } = await work(subject);
+      await subject.delete(result);
+      return { ms };
+    };
+    for (const subject of Object.values(all)) await round(subject, () => timed(() => subject.complete(1)));
+    const of = await alternate(all, flags.rounds, (subject) => round(subject, measure));
+    return { values: of('node', 'ms'), baselines: of('sbatch', 'ms') };
+  }).finally(() => site.stop?.());
+}
+
+/** Jobs start on Slurm's tick, so the end of one fixes the phase, and an even spread of pauses covers the tick evenly. Gives the mean. */
+async function oneByOne(subject, samples) {
+  const result = await subject.complete(1);
+  let total = 0;
+  for (let sample = 0; sample < samples; sample += 1) {
+    await sleep(TICK_MS * (sample + 0.5) / samples);
+    const taken = await timed(() => subject.complete(1));
+    total += taken.ms;
+    result.push(...taken.result);
+  }
+  return { ms: total / samples, result };
+}
+
+/** One one-line pod at a time, from its create to Succeeded. */
+export async function slurmOne(flags) {
+  return [{ id: 'slurmOne', size: flags.slurmSamples, ...await compare(flags, (subject) => oneByOne(subject, flags.slurmSamples)) }];
+}
+
+/** Many at once. */
+export async function slurmBurst(flags) {
+  const { values, baselines } = await compare(flags, (subject) => timed(() => subject.complete(flags.slurmPods)));
+  const inSeconds = (times) => times.map((ms) => ms / 1000);
+  return [{ id: 'slurmBurst', size: flags.slurmPods, values: inSeconds(values), baselines: inSeconds(baselines) }];
+}

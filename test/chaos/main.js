@@ -1,0 +1,88 @@
+import { randomInt } from 'node:crypto';
+import { appendFileSync } from 'node:fs';
+import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { program } from 'commander';
+import { pause } from '#lib/common/time.js';
+import { Api } from '../bench/api.js';
+import { wholeNumber } from '../bench/flags.js';
+import { PodView } from '../bench/pod-view.js';
+import { startSandbox } from '../support/index.js';
+import { count, parseLedger } from './counters.js';
+import { injectFaults } from './faults.js';
+import { LEDGER, planFor, PLANTED } from './plans.js';
+import { Workload } from './workload.js';
+
+const PROGRESS_MS = 15_000;
+const EXAMPLES_SHOWN = 5;
+/** Lets a job show up that was submitted just as the last pod went. */
+const AFTERMATH_MS = 5000;
+
+const flags = program
+  .name('npm run chaos --')
+  .description('Takes pods through the Slurm sandbox under random kills and outages, and exits with 1 unless every counter is 0.')
+  .option('--pods <count>', 'pods in all', wholeNumber(1), 2000)
+  .option('--in-flight <count>', 'pods at a time', wholeNumber(1), 80)
+  .option('--seed <number>', 'fixes each pod\'s fate and the schedule of faults', wholeNumber(0), randomInt(1e6))
+  .option('--pace <factor>', 'faults come this many times as often; 0 for none', wholeNumber(0), 1)
+  .option('--patience <seconds>', 'after this long a pod is stuck and a job is orphaned', wholeNumber(1), 240)
+  .option('--plant', 'instead, plant one real offender for each counter, to see it fire')
+  .parse()
+  .opts();
+
+/** The jobs that Slurm still has once the node has had time to sweep up. */
+async function jobsLeft(slurm, limitMs) {
+  await pause(AFTERMATH_MS);
+  for (const deadline = Date.now() + limitMs; ; await pause(1000)) {
+    const jobs = (await slurm.run('squeue', ['--noheader', '--format=job %i %T in %Z'])).split('\n').filter(Boolean);
+    if (jobs.length === 0 || Date.now() > deadline) return jobs;
+  }
+}
+
+async function runUnderFaults(sandbox, api) {
+  const note = (text) => appendFileSync(join(sandbox.logDir, 'chaos.log'), `${new Date().toISOString()} ${text}\n`);
+  const workload = new Workload({ api, view: await PodView.open(api, 'chaos'), sandbox, limitMs: flags.patience * 1000, note });
+  const plans = flags.plant ? PLANTED : Array.from({ length: flags.pods }, (_, index) => planFor(flags.seed, index));
+  if (flags.plant) await sandbox.slurm.run('sbatch', ['--output=/dev/null', '--wrap=sleep 86400']);
+  const progress = setInterval(() => console.log(`${workload.finished} of ${plans.length} pods`), PROGRESS_MS);
+  const done = new AbortController();
+  const [faults] = await Promise.all([
+    injectFaults(sandbox, { seed: flags.seed, pace: flags.plant ? 0 : flags.pace, note }, done.signal),
+    workload.run(plans, flags.inFlight).finally(() => done.abort()),
+  ]).finally(() => clearInterval(progress));
+  return { faults, records: workload.records };
+}
+
+function report({ records, runs, faults, findings, seconds }) {
+  const fates = {};
+  for (const { plan } of records) fates[plan.fate] = (fates[plan.fate] ?? 0) + 1;
+  const reused = records.filter(({ reusesName }) => reusesName).length;
+  console.log(`\n${records.length} pods in ${seconds} s with seed ${flags.seed}; ${runs.size} ran, and ${reused} took the name of an earlier one`);
+  const counters = Object.fromEntries(Object.entries(findings).map(([name, found]) => [name, found.length]));
+  for (const table of [fates, faults, counters]) {
+    console.log(Object.entries(table).map(([name, value]) => `\n${String(value).padStart(6)}  ${name}`).join(''));
+  }
+  for (const [name, found] of Object.entries(findings)) for (const line of found.slice(0, EXAMPLES_SHOWN)) console.log(`\n${name}: ${line}`);
+}
+
+const dir = await mkdtemp(join(tmpdir(), 'podferry-chaos-'));
+console.log(`seed ${flags.seed}; logs in ${dir}`);
+// Slurm forgets a job almost at once, so exit codes must outlive its memory.
+const sandbox = await startSandbox({ provider: 'slurm', dir, slurmSettings: { MinJobAge: 2, KillWait: 5 } });
+const api = await Api.open(sandbox.kubeconfig);
+try {
+  const began = Date.now();
+  const ledger = join(sandbox.hostDir, LEDGER);
+  await writeFile(ledger, '');
+  const { records, faults } = await runUnderFaults(sandbox, api);
+  const jobs = await jobsLeft(sandbox.slurm, flags.patience * 1000);
+  const runs = parseLedger(await readFile(ledger, 'utf8'));
+  const findings = count({ records, runs, jobs });
+  report({ records, runs, faults, findings, seconds: Math.round((Date.now() - began) / 1000) });
+  process.exitCode = Object.values(findings).flat().length === 0 ? 0 : 1;
+} finally {
+  api.close();
+  await sandbox.stop();
+}
+if (process.exitCode === 0) await rm(dir, { recursive: true });

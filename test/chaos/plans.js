@@ -1,0 +1,43 @@
+import { mount, sh } from '../support/pods.js';
+import { randomStream } from './random.js';
+
+export const LEDGER = 'ledger';
+const TOKEN = '/var/run/secrets/kubernetes.io/serviceaccount/token';
+/** Every run's first act. One short append is atomic. */
+const SIGN_IN = `echo "$POD_UID $(cat ${TOKEN} | wc -c)" >> /host/${LEDGER}`;
+/** A pod that is to be deleted never ends by itself, so a job that is left behind stays to be counted. */
+const LINGER = 'trap "exit 0" TERM; sleep 86400 & wait';
+
+function container(script, name = 'main') {
+  const env = [{ name: 'POD_UID', valueFrom: { fieldRef: { fieldPath: 'metadata.uid' } } }];
+  return sh(script, { name, env, volumeMounts: [mount('host', '/host')] });
+}
+
+const running = (script, rest) => ({ containers: [container(`${SIGN_IN}; ${script}`)], ...rest });
+
+/**
+ * What becomes of one pod. It ends by itself with `exitCode`, or has a `deletion`: so many milliseconds
+ * after it was created, or after it was seen running. With `passesName`, the next pod takes its name at once.
+ */
+export function planFor(seed, index) {
+  const random = randomStream(seed, `pod ${index}`);
+  const passesName = random.chance(0.5);
+  if (random.chance(0.6)) {
+    const exitCode = random.chance(0.5) ? 0 : Math.floor(random.between(1, 100));
+    return { fate: 'ends by itself', exitCode, passesName, spec: running(`sleep ${random.pick([0, 0, 0.5, 2, 5])}; exit ${exitCode}`) };
+  }
+  const [forced, early] = [random.chance(0.5), random.chance(0.5)];
+  // From 1 ms to 2 s, evenly by order of magnitude: the token request, the hand-over, sbatch and the queue all get their share.
+  const deletion = { forced, early, afterMs: 2000 ** random.between(0, 1) };
+  return { fate: `${forced ? 'force-deleted' : 'deleted'} ${early ? 'while being prepared' : 'while running'}`, deletion, passesName, spec: running(LINGER) };
+}
+
+/** Pods that really do what each counter looks for, though each is expected to exit with 0 after one run with a token. */
+export const PLANTED = Object.entries({
+  'has no token': running('true', { automountServiceAccountToken: false }),
+  'runs twice': running('true', { initContainers: [container(SIGN_IN, 'first')] }),
+  'waits for a Secret for ever': running('true', { volumes: [{ name: 'absent', secret: { secretName: 'absent' } }] }),
+  'exits with another code': running('exit 3'),
+  'is refused': { containers: [{ ...container('true'), securityContext: { privileged: true } }] },
+  'skips its work': { containers: [container('true')] },
+}).map(([fate, spec]) => ({ fate, exitCode: 0, spec }));

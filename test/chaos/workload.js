@@ -1,0 +1,79 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { isRunning, TimedOut } from '../bench/pod-view.js';
+import { ended } from '../support/pods.js';
+import { until } from '../support/until.js';
+
+const GONE_POLL_MS = 500;
+
+/** Takes pods through their plans as a user would, and keeps a record of what the API server showed of each. */
+export class Workload {
+  /** `outcome` is the last copy before we deleted the pod; `vanished` says that someone else did; `stuck` says where a wait ran out. */
+  records = [];
+  finished = 0;
+
+  constructor({ api, view, sandbox, limitMs, note }) {
+    Object.assign(this, { api, view, sandbox, limitMs, note });
+  }
+
+  async run(plans, inFlight) {
+    const queue = plans.entries();
+    await Promise.all(Array.from({ length: inFlight }, async () => {
+      let freed;
+      for (const [index, plan] of queue) {
+        const record = { index, plan, name: freed ?? `pod-${index}`, reusesName: freed !== undefined };
+        this.records.push(record);
+        await this.#live(record).catch((error) => {
+          if (!(error instanceof TimedOut)) throw error;
+          record.stuck = error.message;
+        });
+        this.finished += 1;
+        freed = plan.passesName && !record.stuck ? record.name : undefined;
+      }
+    }));
+  }
+
+  async #live(record) {
+    const { name, plan: { deletion, fate } } = record;
+    record.uid = await this.#create(record);
+    this.note(`created ${name} ${record.uid}, which ${deletion ? 'is ' : ''}${fate}`);
+    const isThere = (pod) => pod?.uid === record.uid;
+    const wait = (test) => this.view.wait(name, test, this.limitMs);
+    if (!deletion?.early) {
+      await wait(isThere);
+      await wait((pod) => !isThere(pod) || ended(pod) || (deletion && isRunning(pod)));
+    }
+    await sleep(deletion?.afterMs ?? 0);
+    const last = this.view.get(name);
+    record.outcome = isThere(last) ? last : undefined;
+    record.vanished = !deletion?.early && (!isThere(last) || last.deletionTimestamp !== undefined);
+    this.note(`deleting ${name} ${record.uid}`);
+    await this.#call('DELETE', `/${name}`, { preconditions: { uid: record.uid }, gracePeriodSeconds: deletion?.forced ? 0 : undefined });
+    await this.#gone(name);
+  }
+
+  /** Asks the API server itself: a watch that is behind shows a short-lived pod as absent while it is still there. */
+  async #gone(name) {
+    const deadline = Date.now() + this.limitMs;
+    for (let pod; (pod = await this.#call('GET', `/${name}`)).metadata; await sleep(GONE_POLL_MS)) {
+      if (Date.now() > deadline) throw new TimedOut(`pod ${name} does not go, and is at ${JSON.stringify(pod.status)}`);
+    }
+  }
+
+  async #create({ name, plan: { spec } }) {
+    const { node, hostDir } = this.sandbox;
+    const volumes = [{ name: 'host', hostPath: { path: hostDir } }, ...spec.volumes ?? []];
+    const placed = { nodeName: node, tolerations: [{ operator: 'Exists' }], restartPolicy: 'Never', terminationGracePeriodSeconds: 2 };
+    const created = await this.#call('POST', '', { metadata: { name }, spec: { ...spec, ...placed, volumes } });
+    // A conflict means that an earlier try got through before the API server died.
+    return (created.metadata ?? (await this.#call('GET', `/${name}`)).metadata).uid;
+  }
+
+  /** Tries until the API server answers. 404 and 409 are answers, and give an empty object. */
+  #call(method, path, body) {
+    let failure;
+    return until(() => `the API server: ${failure.message}`, () => this.api.json(method, this.view.path + path, body).catch((error) => {
+      failure = error;
+      return [404, 409].includes(error.status) && {};
+    }), this.limitMs);
+  }
+}
