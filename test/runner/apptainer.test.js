@@ -1,9 +1,9 @@
-import { cpSync, existsSync, mkdirSync, readFileSync, readdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
+import { procFile } from '#lib/runner/launch/process-tree.js';
 import { canMountSif } from '#lib/testing/sandbox/images.js';
-import { descendants } from '#lib/runner/launch/process-tree.js';
-import { IDLE, isAlive, sh, tempDir, testImages, together, until } from '../support/index.js';
+import { IDLE, descendantsOf, isAlive, sh, tempDir, testImages, together, until } from '../support/index.js';
 import { at, emptyDir, files, inApptainer, trials } from './harness.js';
 
 const parseEnv = (log) => Object.fromEntries(log.split('\0').filter(Boolean).map((entry) => entry.split(/=(.*)/s)));
@@ -53,11 +53,10 @@ describe('the runner in Apptainer', () => {
     await trial.running();
     const session = trial.open(['sh', '-c', 'echo "$PASSWORD $LD_PRELOAD"; sleep 100']);
     await session.shown(/hunter2-xyz \/no\/such.so/);
-    const read = (pid, name) => (existsSync(`/proc/${pid}`) ? readFileSync(`/proc/${pid}/${name}`, 'latin1') : '');
-    const tree = descendants([trial.runner.pid]).filter((pid) => /Apptainer|nsenter|keeper/.test(read(pid, 'cmdline')));
+    const tree = descendantsOf(trial.runner.pid).filter((pid) => /Apptainer|nsenter|keeper/.test(procFile(pid, 'cmdline')));
     expect(tree).to.have.length.above(2);
-    for (const pid of tree) expect(read(pid, 'cmdline')).not.to.include('hunter2');
-    for (const pid of tree) expect(read(pid, 'environ')).not.to.match(/(^|\0)LD_PRELOAD=/);
+    for (const pid of tree) expect(procFile(pid, 'cmdline')).not.to.include('hunter2');
+    for (const pid of tree) expect(procFile(pid, 'environ')).not.to.match(/(^|\0)LD_PRELOAD=/);
     expect(session.seen.stderr).to.equal('');
     await trial.directory.stop(0);
     expect(await session.result).to.equal(137);
@@ -191,7 +190,7 @@ describe('the runner in Apptainer', () => {
   it('runs a SIF and a folder as an ordinary user, and enters them', async () => {
     const { busybox } = await testImages();
     await Promise.all([busybox.sif, busybox.directory].map(async (path) => {
-      const containers = [sh(`adduser -D -H ada && echo $(id -u) > /made && echo up; ${IDLE}`, { mounts: [at('s', '/s')] })];
+      const containers = [sh(`mv /etc/passwd /etc/old && echo $(id -u) > /made && echo up; ${IDLE}`, { mounts: [at('s', '/s')] })];
       const options = { before: UNPRIVILEGED, settings: { image: { path: realpathSync(path) } } };
       const trial = await start({ volumes: [files('s', { k: 'v' }, { mode: 0o400 })], containers }, options);
       await trial.logged(/up/);
@@ -209,7 +208,7 @@ describe('the runner in Apptainer', () => {
     const settings = { image: { path: realpathSync(canMountSif() ? sif : directory) } };
     const trial = await start({ containers: [sh('setsid sleep 100 & echo up; sleep 100'), sh(IDLE, { name: 'terminal', tty: true })] }, { settings });
     await Promise.all([trial.logged(/up/), trial.running('terminal')]);
-    const tree = descendants([trial.runner.pid]);
+    const tree = descendantsOf(trial.runner.pid);
     expect(tree).to.have.length.above(5);
     trial.runner.kill('SIGKILL');
     await until(() => `the end of ${tree.filter(isAlive)}`, () => !tree.some(isAlive));

@@ -4,7 +4,7 @@ import { basename, join, posix } from 'node:path';
 import { pause } from '../../common/time.js';
 import { DEFAULT_PATH, argvOf, parseEnv, siteEnv } from '../launch/command-line.js';
 import { type Launch, type Process, type RunningContainer, wiringOf } from '../launch/launcher.js';
-import { findDescendant, procFile, signalIfAlive } from '../launch/process-tree.js';
+import { findDescendant, killSession, procFile, sessionOf, signalIfAlive } from '../launch/process-tree.js';
 import { type Command, outcomeOf, startProcess } from '../launch/spawn.js';
 import { onTerminal } from '../launch/terminal.js';
 import type { PlannedImage } from '../plan.js';
@@ -97,7 +97,10 @@ export class Start {
     const { keeper, settings, sandbox } = this.host;
     const pid = findDescendant(apptainer.pid, isFirstOfNamespace);
     if (pid === undefined) throw new Error('Apptainer made no PID namespace: its configuration needs "allow pid ns = yes"');
-    keeper.guard(pid, apptainer.exited);
+    const session = sessionOf(pid);
+    for (const leader of [pid, session]) keeper.guard(leader, apptainer.exited);
+    // If Apptainer itself is killed, its FUSE helpers stay behind.
+    void apptainer.exited.then((code) => code > 128 && killSession(session));
     const found = await survey(gate);
     const identity = identityOf(found, sandbox.pod, this.launch.spec, this.image.user, settings.mappedRoot);
     const imageEnv = { HOME: identity.home, ...parseEnv(this.image.env ?? []), ...this.image.native ? await scriptedEnv(gate) : {} };

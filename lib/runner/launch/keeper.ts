@@ -16,6 +16,10 @@ while read -r verb rest; do
   esac
 done
 for pid in $guarded; do kill -s KILL -- "-$pid" "$pid"; done
+[ -n "$guarded" ] && for process in /proc/[0-9]*; do
+  read -r stat <"$process/stat" && session=\${stat##*) } && session=\${session#* * * } || continue
+  case " $guarded " in *" \${session%% *} "*) kill -s KILL "\${process#/proc/}";; esac
+done
 rm -rf -- "$@" || { sleep 1; chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }
 `;
 
@@ -41,7 +45,7 @@ export class Keeper {
     this.#closed = once(this.#shell, 'close').catch(() => undefined);
   }
 
-  /** Has the process, and its group, killed if the runner dies before `ended` settles. */
+  /** Has the process, and the group and session that it leads, killed if the runner dies before `ended` settles. */
   guard(pid: number, ended: Promise<unknown>): void {
     const tell = (): void => void this.#inTurn(async () => this.#shell.stdin.write(`guard ${[...this.#guarded].join(' ')}\n`));
     this.#guarded.add(pid);

@@ -45,3 +45,9 @@ export function signalIfAlive(pid: number, signal: NodeJS.Signals): void {
     // It has ended, which is what the signal was for.
   }
 }
+
+export const sessionOf = (pid: number): number => Number(statFields(pid)[3]);
+
+export function killSession(session: number): void {
+  for (const pid of allPids()) if (sessionOf(pid) === session) signalIfAlive(pid, 'SIGKILL');
+}
