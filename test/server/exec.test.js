@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
 import { PassThrough, Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { expect } from 'chai';
@@ -45,6 +46,26 @@ describe('exec and attach', () => {
       expect({ code, said: stderr.includes(text) }, stderr).to.eql({ code: 1, said: true });
     }
   });
+
+  it('fails kubectl when the connection to the node is cut', () => withBench({}, async (own) => {
+    const sockets = [];
+    const relay = createServer((caller) => {
+      const node = connect(own.port, '127.0.0.1');
+      sockets.push(...[caller, node].map((socket) => socket.on('error', () => undefined)));
+      caller.pipe(node).pipe(caller);
+    });
+    await once(relay.listen(0, '127.0.0.1'), 'listening');
+    try {
+      await own.t.api('PATCH', `/api/v1/nodes/${own.name}/status`, { status: { daemonEndpoints: { kubeletEndpoint: { Port: relay.address().port } } } });
+      const pod = await own.pod({ exec: (_container, _command, { stdout }) => new Promise(() => stdout.write('begun')) });
+      const child = own.t.spawn(['exec', pod, '--', 'x']);
+      await child.stdout.pipe(recorder()).match(/begun/);
+      sockets.forEach((socket) => socket.end());
+      expect(await once(child, 'close')).to.eql([1, null]);
+    } finally {
+      relay.close();
+    }
+  }));
 
   it('gives a terminal its size and each change', async () => {
     const pod = await bench.pod({

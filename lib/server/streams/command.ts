@@ -3,6 +3,7 @@ import type { Pod, Streams } from '../../provider/index.js';
 import { type Call, containerStatus, targetPod, unlessAborted } from '../call.js';
 import { HttpError, missingHook } from '../http-error.js';
 import { type CommandChannels, openCommandChannels, wantedChannels } from './command-channels.js';
+import { SpdyTunnel } from './spdy.js';
 import { terminalSizes } from './terminal-sizes.js';
 
 interface Status {
@@ -39,16 +40,28 @@ function streamsOf({ tunnel, channels: { stdin, stdout, stderr, resize } }: Comm
   };
 }
 
-/** Runs the hook on an upgraded connection. It always ends with a status, since kubectl takes the lack of one for success. */
+/**
+ * Gives the function that sends the status. kubectl takes an empty error stream for success, so over SPDY the start of the status
+ * goes out at once: should this process be killed, the caller is left with broken JSON, and fails. A WebSocket needs it in one message.
+ */
+function beginStatus({ tunnel, channels: { error } }: CommandChannels): (status: Status) => Promise<void> | undefined {
+  if (!/^v[45]\./.test(tunnel.protocol)) return ({ message }) => error?.finish(message);
+  const early = tunnel instanceof SpdyTunnel ? '{"metadata":{},' : '';
+  if (early !== '') error?.output.write(early);
+  return (status) => error?.finish(JSON.stringify({ metadata: {}, ...status }).slice(early.length));
+}
+
+/** Runs the hook on an upgraded connection, and always ends with a status. */
 async function converse(call: Call, hook: 'exec' | 'attach', open: CommandChannels, run: (streams: Streams) => Promise<number>): Promise<void> {
   const { error: result, ...channels } = open.channels;
   // Input that nobody reads would hold up the connection.
   for (const channel of [result, channels.stdout, channels.stderr]) channel?.input.destroy();
+  const sendStatus = beginStatus(open);
   const status = await unlessAborted(call.signal, () => run(streamsOf(open)))
     .then(statusOfExit, (error: unknown) => internalError(call.failed(hook, error).message));
   for (const channel of Object.values(channels)) channel.input.destroy();
   await Promise.all(Object.values(channels).map((channel) => channel.finish()));
-  await result?.finish(/^v[45]\./.test(open.tunnel.protocol) ? JSON.stringify({ metadata: {}, ...status }) : status.message);
+  await sendStatus(status);
   open.tunnel.close();
 }
 
