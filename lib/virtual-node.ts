@@ -8,22 +8,15 @@ import { LeaseController } from './node/lease-controller.js';
 import { NodeController } from './node/node-controller.js';
 import { PodController } from './pod/pod-controller.js';
 import { ProviderCalls } from './pod/provider-calls.js';
-import { type Preflight, preflight, type Settings } from './preflight.js';
+import { preflight, type Settings } from './preflight.js';
 import { hasCode, type Logger, type NodeStatus, type Provider } from './provider/index.js';
-import { Accounts } from './resolve/accounts.js';
 import type { PodAmender } from './resolve/amender.js';
 import { injectAwsIdentity } from './resolve/aws-identity.js';
-import { Services } from './resolve/services.js';
-import { TokenRequester } from './resolve/token-requester.js';
-import { WatchedObjects } from './resolve/watched-objects.js';
 import { NodeMetrics } from './server/metrics.js';
 import { NodeServer } from './server/node-server.js';
 import type { NodeView } from './server/node-view.js';
 import { nodeOptionsSchema, type VirtualNodeOptions } from './virtual-node-options.js';
 
-/** A failed token request is repeated this often before the pod shows it. The pod's worker then goes on trying. */
-const QUIET_TOKEN_RETRIES = 2;
-const ACCOUNT_GATHER_MS = 1000;
 const REQUIRED_METHODS = ['createPod', 'deletePod', 'listPods'] as const;
 
 /**
@@ -115,7 +108,23 @@ export class VirtualNode {
     client.onRetry = () => metrics.apiRetried();
     const owner = { node: name, cluster: found.clusterId };
     const calls = new ProviderCalls({ provider, owner, events, logger, telemetry: metrics, timeoutMs: settings.providerTimeoutSeconds * 1000 });
-    const { pods, runPods } = this.podController(found, { calls, metrics, hostIP: ip, allocatable: () => node.capacity() });
+    const pods: PodController = new PodController({
+      ...found,
+      nodeName: name,
+      namespaces: settings.namespaces,
+      taintKeys: settings.taints.map(({ key }) => key),
+      runOwnerlessPodsOnce: settings.runOwnerlessPodsOnce,
+      pollMs: settings.pollSeconds * 1000,
+      hostIP: ip,
+      allocatable: () => node.capacity(),
+      amenders: this.amenders,
+      telemetry: metrics,
+      client,
+      calls,
+      events,
+      logger,
+      signal,
+    });
 
     const server = new NodeServer({ view, client, metrics, logger }, settings.server);
     parts.push(() => server.stop());
@@ -133,45 +142,9 @@ export class VirtualNode {
     await node.start();
     await lease.start();
     signal.throwIfAborted();
-    const running = runPods();
+    const running = pods.run();
     parts.push(() => running);
   }
-
-  private podController(found: Preflight, { calls, metrics, hostIP, allocatable }: PodParts): { pods: PodController; runPods: () => Promise<void> } {
-    const { client, events, logger, amenders } = this;
-    const { name, namespaces, taints, runOwnerlessPodsOnce, pollSeconds } = this.settings;
-    const { signal } = this.stopped;
-    const objects = new WatchedObjects(client);
-    const services = new Services(client, found.apiService);
-    const tokens = new TokenRequester({ client, retries: QUIET_TOKEN_RETRIES, onRetry: () => metrics.tokenRetried() });
-    const pods = new PodController({
-      nodeName: name,
-      namespaces,
-      taintKeys: taints.map(({ key }) => key),
-      node: { hostIP, runOwnerlessPodsOnce, features: () => calls.features },
-      surroundings: { objects, services, tokens, podCa: found.podCa, hostIP, allocatable },
-      accounts: { prompt: new Accounts(client, signal, 0), gathered: new Accounts(client, signal, ACCOUNT_GATHER_MS) },
-      pollMs: pollSeconds * 1000,
-      telemetry: metrics,
-      client,
-      calls,
-      events,
-      logger,
-      amenders,
-    });
-    const runPods = async (): Promise<void> => {
-      await Promise.all([...(namespaces ?? [undefined]).map((namespace) => services.run(namespace, signal)), pods.run(signal)]);
-      objects.stop();
-    };
-    return { pods, runPods };
-  }
-}
-
-interface PodParts {
-  calls: ProviderCalls;
-  metrics: NodeMetrics;
-  hostIP: string;
-  allocatable: () => Record<string, string>;
 }
 
 /** A provider that cannot be listed is as unavailable as one that says so. */

@@ -47,6 +47,16 @@ export function withDeadline<T>(ms: number, parent: AbortSignal | undefined, wor
   });
 }
 
+/** Stops waiting for shared work, which cannot itself be aborted, when the signal aborts. */
+export function untilAborted<T>(signal: AbortSignal, work: Promise<T>): Promise<T> {
+  return new Promise<T>((resolve, reject) => {
+    const abort = (): void => reject(signal.reason as Error);
+    if (signal.aborted) abort();
+    signal.addEventListener('abort', abort, { once: true });
+    work.finally(() => signal.removeEventListener('abort', abort)).then(resolve, reject);
+  });
+}
+
 /** A wait that someone else can cut short. A ring while nobody waits ends the next wait at once. */
 export class Alarm {
   private rung = new AbortController();

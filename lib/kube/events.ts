@@ -9,8 +9,8 @@ import { collectionPath, objectPath } from './objects.js';
 /** Past this many unsent events of one type, the oldest is dropped. */
 const MAX_BACKLOG = 5000;
 const MAX_MESSAGE_LENGTH = 4096;
-/** A repeated event raises its count at most this often. */
-const REPEAT_INTERVAL_MS = 5000;
+/** A repeated event raises its count ever less often, so that thousands of waiting pods cost little. */
+const REPEAT = { firstMs: 5000, longestMs: 300_000, checkMs: 1000 };
 /** While pods are being worked on, Normal events go out one at a time with this gap. */
 const YIELD_MS = 50;
 const FLUSH_MS = 1000;
@@ -22,7 +22,9 @@ interface Entry {
   count: number;
   first: number;
   last: number;
-  sentAt?: number;
+  /** How often it has been written, and when it next may be. */
+  writes: number;
+  notBefore: number;
 }
 
 function fieldPathOf({ spec }: Pod, container: string | undefined): string | undefined {
@@ -32,7 +34,7 @@ function fieldPathOf({ spec }: Pod, container: string | undefined): string | und
 
 /** Writes events in the background, merges repeats, and lets Normal ones yield to the work on pods. */
 export class EventRecorder {
-  private readonly known = new LRUCache<string, Entry>({ max: 2048 });
+  private readonly known = new LRUCache<string, Entry>({ max: 4096 });
   private readonly queues = { Normal: new Set<Entry>(), Warning: new Set<Entry>() };
   private readonly alarms = { Normal: new Alarm(), Warning: new Alarm() };
   private readonly heldBack = new Set<Entry>();
@@ -40,6 +42,7 @@ export class EventRecorder {
   private closing = false;
   private running: Promise<unknown> | undefined;
   private lastStamp = 0n;
+  private repeatsCheckedAt = 0;
 
   constructor(private readonly client: KubeClient, private readonly node: string, private readonly logger: Logger) {}
 
@@ -76,12 +79,12 @@ export class EventRecorder {
     let entry = this.known.get(key);
     if (!entry) {
       const name = `${subject.name.slice(0, 230).replace(/[.-]+$/, '')}.${suffix ?? this.stamp()}`;
-      entry = { name, subject, event: { type, reason: event.reason, message }, count: 0, first: now, last: now };
+      entry = { name, subject, event: { type, reason: event.reason, message }, count: 0, first: now, last: now, writes: 0, notBefore: 0 };
       this.known.set(key, entry);
     }
     entry.count += 1;
     entry.last = now;
-    const queue = now - (entry.sentAt ?? 0) < REPEAT_INTERVAL_MS ? this.heldBack : this.queues[type];
+    const queue = now < entry.notBefore ? this.heldBack : this.queues[type];
     const [oldest] = queue;
     if (oldest && queue.size >= MAX_BACKLOG) queue.delete(oldest);
     queue.add(entry);
@@ -99,7 +102,7 @@ export class EventRecorder {
     const queue = this.queues[type];
     const { signal } = this.stopped;
     for (let failures = 0; !signal.aborted && !(this.closing && queue.size === 0);) {
-      if (queue.size === 0) await this.alarms[type].wait(REPEAT_INTERVAL_MS);
+      if (queue.size === 0) await this.alarms[type].wait(REPEAT.firstMs);
       this.releaseRepeats();
       const [entry] = queue;
       if (!entry) continue;
@@ -120,8 +123,11 @@ export class EventRecorder {
   }
 
   private releaseRepeats(): void {
+    const now = Date.now();
+    if (now - this.repeatsCheckedAt < REPEAT.checkMs) return;
+    this.repeatsCheckedAt = now;
     for (const entry of this.heldBack) {
-      if (Date.now() - (entry.sentAt ?? 0) < REPEAT_INTERVAL_MS) return;
+      if (now < entry.notBefore) continue;
       this.heldBack.delete(entry);
       this.queues[entry.event.type].add(entry);
       this.alarms[entry.event.type].ring();
@@ -134,12 +140,12 @@ export class EventRecorder {
   }
 
   private async send(entry: Entry): Promise<void> {
-    const { name, subject, event, count, sentAt } = entry;
+    const { name, subject, event, count, writes } = entry;
     const namespace = subject.namespace ?? 'default';
     const call = { signal: this.stopped.signal, lane: event.type === 'Normal' ? 'background' : 'finish' } as const;
     const progress = { count, lastTimestamp: wholeSeconds(entry.last) };
     try {
-      if (sentAt !== undefined) {
+      if (writes > 0) {
         await this.client.patch(objectPath('events', namespace, name), progress, call);
       } else {
         await this.client.create(collectionPath('events', namespace), {
@@ -154,10 +160,11 @@ export class EventRecorder {
         }, call);
       }
     } catch (error) {
-      const hasExpired = sentAt !== undefined && hasStatus(error, 404);
-      if (hasExpired) return this.send(Object.assign(entry, { sentAt: undefined }));
+      const hasExpired = writes > 0 && hasStatus(error, 404);
+      if (hasExpired) return this.send(Object.assign(entry, { writes: 0 }));
       if (!hasStatus(error, 409)) throw error;
     }
-    entry.sentAt = Date.now();
+    entry.writes += 1;
+    entry.notBefore = Date.now() + backoffMs(entry.writes, REPEAT.firstMs, REPEAT.longestMs);
   }
 }

@@ -38,10 +38,10 @@ function terminated(ended: Termination, containerID: string, known: State[], now
   return { exitCode, reason: reason || (exitCode === 0 ? 'Completed' : 'Error'), message: message || undefined, startedAt, finishedAt, containerID };
 }
 
-/** How far one attempt has come. A report from a slower source must not take a container back. */
-function progress({ state, lastState, restartCount }: ContainerStatus): number {
-  const hasEnded = state?.terminated ?? (state?.waiting && lastState?.terminated);
-  return restartCount * 3 + (hasEnded ? 2 : state?.running ? 1 : 0);
+/** Whether `next` would take a container back, as a report from a slower source can. */
+function isOlder(next: ContainerStatus, prior: ContainerStatus): boolean {
+  if (next.restartCount !== prior.restartCount) return next.restartCount < prior.restartCount;
+  return (hasRun(prior) && !hasRun(next)) || Boolean(prior.state?.terminated && next.state?.running);
 }
 
 export function waitingStatus(container: Container, waiting: State['waiting'], image = container.image ?? ''): ContainerStatus {
@@ -60,7 +60,7 @@ export interface ReportedContainer {
 
 export function reportedStatus({ uid, report, unstarted, prior, isPlainInit, now }: ReportedContainer): ContainerStatus {
   const { name, state, lastTermination, restartCount = 0 } = report;
-  const idOf = (attempt: number): string => `podferry://${uid}-${name}-${Math.max(0, attempt)}`;
+  const idOf = (attempt: number): string => `podferry://${uid}-${name}-${attempt}`;
   const known = [prior?.state ?? {}, prior?.lastState ?? {}];
   const lastAttempt = 'waiting' in state ? restartCount : restartCount - 1;
   const status: ContainerStatus = {
@@ -81,10 +81,7 @@ export function reportedStatus({ uid, report, unstarted, prior, isPlainInit, now
   } else if (state.waiting.reason) {
     status.state = { waiting: { reason: state.waiting.reason, message: state.waiting.message || undefined } };
   }
-  // An attempt that is created and still waits looks like one that has ended, so it may go on to run.
-  const mayRun = prior?.state?.waiting && status.state?.running && prior.restartCount === restartCount
-    && (status.state.running.startedAt ?? '') >= (prior.lastState?.terminated?.finishedAt ?? '') && lastTermination;
-  return prior && !mayRun && progress(prior) > progress(status) ? prior : status;
+  return prior && isOlder(status, prior) ? prior : status;
 }
 
 /** A container of a pod that is over: what still ran, or was due to, has an end that nobody saw. */

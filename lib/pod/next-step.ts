@@ -1,5 +1,7 @@
 import { hasEnded } from '../common/pods.js';
-import { anyHasRun, type PodState } from './pod-state.js';
+import type { Pod } from '../provider/index.js';
+import { conditionOf } from './conditions.js';
+import { anyHasRun, LOST, type PodState } from './pod-state.js';
 import { isOver } from './status.js';
 
 /** How long past the grace period a provider has to report that a stopped pod ended, before it is deleted by force. */
@@ -21,6 +23,10 @@ export type Step =
   | { kind: 'stop'; graceSeconds: number }
   | { kind: 'release' | 'remove' | 'rest' | 'forget' };
 
+/** False if someone other than a node wrote the terminal phase, or the pod was taken for lost: its work may then go on. */
+const endWasReported = (pod: Pod): boolean =>
+  pod.status?.reason !== LOST.reason && ['PodCompleted', 'PodFailed'].includes(conditionOf(pod, 'ContainersReady')?.reason ?? '');
+
 /** Stop gracefully if the provider can, and by force if it cannot or takes too long. */
 function endingStep(state: PodState, now: number): Step {
   const { pod, stop } = state;
@@ -38,11 +44,9 @@ export function nextStep(state: PodState, now: number): Step {
   if (state.gone) return { kind: released ? 'forget' : 'release' };
   const facts = state.facts(now);
   if (hasEnded(pod)) {
-    // Someone else may have written that phase, or the backend may have found a pod that it had lost.
-    const stillRuns = state.report !== undefined && state.handedOver && !isOver({ ...facts, released, pod: { ...pod, status: undefined } });
-    if (stillRuns && !pod.metadata.deletionTimestamp) return endingStep(state, now);
-    if (!pod.metadata.deletionTimestamp || state.removed) return { kind: 'rest' };
-    return { kind: released ? 'remove' : 'release' };
+    if (pod.metadata.deletionTimestamp) return { kind: state.removed ? 'rest' : released ? 'remove' : 'release' };
+    const stillRuns = !endWasReported(pod) && state.report && !isOver({ ...facts, released, pod: { ...pod, status: undefined } });
+    return stillRuns && !released ? endingStep(state, now) : { kind: 'rest' };
   }
   // Its terminal phase is on its way to the API server.
   if (facts.rejection || isOver(facts)) return { kind: 'rest' };

@@ -3,6 +3,11 @@ import { refOf } from '../common/pods.js';
 import { collectionPath, readPod } from '../kube/objects.js';
 import { listAndWatch } from '../kube/watch.js';
 import { hasCode, type Pod, type PodRef, type PodReport } from '../provider/index.js';
+import { Accounts } from '../resolve/accounts.js';
+import type { Surroundings } from '../resolve/pod-resolver.js';
+import { type Service, Services } from '../resolve/services.js';
+import { TokenRequester } from '../resolve/token-requester.js';
+import { WatchedObjects } from '../resolve/watched-objects.js';
 import type { PodTools } from './pod-tools.js';
 import { ReportFeed } from './report-feed.js';
 import { PodWorker } from './worker.js';
@@ -10,10 +15,20 @@ import { PodWorker } from './worker.js';
 /** Short, since a silent watch here means that new pods wait. */
 const WATCH_SECONDS = 25;
 
-export interface PodControllerOptions extends Omit<PodTools, 'listSoon' | 'outdate'> {
+/** A failed token request is repeated this often before the pod shows it. The pod's worker then goes on trying. */
+const QUIET_TOKEN_RETRIES = 2;
+const ACCOUNT_GATHER_MS = 1000;
+
+export interface PodControllerOptions extends Pick<PodTools, 'nodeName' | 'taintKeys' | 'client' | 'calls' | 'events' | 'logger' | 'telemetry' | 'amenders'>,
+  Pick<Surroundings, 'podCa' | 'hostIP' | 'allocatable'> {
   /** Undefined for all. */
   namespaces: string[] | undefined;
+  /** How pods reach the API server. */
+  apiService: Service;
+  runOwnerlessPodsOnce: boolean;
   pollMs: number;
+  /** Stops the controller. */
+  signal: AbortSignal;
 }
 
 /** Watches the node's pods and the provider's reports, keeps a worker for each pod, and sweeps up work whose pod is gone. */
@@ -23,17 +38,27 @@ export class PodController {
   private readonly sweeping = new Set<string>();
   private readonly feed: ReportFeed;
   private readonly tools: PodTools;
-  private signal = AbortSignal.abort();
+  private readonly signal: AbortSignal;
   /** Why the pods are not being followed, or undefined if they are. */
   problem: string | undefined = 'the pods have not been listed yet';
 
   constructor(private readonly options: PodControllerOptions) {
-    this.feed = new ReportFeed(options.calls, {
+    const { client, calls, telemetry, signal, podCa, hostIP, allocatable, runOwnerlessPodsOnce } = options;
+    const tokens = new TokenRequester({ client, retries: QUIET_TOKEN_RETRIES, onRetry: () => telemetry.tokenRetried() });
+    this.signal = signal;
+    this.feed = new ReportFeed(calls, {
       handedOver: () => [...this.workers.values()].filter(({ state }) => state.handedOver && !state.released).map(({ state }) => refOf(state.pod)),
-      report: (report) => this.workers.get(report.uid)?.takeReport(report),
+      report: (report) => this.takeReport(report),
       listing: (reports, newer, listedAt) => this.takeListing(reports, newer, listedAt),
     }, options.pollMs, options.logger);
-    this.tools = { ...options, listSoon: () => this.feed.listSoon(), outdate: (uid) => this.feed.outdate(uid) };
+    this.tools = {
+      ...options,
+      node: { hostIP, runOwnerlessPodsOnce, features: () => calls.features },
+      surroundings: { objects: new WatchedObjects(client), services: new Services(client, options.apiService), tokens, podCa, hostIP, allocatable },
+      accounts: { prompt: new Accounts(client, signal, 0), gathered: new Accounts(client, signal, ACCOUNT_GATHER_MS) },
+      listSoon: () => this.feed.listSoon(),
+      outdate: (uid) => this.feed.outdate(uid),
+    };
   }
 
   /** Why the provider cannot be listed, if it cannot. */
@@ -42,15 +67,17 @@ export class PodController {
   }
 
   /** Resolves once the signal has aborted and all work has stopped. The provider's pods run on. */
-  async run(signal: AbortSignal): Promise<void> {
-    this.signal = signal;
-    const watches: Promise<void>[] = [];
+  async run(): Promise<void> {
+    const { services, objects } = this.tools.surroundings;
+    const namespaces = this.options.namespaces ?? [undefined];
+    const watches = namespaces.map((namespace) => services.run(namespace, this.signal));
     // Reports are matched to workers, so the pods must be known first.
-    await Promise.all((this.options.namespaces ?? [undefined]).map((namespace) => new Promise<void>((listed) => {
+    await Promise.all(namespaces.map((namespace) => new Promise<void>((listed) => {
       watches.push(this.watch(namespace, listed).then(listed));
     })));
-    await Promise.all([...watches, this.feed.run(signal)]);
+    await Promise.all([...watches, this.feed.run(this.signal)]);
     await Promise.all([...this.workers.values()].map((worker) => worker.stop()));
+    objects.stop();
   }
 
   pods(): Pod[] {
@@ -81,13 +108,13 @@ export class PodController {
           const isCovered = namespace === undefined || namespace === worker.state.pod.metadata.namespace;
           if (isCovered && !present.has(uid)) this.takeDeletion(worker);
         }
-        for (const pod of pods) this.takePod(pod);
+        for (const pod of pods) this.takePod(pod, false);
         this.problem = undefined;
         listed();
       },
       onChange: (pod, deleted) => {
         const worker = this.workers.get(pod.metadata.uid);
-        if (!deleted) this.takePod(pod);
+        if (!deleted) this.takePod(pod, true);
         else if (worker) this.takeDeletion(worker, pod);
       },
       onError: (error) => {
@@ -100,11 +127,11 @@ export class PodController {
     }, this.signal);
   }
 
-  private takePod(pod: Pod): void {
+  private takePod(pod: Pod, isNew: boolean): void {
     const { uid } = pod.metadata;
     const known = this.workers.get(uid);
     if (known) return known.takePod(pod);
-    const worker = new PodWorker(pod, this.tools);
+    const worker = new PodWorker(pod, this.tools, isNew);
     this.workers.set(uid, worker);
     this.byName.set(nameOf(pod), worker);
     worker.start();
@@ -120,15 +147,20 @@ export class PodController {
     });
   }
 
+  private takeReport(report: PodReport): void {
+    const worker = this.workers.get(report.uid);
+    if (worker) worker.takeReport(report);
+    else void this.sweep(report);
+  }
+
   private takeListing(reports: PodReport[], newer: ReadonlySet<string>, listedAt: number): void {
     const listed = new Set(newer);
     for (const report of reports) {
       const worker = this.workers.get(report.uid);
       listed.add(report.uid);
       if (newer.has(report.uid)) continue;
-      if (!worker) void this.sweep(report);
-      else if (worker.state.released && !report.unknown) worker.takeLeftover();
-      else worker.takeReport(report);
+      if (worker?.state.released && !report.unknown) worker.takeLeftover();
+      else this.takeReport(report);
     }
     for (const [uid, worker] of this.workers) if (!listed.has(uid)) worker.takeAbsence(listedAt);
   }

@@ -5,10 +5,10 @@ import { hasRun, statusesOf } from './container-status.js';
 import { isOver, type Obstacle, type StatusFacts } from './status.js';
 
 const DEADLINE_EXCEEDED: Cause = { reason: 'DeadlineExceeded', message: 'Pod was active on the node longer than the specified deadline' };
-const LOST: Cause = { reason: 'PodLost', message: 'The backend no longer knows this pod, which may have run; it will not be run again' };
+export const LOST: Cause = { reason: 'PodLost', message: 'The backend no longer knows this pod, which may have run; it will not be run again' };
 
 /** How long a pod may be missing from the provider's list: briefly if it was there before, longer if it may be yet to appear. */
-export const LOST_AFTER_MS = { seen: 3000, unseen: 60_000 };
+const LOST_AFTER_MS = { seen: 3000, unseen: 60_000 };
 
 /** What is the same for all pods of a node. */
 export interface NodeFacts {

@@ -2,7 +2,7 @@ import { isIP } from 'node:net';
 import { allContainers, isSidecar } from '../common/pods.js';
 import { wholeSeconds } from '../common/time.js';
 import type { Cause, Container, Pod, PodReport, ResolvedPod } from '../provider/index.js';
-import { deriveConditions, pendingInit } from './conditions.js';
+import { conditionOf, deriveConditions, HANDED_OVER, pendingInit } from './conditions.js';
 import { type ContainerStatus, finalStatus, hasRun, type PodStatus, reportedStatus, statusesOf, waitingStatus } from './container-status.js';
 
 /** Why a pod has not reached its provider. */
@@ -36,10 +36,13 @@ export interface StatusFacts {
 
 type Statuses = Map<string, ContainerStatus>;
 
+/** If so, what the status says came from the provider, and stands until the next report. */
+const wasShownHandedOver = (pod: Pod): boolean => conditionOf(pod, HANDED_OVER) !== undefined;
+
 function unstartedStatus(container: Container, prior: ContainerStatus | undefined, facts: StatusFacts): ContainerStatus {
   const { pod, report, handedOver, obstacle } = facts;
   // What the provider was given stays on show, even if the spec is edited.
-  const image = (handedOver && prior?.image) || container.image;
+  const image = (wasShownHandedOver(pod) && prior?.image) || container.image;
   const configError = obstacle?.configErrors?.get(container.name);
   if (configError !== undefined) return waitingStatus(container, { reason: 'CreateContainerConfigError', message: configError }, image);
   const cause = handedOver ? report?.waiting : obstacle;
@@ -57,7 +60,7 @@ function currentStatuses(facts: StatusFacts): Statuses {
     const unstarted = unstartedStatus(container, prior, facts);
     const isPlainInit = index < (pod.spec.initContainers?.length ?? 0) && !isSidecar(container);
     if (reported) return [name, reportedStatus({ uid: pod.metadata.uid, report: reported, unstarted, prior, isPlainInit, now })];
-    const awaitsReport = handedOver && !report && !prior?.state?.waiting?.reason?.startsWith('CreateContainer');
+    const awaitsReport = !report && wasShownHandedOver(pod);
     return [name, prior && (hasRun(prior) || awaitsReport) ? prior : unstarted];
   }));
 }
@@ -101,7 +104,7 @@ function addresses({ pod, report, hostIP: own, sharesHostIP }: StatusFacts, anyR
 
 function pendingMessage({ pod, report, handedOver, obstacle }: StatusFacts): string | undefined {
   if (!handedOver) return obstacle?.message;
-  return report ? report.waiting?.message : pod.status?.message;
+  return !report && wasShownHandedOver(pod) ? pod.status?.message : report?.waiting?.message;
 }
 
 /** The fields of a pod's status that the node owns. A field that is present and undefined is to be removed. */

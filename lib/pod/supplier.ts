@@ -13,19 +13,32 @@ import { notSupported } from './provider-calls.js';
 
 /** Gives one pod to the provider, whole or not at all, and then keeps its tokens and files fresh. */
 export class Supplier {
-  /** Something that the pod is resolved from may have changed. It starts true, for pods that an earlier process handed over. */
-  stale = true;
+  /** Something that the pod is resolved from may have changed. */
+  private stale = false;
   private resolver: PodResolver | undefined;
   private readonly delivery = new Delivery();
-  /** The pod as it was handed over, amendments included. */
+  /** The pod as it was handed over, amendments included. Undefined while it is not known what the provider holds. */
   private given: Pod | undefined;
-  private tries = 0;
   private said: Set<string> | undefined;
 
-  constructor(private readonly state: PodState, private readonly tools: PodTools, private readonly onStale: () => void) {}
+  constructor(
+    private readonly state: PodState,
+    private readonly tools: PodTools,
+    private isFirstOffer: boolean,
+    private readonly onStale: () => void,
+  ) {}
 
-  get renewAt(): number {
+  /** When `refresh` is next due. */
+  get refreshAt(): number {
+    return this.stale || !this.given ? 0 : this.renewAt;
+  }
+
+  private get renewAt(): number {
     return this.resolver?.renewAt ?? Infinity;
+  }
+
+  markStale(): void {
+    this.stale = true;
   }
 
   /** False if the pod is held back and should be tried again; `state` then says why. `onCreate` hears when the provider is called. */
@@ -72,7 +85,6 @@ export class Supplier {
     this.resolver?.release();
     this.resolver = undefined;
     this.given = undefined;
-    this.stale = true;
   }
 
   private async resolveAndCreate(pod: Pod, features: readonly Feature[], signal: AbortSignal, onCreate: () => void): Promise<boolean> {
@@ -97,21 +109,23 @@ export class Supplier {
       containers: containers.slice(initCount),
     };
     for (const event of ignoredFieldWarnings({ ...pod, spec: { ...pod.spec, restartPolicy } }, features)) this.sayOnce(event);
-    if (state.obstacle?.reason === undefined) state.obstacle = undefined;
+    if (state.obstacle?.reason === undefined) state.obstacle = { message: 'Waiting for the provider to accept the pod' };
+    const { isFirstOffer } = this;
+    this.isFirstOffer = false;
     onCreate();
     await this.create(resolved, signal);
     state.handOver(Date.now());
-    this.given = pod;
-    // An earlier try may be the one that the provider kept, so its content is not known.
-    if (this.tries === 1) this.delivery.changes(resolution)?.commit();
-    else this.stale = true;
+    // Otherwise the provider may have kept an earlier offer, with an older token, and is brought up to date like any adopted pod.
+    if (isFirstOffer) {
+      this.given = pod;
+      this.delivery.changes(resolution)?.commit();
+    }
     this.checkIdentity(pod);
     return true;
   }
 
   private create(resolved: ResolvedPod, signal: AbortSignal): Promise<void> {
     const { calls } = this.tools;
-    this.tries += 1;
     return calls.call('createPod', signal, resolved.pod, async (ctx) => {
       try {
         await calls.provider.createPod(resolved, ctx);

@@ -38,9 +38,10 @@ export class PodWorker {
   private onForgotten: (() => void) | undefined;
   private stopped = false;
 
-  constructor(pod: Pod, private readonly tools: PodTools) {
+  /** `isNew` says that the pod arrived while this process was watching, so no earlier one can have handed it over. */
+  constructor(pod: Pod, private readonly tools: PodTools, isNew: boolean) {
     this.state = new PodState(pod, tools.node);
-    this.supplier = new Supplier(this.state, tools, () => {
+    this.supplier = new Supplier(this.state, tools, isNew, () => {
       this.markStale();
       this.advance();
     });
@@ -126,7 +127,7 @@ export class PodWorker {
   }
 
   private markStale(): void {
-    this.supplier.stale = true;
+    this.supplier.markStale();
     if (this.retry?.kind === 'start' || this.retry?.kind === 'tend') this.retry.at = 0;
   }
 
@@ -147,11 +148,11 @@ export class PodWorker {
     const now = Date.now();
     const step = nextStep(this.state, now);
     const until = 'until' in step && step.until > now ? step.until : Infinity;
-    if (step.kind !== 'start' && step.kind !== 'tend' && step.kind !== 'stop') this.supplier.release();
     if (this.current) {
       if (this.outranks(step, this.current.kind)) this.current.abort.abort();
       return this.wakeAt(until);
     }
+    if (step.kind !== 'start' && step.kind !== 'tend' && step.kind !== 'stop') this.supplier.release();
     if (step.kind === 'forget') return this.onForgotten?.();
     const dueAt = this.dueAt(step);
     if (dueAt > now) return this.wakeAt(Math.min(dueAt, until));
@@ -162,13 +163,14 @@ export class PodWorker {
 
   /** Ending a pod cuts short whatever else is under way. A create goes on when its reports show that it worked. */
   private outranks({ kind }: Step, underWay: Step['kind']): boolean {
-    return kind !== underWay && (kind === 'stop' || kind === 'release') && underWay !== 'release' && underWay !== 'remove';
+    if (kind === underWay || underWay === 'release' || underWay === 'remove') return false;
+    return underWay === 'tend' || kind === 'stop' || kind === 'release';
   }
 
   private dueAt({ kind }: Step): number {
     if (kind === 'rest') return Infinity;
     if (this.retry?.kind === kind) return this.retry.at;
-    return kind === 'tend' && !this.supplier.stale ? this.supplier.renewAt : 0;
+    return kind === 'tend' ? this.supplier.refreshAt : 0;
   }
 
   private wakeAt(time: number): void {
@@ -177,6 +179,8 @@ export class PodWorker {
 
   private async attempt(step: Step, signal: AbortSignal): Promise<void> {
     const { kind } = step;
+    const failures = this.retry?.kind === kind ? this.retry.failures : 0;
+    this.retry = { kind, failures, at: Infinity };
     let askedMs = 0;
     const succeeded = await this.perform(step, signal).catch((error: unknown) => {
       if (error instanceof PodGoneError) this.takeDeletion();
@@ -184,17 +188,15 @@ export class PodWorker {
       askedMs = retryAfterMs(error);
       return false;
     });
-    const failures = (this.retry?.kind === kind ? this.retry.failures : 0) + 1;
-    const changedMeanwhile = this.supplier.stale && this.retry?.at === 0;
-    const at = changedMeanwhile ? 0 : Date.now() + Math.max(askedMs, backoffMs(failures, RETRY.firstMs, RETRY.longestMs));
-    this.retry = succeeded || signal.aborted ? undefined : { kind, failures, at };
+    const changedMeanwhile = this.retry.at === 0;
+    const at = changedMeanwhile ? 0 : Date.now() + Math.max(askedMs, backoffMs(failures + 1, RETRY.firstMs, RETRY.longestMs));
+    this.retry = succeeded || signal.aborted ? undefined : { kind, failures: failures + 1, at };
     this.current = undefined;
     this.advance();
   }
 
   private async perform(step: Step, signal: AbortSignal): Promise<boolean> {
     signal.throwIfAborted();
-    if (this.retry) this.retry.at = Date.now();
     if (step.kind === 'start') return this.startPod(signal);
     if (step.kind === 'tend') return this.supplier.refresh(signal);
     if (step.kind === 'stop') await this.stopPod(step.graceSeconds, signal);
@@ -251,7 +253,7 @@ export class PodWorker {
   private showFailure(kind: Step['kind'], error: unknown): void {
     const { pod, gone } = this.state;
     const message = messageOf(error);
-    this.tools.logger[this.retry ? 'debug' : 'warn']('a step for a pod failed and will be retried', { uid: pod.metadata.uid, step: kind, error: message });
+    this.tools.logger[this.retry?.failures ? 'debug' : 'warn']('a step for a pod failed and will be retried', { uid: pod.metadata.uid, step: kind, error: message });
     if (!gone) this.tools.events.onPod(pod, warning(FAILURE_REASONS[kind] ?? 'FailedSync', message));
   }
 

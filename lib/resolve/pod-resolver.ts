@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { isAutomaticToken, mountedVolumes } from '../common/admission.js';
 import { messageOf } from '../common/logger.js';
 import { allContainers } from '../common/pods.js';
+import { untilAborted } from '../common/time.js';
 import { resolveVolume, type TokenProjection } from '../common/volumes.js';
 import type { Lane } from '../kube/slots.js';
 import type { Container, Feature, Pod, PodEvent, PullCredential, ResolvedContainer, ResolvedVolume } from '../provider/index.js';
@@ -21,7 +22,7 @@ export interface Surroundings {
   /** Replaces the cluster's CA in pods. */
   podCa: string | undefined;
   hostIP: string;
-  allocatable(): Record<string, string>;
+  allocatable: () => Record<string, string>;
 }
 
 /** Something that could not be resolved, with the message that a kubelet would give. */
@@ -76,11 +77,11 @@ export class PodResolver {
     const token = (projection: TokenProjection): ReturnType<PodTokens['get']> =>
       this.tokens.get(pod, projection, { signal, lane }, (message) => warn('TokenRenewalFailed', message));
     const serviceVariables = services.variablesFor(pod);
-    const [resolvedVolumes, containers, [pull]] = await Promise.all([
+    const [resolvedVolumes, containers, [pull]] = await untilAborted(signal, Promise.all([
       Promise.all(volumes.map((volume) => part('volume', volume.name, resolveVolume(volume, { ...inputs, token })))),
       Promise.all(allContainers(pod).map((container) => part('container', container.name, serviceVariables.then((variables) => this.container(container, { ...inputs, serviceVariables: variables }, features))))),
       part('pullSecrets', '', resolvePullCredentials(pod, this.sources)),
-    ]);
+    ]));
     signal.throwIfAborted();
     if (pull?.unusable.length) {
       warn('FailedToRetrieveImagePullSecret', `Unable to retrieve some image pull secrets (${pull.unusable.join(', ')}); attempting to pull the image may not succeed.`);
