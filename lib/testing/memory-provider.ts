@@ -1,13 +1,15 @@
 import { once } from 'node:events';
 import { PassThrough, type Readable } from 'node:stream';
 import { z } from 'zod';
-import { isSidecar } from '../common/pods.js';
+import { allContainers, hasEnded, isSidecar } from '../common/pods.js';
 import {
   type ContainerReport,
   type Context,
   type Feature,
+  type ListContext,
   type LogOptions,
   type NodeStatus,
+  type Pod,
   type PodRef,
   type PodReport,
   type PodUpdate,
@@ -55,13 +57,8 @@ export class MemoryProvider implements Provider {
   private readonly owners = new Map<string, Holdings>();
 
   /** Reports the pod as running before it returns. */
-  async createPod({ uid, namespace, name, pod, initContainers, containers }: ResolvedPod, ctx: Context): Promise<void> {
-    if (this.of(ctx).pods.has(uid)) return;
-    const now = new Date().toISOString();
-    const state = { running: { startedAt: now } };
-    const runOnce = new Set(pod.spec.initContainers?.filter((container) => !isSidecar(container)).map((container) => container.name));
-    const reports = [...initContainers, ...containers].map(({ name }) => (runOnce.has(name) ? finished(name, now, now) : { name, state }));
-    this.publish({ uid, namespace, name, containers: reports }, ctx);
+  async createPod({ pod, initContainers, containers }: ResolvedPod, ctx: Context): Promise<void> {
+    this.run(pod, [...initContainers, ...containers], ctx);
   }
 
   /** Forgets the pod. */
@@ -125,6 +122,20 @@ export class MemoryProvider implements Provider {
     return log.on('close', () => logs.delete(log));
   }
 
+  /** @internal A container that the Pod shows as started keeps its time. */
+  protected run({ metadata: { uid, namespace, name }, spec, status }: Pod, containers: { name: string }[], ctx: Context): void {
+    if (this.of(ctx).pods.has(uid)) return;
+    const now = new Date().toISOString();
+    const shown = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+    const reportOf = ({ name }: { name: string }): ContainerReport => {
+      const { running, terminated } = shown.find((container) => container.name === name)?.state ?? {};
+      const startedAt = (running ?? terminated)?.startedAt ?? now;
+      const runsOnce = spec.initContainers?.some((container) => container.name === name && !isSidecar(container));
+      return runsOnce ? finished(name, startedAt, startedAt) : { name, state: { running: { startedAt } } };
+    };
+    this.publish({ uid, namespace, name, containers: containers.map(reportOf) }, ctx);
+  }
+
   private of({ owner }: Context): Holdings {
     const key = `${owner.node}/${owner.cluster}`;
     const holdings = this.owners.get(key) ?? { pods: new Map(), watchers: new Set(), followers: new Map() };
@@ -151,7 +162,15 @@ export class MemoryProvider implements Provider {
   }
 }
 
+/** Its memory goes with the node's process, so it takes the API server's word for the pods that ran before a restart. */
+class RecoveringProvider extends MemoryProvider {
+  override async listPods(ctx: ListContext): Promise<PodReport[]> {
+    for (const { pod } of ctx.handedOver) if (pod && !hasEnded(pod)) this.run(pod, allContainers(pod), ctx);
+    return super.listPods(ctx);
+  }
+}
+
 /** As the provider module `memory`, it has no options. */
 export const optionsSchema = z.strictObject({});
 
-export default (): Provider => new MemoryProvider();
+export default (): Provider => new RecoveringProvider();

@@ -120,15 +120,27 @@ describe('the memory sandbox, in a folder that was used before', function () {
     expect(existsSync(join(dir, 'mine'))).to.equal(true);
   });
 
+  it('keeps its pods running, with their status unwritten, when the node is killed', async () => {
+    const { t } = sandbox;
+    await t.pod({ initContainers: [sh('true', { name: 'first' })], containers: [sh('true')] }, { name: 'kept' });
+    const before = await t.wait(ready, 'kept');
+    await killAndAwaitSuccessor(sandbox, 'nodePid');
+    await t.logged(/main started/, 'main', 'kept');
+    await t.pod({ containers: [sh('true')] }, { name: 'later' });
+    await t.wait(ready, 'later');
+    expect(await t.get('kept')).to.deep.equal(before);
+  });
+
   it('runs the node without the rights of an administrator', async () => {
     const { kubeconfig } = JSON.parse(readFileSync(join(dir, 'sandbox-state/node.json'), 'utf8')).node;
     expect((await sandbox.t.kubectl(['--kubeconfig', kubeconfig, 'auth', 'can-i', 'create', 'pods'])).stdout).to.equal('no\n');
   });
 
   it('refuses a second sandbox in the same folder, and is not disturbed by it', async () => {
+    const facts = sandbox.read();
     const second = launchCli(['sandbox', '--provider', 'memory', '--dir', dir]);
     expect(await second.exited).to.equal(1);
     expect(second.output).to.include('another sandbox is running');
-    expect(sandbox.read()).to.deep.equal(sandbox.facts);
+    expect(sandbox.read()).to.deep.equal(facts);
   });
 });
