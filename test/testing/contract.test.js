@@ -1,7 +1,53 @@
+import { randomUUID } from 'node:crypto';
+import { dirname } from 'node:path';
+import { RemoteProvider, serveProvider } from 'podferry';
+import slurmProvider from 'podferry/slurm';
 import { behavesLikeAProvider, MemoryProvider } from 'podferry/testing';
-import { together } from '../support/index.js';
+import processProvider from '#examples/process/index.js';
+import { silentLogger } from '#lib/common/logger.js';
+import { findTool, IMAGE, sharedSandbox, tempDir, together } from '../support/index.js';
 
-describe('the memory provider keeps the contract', () => {
-  const provider = new MemoryProvider();
-  behavesLikeAProvider(() => provider, { it: together(20), runsCommands: false, hooks: ['features', 'stopPod', 'updatePod', 'watchPods', 'nodeStatus', 'logs'] });
+const SIMULATED_HOOKS = ['features', 'stopPod', 'updatePod', 'watchPods', 'nodeStatus', 'logs'];
+const ALL_HOOKS = [...SIMULATED_HOOKS, 'exec', 'attach', 'portForward', 'stats'];
+
+/** Each provider gets an executor of its own, so that a restart is one of both ends. */
+const overTheLink = (makeProvider) => async () => {
+  const [provider, token] = [await makeProvider(), randomUUID()];
+  const executor = await serveProvider(provider, { host: '127.0.0.1', port: 0, token });
+  const remote = new RemoteProvider({ url: executor.url, token });
+  const closeRemote = remote.close.bind(remote);
+  remote.close = async () => {
+    await closeRemote();
+    await executor.close();
+    await provider.close?.();
+  };
+  return remote;
+};
+
+describe('the contract is kept by', () => {
+  const it = together(16);
+  const [processDir, slurmDir, sharedDir] = [tempDir(), tempDir(), tempDir()];
+  const memory = new MemoryProvider();
+  const { PATH } = process.env;
+  let slurmOptions;
+  before(async () => {
+    const { providerOptions } = await sharedSandbox();
+    slurmOptions = { ...providerOptions, directory: slurmDir, allowedFolders: [...providerOptions.allowedFolders, sharedDir] };
+    // The process provider's pods find their web server on this host.
+    process.env.PATH = `${PATH}:${dirname(await findTool('busybox'))}`;
+  });
+  after(() => {
+    process.env.PATH = PATH;
+  });
+
+  const providers = {
+    memory: [() => memory, { runsCommands: false, hooks: SIMULATED_HOOKS }],
+    process: [() => processProvider({ directory: processDir, allowedFolders: [sharedDir] }, silentLogger), { sharedDir, hooks: ALL_HOOKS }],
+    Slurm: [() => slurmProvider(slurmOptions, silentLogger), { sharedDir, image: IMAGE, hooks: ALL_HOOKS }],
+  };
+  for (const [name, [makeProvider, options]] of Object.entries(providers)) {
+    for (const [way, make] of Object.entries({ directly: makeProvider, 'over the link': overTheLink(makeProvider) })) {
+      behavesLikeAProvider(make, { ...options, it: (title, body) => it(`the ${name} provider, ${way}: ${title}`, body) });
+    }
+  }
 });
