@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
 import { cp, mkdir, mkdtemp, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
@@ -26,7 +27,8 @@ async function refuseToOverwrite(dir: string): Promise<void> {
 async function packSelf(): Promise<Buffer> {
   const staging = await mkdtemp(join(tmpdir(), 'podferry-init-'));
   try {
-    for (const path of manifest.files) await cp(join(packageRoot, path), join(staging, path), { recursive: true });
+    const present = [...manifest.files, 'README.md', 'LICENSE'].filter((path) => existsSync(join(packageRoot, path)));
+    for (const path of present) await cp(join(packageRoot, path), join(staging, path), { recursive: true });
     // npm would run `prepare`, which needs a checkout.
     await writeFile(join(staging, 'package.json'), JSON.stringify({ ...manifest, scripts: undefined }, null, 2));
     await promisify(execFile)('npm', ['pack', '--loglevel=error', '--pack-destination=.'], { cwd: staging }).catch((error: NodeJS.ErrnoException) => {
