@@ -1,4 +1,5 @@
 import { hasEnded } from '../common/pods.js';
+import { sameJson } from '../kube/patch.js';
 import type { Cause, Feature, Pod, PodReport, ResolvedPod } from '../provider/index.js';
 import { conditionOf, HANDED_OVER } from './conditions.js';
 import { hasRun, statusesOf } from './container-status.js';
@@ -42,7 +43,6 @@ export class PodState {
   removed = false;
   lost = false;
   private missingSince: number | undefined;
-  private wasListed = false;
   private outlivedDeadline = false;
   private readonly firstSeenAt = Date.now();
 
@@ -74,13 +74,15 @@ export class PodState {
     this.handOver(Date.parse(conditionOf(pod, HANDED_OVER)?.lastTransitionTime ?? '') || 0);
   }
 
-  /** A report alone does not prove a hand-over: a create that failed halfway can leave one behind. */
-  takeReport(report: PodReport): void {
+  /** True if the report is news. */
+  takeReport(report: PodReport): boolean {
     this.missingSince = undefined;
-    if (report.unknown) return;
-    this.wasListed = true;
-    this.report = report;
+    if (report.unknown || sameJson(report, this.report)) return false;
+    // A copy, since a provider in this process may go on to change its own.
+    this.report = JSON.parse(JSON.stringify(report)) as PodReport;
+    // A report alone does not prove a hand-over: a create that failed halfway can leave one behind.
     if (showsProgress(report)) this.handOver(Date.now());
+    return true;
   }
 
   handOver(at: number): void {
@@ -92,7 +94,7 @@ export class PodState {
   noteMissing(listedAt: number): boolean {
     if (this.handedOverAt === undefined || listedAt <= this.handedOverAt || this.released || this.lost || hasEnded(this.pod)) return false;
     this.missingSince ??= listedAt;
-    const hadAppeared = this.wasListed || anyHasRun(this.pod) || listedAt - this.handedOverAt >= LOST_AFTER_MS.unseen;
+    const hadAppeared = this.report !== undefined || anyHasRun(this.pod) || listedAt - this.handedOverAt >= LOST_AFTER_MS.unseen;
     this.lost = hadAppeared && listedAt - this.missingSince >= LOST_AFTER_MS.seen;
     return !this.lost;
   }

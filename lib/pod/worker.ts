@@ -86,9 +86,7 @@ export class PodWorker {
 
   takeReport(report: PodReport): void {
     const { state } = this;
-    const isNews = !report.unknown && !sameJson(report, state.report);
-    state.takeReport(isNews || report.unknown ? report : state.report ?? report);
-    if (!isNews) return;
+    if (!state.takeReport(report)) return;
     this.recordEvents(report);
     if (state.handedOver) this.writer.schedule();
     this.advance();

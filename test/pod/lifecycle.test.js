@@ -9,10 +9,10 @@ const release = (t) => t.patch('pods', 'p', { metadata: { finalizers: null } });
 describe('the pod controller', () => {
   const it = together();
 
-  it('runs a pod to its end with a provider of three methods', withNode({ hooks: [] }, async (rig) => {
+  it('runs a pod to its end with a provider of three methods that changes its reports in place', withNode({ hooks: [] }, async (rig) => {
     const { metadata } = await rig.runPod({ ...IDLER, restartPolicy: 'Always' });
     expect((await rig.t.event('UnsupportedPodField')).message).to.contain('restartPolicy: Always');
-    rig.backend.set(metadata, { containers: [exited(0)] });
+    rig.backend.reports.get(metadata.uid).containers[0] = exited(0);
     expect((await rig.t.wait(ended)).status).to.include({ phase: 'Succeeded', podIP: '127.0.0.1' });
   }));
 
