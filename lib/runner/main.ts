@@ -1,26 +1,28 @@
-// The program that a job runs: `node main.js POD_DIRECTORY`.
+// The program that a job runs, bundled into runner.cjs: one file loads in a fraction of the time, and an upgrade cannot change half of it.
+// `runner.cjs POD_DIRECTORY` runs a pod, and `runner.cjs --rank FOLDER` one rank of a container.
 import { existsSync, realpathSync } from 'node:fs';
 import { messageOf } from '../common/logger.js';
 import { PodRunner } from './supervisor/pod-runner.js';
 
-const [directory] = process.argv.slice(2);
-if (directory === undefined || !existsSync(directory)) {
-  console.error(`podferry: this host has no pod directory ${directory}: the pod was deleted, or the folder is not on a shared file system`);
-  process.exit(2);
+async function runPod(directory: string): Promise<number> {
+  if (!existsSync(directory)) throw new Error(`${directory} is not on this host: the pod was deleted, or the folder is not on a shared file system`);
+  const runner = new PodRunner(realpathSync(directory));
+  process.on('SIGUSR2', () => runner.warn());
+  for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.on(signal, () => runner.terminate(signal));
+  process.on('uncaughtException', (error) => runner.crash(error));
+  return await runner.run() ? 0 : 1;
 }
 
-const runner = new PodRunner(realpathSync(directory));
-// Containers inherit it, and a job's own may be anything.
-process.umask(0o022);
-process.on('SIGUSR2', () => runner.warn());
-for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.on(signal, () => runner.terminate(signal));
-// Without a listener, SIGUSR1 would open Node's debugger to everyone on the host.
-process.on('SIGUSR1', () => undefined);
-process.on('uncaughtException', (error) => runner.crash(error));
-// The job's output may be on a full disk.
-process.stderr.on('error', () => undefined);
+async function main([first, folder = '']: string[]): Promise<number> {
+  if (first === undefined) throw new Error('usage: node runner.cjs POD_DIRECTORY');
+  // Containers inherit it, and a job's own may be anything.
+  process.umask(0o022);
+  // Without a listener, SIGUSR1 would open Node's debugger to everyone on the host.
+  for (const signal of ['SIGUSR1', 'SIGUSR2']) process.on(signal, () => undefined);
+  return first === '--rank' ? (await import('./ranks/rank.js')).runRank(folder) : runPod(first);
+}
 
-process.exit(await runner.run().then((isWell) => (isWell ? 0 : 1), (error: unknown) => {
-  console.error(`podferry: cannot claim the pod in ${directory}: ${messageOf(error)}`);
-  return 1;
-}));
+main(process.argv.slice(2)).then((code) => process.exit(code), (error: unknown) => {
+  console.error(`podferry: ${messageOf(error)}`);
+  process.exit(1);
+});

@@ -3,10 +3,11 @@ import { type Socket, connect } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../../common/logger.js';
 import { ProviderError, findProviderError } from '../../provider/errors.js';
+import type { Endpoint } from '../store/format.js';
 import type { ContainerRun } from '../supervisor/container-run.js';
 import { jsonFrame, jsonOf, readFrame } from './frames.js';
 import type { Reply, Request } from './messages.js';
-import { type SecureServer, listen } from './secure-socket.js';
+import { listen } from './secure-socket.js';
 
 /** How long a reply may take to leave once the pod has ended. */
 const LAST_REPLIES_MS = 10_000;
@@ -69,15 +70,21 @@ async function serve(socket: Duplex, controls: Controls): Promise<void> {
   await once(socket.end(jsonFrame(reply)).resume(), 'close');
 }
 
-/** Takes the executor's requests. Closing lets the calls that are under way send their replies. */
-export async function serveRunner(host: string, key: string, controls: Controls): Promise<Pick<SecureServer, 'port'> & { close(): Promise<void> }> {
+/** The runner's open port. Closing lets the calls that are under way send their replies. */
+export interface RunnerServer {
+  endpoint: Endpoint;
+  close(): Promise<void>;
+}
+
+/** Takes the requests of whoever has `key`. */
+export async function serveRunner(host: string, key: string, controls: Controls): Promise<RunnerServer> {
   const calls = new Set<Promise<unknown>>();
   const server = await listen(host, key, (socket) => {
     const call: Promise<unknown> = serve(socket, controls).catch(() => socket.destroy()).finally(() => calls.delete(call));
     calls.add(call);
   });
   return {
-    port: server.port,
+    endpoint: { host, port: server.port },
     async close() {
       await Promise.race([Promise.all(calls), new Promise((resolve) => setTimeout(resolve, LAST_REPLIES_MS).unref())]);
       server.close();

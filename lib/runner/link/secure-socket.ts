@@ -1,10 +1,11 @@
 import { once } from 'node:events';
 import type { AddressInfo, Socket } from 'node:net';
-import { type TLSSocket, connect, createServer } from 'node:tls';
+import { type SecureContextOptions, type TLSSocket, connect, createServer } from 'node:tls';
 import type { Endpoint } from '../store/format.js';
 
 // A key that only the account can read stands in for certificates. This suite has no way to connect without it.
-const SUITE = { ciphers: 'ECDHE-PSK-CHACHA20-POLY1305:PSK-AES256-GCM-SHA384', minVersion: 'TLSv1.2', maxVersion: 'TLSv1.2' } as const;
+// With no authorities, Node does not spend 30 ms loading its own.
+const SUITE: SecureContextOptions = { ciphers: 'ECDHE-PSK-CHACHA20-POLY1305:PSK-AES256-GCM-SHA384', maxVersion: 'TLSv1.2', ca: [] };
 const HANDSHAKE_MS = 5000;
 const KEEP_ALIVE_MS = 30_000;
 

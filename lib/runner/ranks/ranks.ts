@@ -1,7 +1,6 @@
 import { existsSync, mkdtempSync, readFileSync, readdirSync, rmSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { pause } from '../../common/time.js';
 import type { ApptainerHost } from '../apptainer/host.js';
 import { enter } from '../apptainer/enter.js';
@@ -59,7 +58,7 @@ export async function startRanks(
   checkNonRoot(pod, launch.spec, settings.images[launch.spec.name]?.user);
   const folder = mkdtempSync(join(directory, FILES.secret, 'ranks-'));
   await writeAtomically(join(folder, EXCHANGE.orders), JSON.stringify({ plan, settings, pod, podIP, launch } satisfies RankOrders));
-  const argv = [...command, process.execPath, fileURLToPath(new URL('./main.js', import.meta.url)), folder];
+  const argv = [...command, ...process.argv.slice(0, 2), '--rank', folder];
   const launcher = await startProcess(keeper, { argv, env: process.env }, launch.spec.stdin === true);
   const container = asContainer(launcher, folder, host);
   let hasExited = false;

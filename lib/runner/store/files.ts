@@ -1,4 +1,4 @@
-import { link, open, opendir, readFile, rename, rm } from 'node:fs/promises';
+import { link, open, opendir, readFile, rename, unlink } from 'node:fs/promises';
 
 /** The code of a failed system call, such as `ENOENT`. */
 export const errnoOf = (error: unknown): string | undefined => (error as NodeJS.ErrnoException | undefined)?.code;
@@ -18,8 +18,9 @@ async function throughDraft(path: string, text: string, publish: (draft: string,
   try {
     await file.writeFile(text).finally(() => file.close());
     await publish(draft, path);
-  } finally {
-    await rm(draft, { force: true });
+  } catch (error) {
+    await unlink(draft).catch(ifAbsent);
+    throw error;
   }
 }
 
@@ -28,7 +29,7 @@ export const writeAtomically = (path: string, text: string): Promise<void> => th
 
 /** Makes a whole file unless it exists, and gives the text that won. A hard link decides, which is atomic on NFS too. */
 export async function writeOnce(path: string, text: string): Promise<string> {
-  await throughDraft(path, text, link).catch((error: unknown) => {
+  await throughDraft(path, text, (draft) => link(draft, path).then(() => unlink(draft))).catch((error: unknown) => {
     if (errnoOf(error) !== 'EEXIST') throw error;
   });
   return readFile(path, 'utf8');

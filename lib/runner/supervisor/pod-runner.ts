@@ -1,3 +1,4 @@
+import { rmSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
@@ -6,7 +7,6 @@ import type { Controls } from '../link/runner-server.js';
 import type { RunPlan } from '../plan.js';
 import { readJson, uniqueSuffix, writeOnce } from '../store/files.js';
 import { type Claim, FILES, readResolved } from '../store/format.js';
-import { removeTree } from '../store/remove-tree.js';
 import { mountFailure } from '../volumes/volumes.js';
 import { type HostSide, assemble } from './assemble.js';
 import { Inbox, type Recipient } from './inbox.js';
@@ -19,8 +19,10 @@ import { awaitLastMoment } from './time-limit.js';
 
 /** How often the directory is read, for an executor that cannot reach the runner. */
 const POLL_MS = 2000;
-/** A pod that is over by then never opens its port, and until then starting containers have the CPU. */
-const LISTEN_AFTER_MS = 50;
+/** By then the first container is being set up, and the network code can load meanwhile. */
+const LISTEN_AFTER_MS = 15;
+/** A pod whose containers start sooner is spared a status that says only where it is. */
+const FIRST_STATUS_MS = 500;
 const DEFAULT_LOG_BYTES = 10 * 1024 * 1024;
 
 const HOST = process.env.PODFERRY_HOST || hostname();
@@ -46,7 +48,7 @@ export class PodRunner {
 
   constructor(private readonly directory: string) {
     this.#publisher = new Publisher(directory);
-    this.#board = new StatusBoard((status) => this.#publisher.publish(status));
+    this.#board = new StatusBoard((status) => this.#publisher.publish({ ...status, host: HOST, podIP: this.#loaded?.podIP }));
   }
 
   /** Whether the runner did its work, whatever became of the pod. It throws if it cannot even claim the directory. */
@@ -58,8 +60,8 @@ export class PodRunner {
     }
     const isWell = await this.#load().then((loaded) => this.#supervise(loaded)).then(() => true, (error: unknown) => this.crash(error));
     this.#ended.abort();
-    await removeTree(join(this.directory, FILES.secret)).catch(() => undefined);
-    this.#board.set({ done: true, endpoint: undefined, host: HOST });
+    this.#removeSecrets();
+    this.#board.set({ done: true });
     await this.#board.flush();
     const [isRecorded] = await Promise.all([this.#publisher.close(), this.#loaded?.host.keeper.close()]);
     return isWell && isRecorded;
@@ -128,7 +130,6 @@ export class PodRunner {
       abandon: () => pod.kill(),
     };
     await inbox.check(recipient);
-    this.#board.set({ host: HOST, podIP });
     for (const event of takenPorts(inbox.resolved.pod)) this.#board.event(event);
     const finished = pod.run();
     const controls: Controls = {
@@ -140,28 +141,25 @@ export class PodRunner {
       },
       runs: () => pod.containers.flatMap(({ run }) => run ?? []),
     };
-    const listen = setTimeout(() => void this.#listen(podIP, controls), LISTEN_AFTER_MS);
+    this.#publisher.listen(podIP, controls, LISTEN_AFTER_MS).catch((error: unknown) =>
+      this.#board.event({ type: 'Warning', reason: 'FailedListen', message: `exec, attach and port-forward will not work: ${messageOf(error)}` }));
+    const first = setTimeout(() => this.#board.status.revision === 0 && this.#board.set({}), FIRST_STATUS_MS);
     const poll = setInterval(() => {
       if (this.#publisher.isBehind) this.#board.set({});
       void controls.refresh();
     }, POLL_MS);
     await finished.finally(() => {
-      clearTimeout(listen);
+      clearTimeout(first);
       clearInterval(poll);
     });
   }
 
-  async #listen(podIP: string, controls: Controls): Promise<void> {
+  /** Without waiting in between, so that the last exit code and `done` go out as one status. */
+  #removeSecrets(): void {
     try {
-      const endpoint = await this.#publisher.listen(podIP, controls);
-      if (this.#ended.signal.aborted) return;
-      this.#board.set({ endpoint });
-      await this.#board.flush();
-      // For what the executor wrote while it had no port to call.
-      await controls.refresh();
+      rmSync(join(this.directory, FILES.secret), { recursive: true, force: true });
     } catch (error) {
-      if (this.#ended.signal.aborted) return;
-      this.#board.event({ type: 'Warning', reason: 'FailedListen', message: `exec, attach and port-forward will not work: ${messageOf(error)}` });
+      console.error(`podferry: the executor will have to remove the pod's secrets: ${messageOf(error)}`);
     }
   }
 

@@ -35,7 +35,7 @@ export class StatusBoard {
   }
 
   event(event: PodEvent): void {
-    if (this.#isTooFrequent(`${event.container} ${event.reason} ${event.message.slice(0, 16)}`)) return;
+    if (this.#status.done || this.#isTooFrequent(`${event.container} ${event.reason} ${event.message.slice(0, 16)}`)) return;
     const numbered = { ...event, message: event.message.slice(0, EVENT_CHARACTERS), sequence: ++this.#sequence };
     this.set({ events: [...this.#status.events ?? [], numbered].slice(-KEPT_EVENTS) });
   }

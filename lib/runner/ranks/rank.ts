@@ -1,8 +1,6 @@
-// The program that runs one rank of a container, on any node of the job: `node main.js EXCHANGE_FOLDER`.
 import { existsSync, realpathSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
-import { messageOf } from '../../common/logger.js';
 import { pause } from '../../common/time.js';
 import { ApptainerHost } from '../apptainer/host.js';
 import type { EnterableContainer } from '../apptainer/start.js';
@@ -16,7 +14,6 @@ import { readFresh } from '../store/format.js';
 import { EXCHANGE, type RankEntry, type RankOrders, type RankSignal } from './exchange.js';
 
 const SIGNAL_POLL_MS = 500;
-const START_ERROR = 128;
 
 /** Ranks on one node talk through its /dev/shm, and to the launcher through PMIx's folder or PMI's descriptor. */
 function startRank({ plan, settings, pod, podIP, launch }: RankOrders, keeper: Keeper, signal: AbortSignal): Promise<EnterableContainer> {
@@ -49,25 +46,17 @@ async function follow(folder: string, container: EnterableContainer): Promise<nu
   return code;
 }
 
-async function runRank(folder: string): Promise<number> {
+/** Runs one rank of a container, on any node of the job, and gives its exit code once its output is written. */
+export async function runRank(folder: string): Promise<number> {
   const orders = await readFresh<RankOrders>(folder, EXCHANGE.orders);
-  if (!orders) throw new Error(`${folder} is not there: the pod's directory must be on a file system that all nodes share`);
+  if (!orders) throw new Error(`${folder} is not on ${hostname()}: the pod's directory must be on a file system that all nodes share`);
   const keeper = new Keeper(makeScratch(orders.plan));
   const terminated = new AbortController();
   process.on('SIGTERM', () => terminated.abort());
   try {
     return await follow(folder, await startRank(orders, keeper, terminated.signal));
   } finally {
-    await keeper.close();
+    const flushed = [process.stdout, process.stderr].map((stream) => new Promise((resolve) => stream.write('', resolve)));
+    await Promise.all([keeper.close(), ...flushed]);
   }
 }
-
-process.umask(0o022);
-// SIGUSR1 would open Node's debugger, and the time limit's warning is for the runner.
-for (const signal of ['SIGUSR1', 'SIGUSR2']) process.on(signal, () => undefined);
-const code = await runRank(process.argv[2] ?? '').catch((error: unknown) => {
-  console.error(`podferry: a rank on ${hostname()} failed: ${messageOf(error)}`);
-  return START_ERROR;
-});
-await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((resolve) => stream.write('', resolve))));
-process.exit(code);
