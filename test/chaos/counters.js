@@ -1,4 +1,4 @@
-import { ended, main } from '../support/pods.js';
+import { ended, main, summary } from '../support/pods.js';
 
 /** The token's length in each run, by pod UID. */
 export function parseLedger(text) {
@@ -18,7 +18,8 @@ function hasWrongExit({ plan: { exitCode }, outcome }) {
   return main(outcome)?.state.terminated?.exitCode !== exitCode || outcome.status.phase !== (exitCode === 0 ? 'Succeeded' : 'Failed');
 }
 
-const describe = ({ name, uid, plan, stuck, outcome }) => `${name} ${uid} (${plan.fate}): ${stuck ?? JSON.stringify(outcome?.status ?? 'gone')}`;
+const shown = (pod) => (pod ? JSON.stringify({ ...summary(pod), message: pod.status.message }) : 'gone');
+const describe = ({ name, uid, plan, stuck, outcome }) => `${name} ${uid} (${plan.fate}): ${stuck ?? shown(outcome)}`;
 
 /** What went wrong, as a list of descriptions for each counter. Nothing that podferry says of itself, but for pod status, is an input. */
 export function count({ records, runs, jobs }) {

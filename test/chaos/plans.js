@@ -36,7 +36,7 @@ export function planFor(seed, index) {
 export const PLANTED = Object.entries({
   'has no token': running('true', { automountServiceAccountToken: false }),
   'runs twice': running('true', { initContainers: [container(SIGN_IN, 'first')] }),
-  'waits for a Secret for ever': running('true', { volumes: [{ name: 'absent', secret: { secretName: 'absent' } }] }),
+  'waits for a Secret for ever': { containers: [{ ...container('true'), envFrom: [{ secretRef: { name: 'absent' } }] }] },
   'exits with another code': running('exit 3'),
   'is refused': { containers: [{ ...container('true'), securityContext: { privileged: true } }] },
   'skips its work': { containers: [container('true')] },

@@ -61,7 +61,7 @@ export class Workload {
 
   async #create({ name, plan: { spec } }) {
     const { node, hostDir } = this.sandbox;
-    const volumes = [{ name: 'host', hostPath: { path: hostDir } }, ...spec.volumes ?? []];
+    const volumes = [{ name: 'host', hostPath: { path: hostDir } }];
     const placed = { nodeName: node, tolerations: [{ operator: 'Exists' }], restartPolicy: 'Never', terminationGracePeriodSeconds: 2 };
     const created = await this.#call('POST', '', { metadata: { name }, spec: { ...spec, ...placed, volumes } });
     // A conflict means that an earlier try got through before the API server died.

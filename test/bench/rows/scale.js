@@ -47,9 +47,8 @@ async function restart(subject) {
   return { recovery: ms / 1000, rewritten: Math.max(after.statusWrites - before.statusWrites - 1, subject.view.changes - changesBefore - 2) };
 }
 
-/** It runs over the link, so that the pods outlive the node's process. */
 const round = ({ scalePods, idleSeconds }) => onStage(undefined, async (stage) => {
-  const subject = await stage.podferry({ link: true });
+  const subject = await stage.podferry();
   const few = Math.ceil(scalePods * BASELINE_SHARE);
   const longestGap = await watchLease(subject);
   await subject.delete(await subject.start(Math.ceil(few / 2)));
