@@ -12,16 +12,20 @@ const DEFAULT_GRACE_SECONDS = 30;
 
 /**
  * - `start`: resolve the pod and hand it over.
- * - `tend`: keep its tokens and files fresh; `until` is when the step must be chosen anew.
+ * - `tend`: keep its tokens and files fresh.
  * - `stop`, `release`: the provider's `stopPod` and `deletePod`.
  * - `remove`: delete the API object.
  * - `rest`: nothing, until something changes.
  * - `forget`: the pod is gone from both sides.
+ *
+ * `until` is when the step must be chosen anew.
  */
 export type Step =
-  | { kind: 'start' | 'tend'; until: number }
+  | { kind: 'start' | 'tend' | 'rest'; until: number }
   | { kind: 'stop'; graceSeconds: number }
-  | { kind: 'release' | 'remove' | 'rest' | 'forget' };
+  | { kind: 'release' | 'remove' | 'forget' };
+
+const REST: Step = { kind: 'rest', until: Infinity };
 
 /** False if someone other than a node wrote the terminal phase, or the pod was taken for lost: its work may then go on. */
 const endWasReported = (pod: Pod): boolean =>
@@ -30,6 +34,7 @@ const endWasReported = (pod: Pod): boolean =>
 /** Stop gracefully if the provider can, and by force if it cannot or takes too long. */
 function endingStep(state: PodState, now: number): Step {
   const { pod, stop } = state;
+  if (!state.handedOver && now < state.inDoubtUntil) return { kind: 'rest', until: state.inDoubtUntil };
   if (!state.handedOver || state.cannotStop) return { kind: 'release' };
   const graceSeconds = pod.metadata.deletionGracePeriodSeconds ?? pod.spec.terminationGracePeriodSeconds ?? DEFAULT_GRACE_SECONDS;
   if (!stop || graceSeconds < stop.graceSeconds) return { kind: 'stop', graceSeconds };
@@ -44,12 +49,12 @@ export function nextStep(state: PodState, now: number): Step {
   if (state.gone) return { kind: released ? 'forget' : 'release' };
   const facts = state.facts(now);
   if (hasEnded(pod)) {
-    if (pod.metadata.deletionTimestamp) return { kind: state.removed ? 'rest' : released ? 'remove' : 'release' };
+    if (pod.metadata.deletionTimestamp) return state.removed ? REST : { kind: released ? 'remove' : 'release' };
     const stillRuns = !endWasReported(pod) && state.report && !isOver({ ...facts, released, pod: { ...pod, status: undefined } });
-    return stillRuns && !released ? endingStep(state, now) : { kind: 'rest' };
+    return stillRuns && !released ? endingStep(state, now) : REST;
   }
   // Its terminal phase is on its way to the API server.
-  if (facts.rejection || isOver(facts)) return { kind: 'rest' };
+  if (facts.rejection || isOver(facts)) return REST;
   if (pod.metadata.deletionTimestamp || facts.failure) return endingStep(state, now);
   return { kind: state.handedOver ? 'tend' : 'start', until: state.deadline };
 }

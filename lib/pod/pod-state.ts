@@ -11,6 +11,8 @@ export const LOST: Cause = { reason: 'PodLost', message: 'The backend no longer 
 /** How long a pod may be missing from the provider's list: briefly if it was there before, longer if it may be yet to appear. */
 const LOST_AFTER_MS = { seen: 3000, unseen: 60_000 };
 
+const FIRST_LIST_MS = 5000;
+
 /** What is the same for all pods of a node. */
 export interface NodeFacts {
   hostIP: string;
@@ -42,12 +44,15 @@ export class PodState {
   /** The API server has accepted our delete. */
   removed = false;
   lost = false;
+  /** An earlier process may have started the pod and died before recording it. The provider's first list tells, if it comes in time. */
+  inDoubtUntil: number;
   private missingSince: number | undefined;
   private outlivedDeadline = false;
   private readonly firstSeenAt = Date.now();
 
-  constructor(pod: Pod, private readonly node: NodeFacts) {
+  constructor(pod: Pod, private readonly node: NodeFacts, isNew: boolean) {
     this.pod = pod;
+    this.inDoubtUntil = isNew ? 0 : this.firstSeenAt + FIRST_LIST_MS;
     this.takePod(pod);
   }
 
@@ -92,6 +97,7 @@ export class PodState {
 
   /** Notes that a listing which began at `listedAt` lacks the pod. True while it is too early to call it lost. */
   noteMissing(listedAt: number): boolean {
+    this.inDoubtUntil = 0;
     if (this.handedOverAt === undefined || listedAt <= this.handedOverAt || this.released || this.lost || hasEnded(this.pod)) return false;
     this.missingSince ??= listedAt;
     const hadAppeared = this.report !== undefined || anyHasRun(this.pod) || listedAt - this.handedOverAt >= LOST_AFTER_MS.unseen;

@@ -40,7 +40,7 @@ export class PodWorker {
 
   /** `isNew` says that the pod arrived while this process was watching, so no earlier one can have handed it over. */
   constructor(pod: Pod, private readonly tools: PodTools, isNew: boolean) {
-    this.state = new PodState(pod, tools.node);
+    this.state = new PodState(pod, tools.node, isNew);
     this.supplier = new Supplier(this.state, tools, isNew, () => {
       this.markStale();
       this.advance();
@@ -100,10 +100,10 @@ export class PodWorker {
   }
 
   takeAbsence(listedAt: number): void {
-    const wasLost = this.state.lost;
+    const { lost, inDoubtUntil } = this.state;
     if (this.state.noteMissing(listedAt)) this.tools.listSoon();
-    if (this.state.lost === wasLost) return;
-    this.writer.schedule();
+    if (this.state.lost !== lost) this.writer.schedule();
+    else if (inDoubtUntil === 0) return;
     this.advance();
   }
 

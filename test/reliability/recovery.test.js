@@ -54,6 +54,18 @@ describe('restarts and a failing backend', () => {
     expect(rig.starts()).to.have.length(1);
   }));
 
+  it('stops such a pod gracefully if it was deleted meanwhile', withNode(POLLED, async (rig) => {
+    const lift = rig.proxy.on(STATUS_WRITE, (call) => call.reply(500));
+    await rig.t.pod(IDLER, HELD);
+    await until('the start', () => rig.starts().length);
+    await rig.stop();
+    lift();
+    await rig.t.remove('pods', 'p');
+    await rig.start();
+    expect(main(await rig.t.wait(ended)).state.terminated.exitCode).to.equal(0);
+    await rig.t.patch('pods', 'p', { metadata: { finalizers: null } });
+  }));
+
   it('fails a started pod that the backend lost, and reruns neither it nor an ended one (R23)', withNode(POLLED, async (rig) => {
     const { t, backend } = rig;
     await rig.runPod({ ...IDLER, restartPolicy: 'Always' });
