@@ -1,7 +1,11 @@
 import type { WebSocket } from 'ws';
+import { Heartbeat } from './heartbeat.js';
 import { checked, parseJson } from './input.js';
-import { type Direction, Lane, LANES } from './lane.js';
-import { type Control, controlSchema, MISSED_HEARTBEATS } from './protocol.js';
+import { type Direction, Lane } from './lane.js';
+import { type Control, controlSchema } from './protocol.js';
+
+/** The first byte of a binary message. `data` is a log, or both directions of a forwarded port. */
+const LANES = { stdin: 0, stdout: 1, stderr: 2, data: 3 };
 
 /** Room for the opening message, which holds a Pod. */
 export const SOCKET_OPTIONS = { maxPayload: 4 * 1024 * 1024, perMessageDeflate: false };
@@ -10,19 +14,18 @@ export const SOCKET_OPTIONS = { maxPayload: 4 * 1024 * 1024, perMessageDeflate: 
 export class Channel {
   private readonly lanes = new Map<number, Lane>();
   private readonly ended = new AbortController();
-  private heartbeat: NodeJS.Timeout | undefined;
-  private missed = 0;
 
+  readonly heartbeat = new Heartbeat(() => this.socket.ping(), (reason) => this.destroy(reason));
   /** Aborts, with the reason, when the socket is of no more use. */
   readonly signal: AbortSignal = this.ended.signal;
 
   constructor(private readonly socket: WebSocket, heartbeatSeconds: number, private readonly onControl: (message: Control) => void) {
-    this.beatEvery(heartbeatSeconds);
-    socket.on('pong', () => (this.missed = 0));
+    this.heartbeat.every(heartbeatSeconds);
+    socket.on('pong', () => this.heartbeat.heard());
     socket.on('error', (error) => this.destroy(new Error(`the link broke: ${error.message}`)));
     socket.on('close', () => this.destroy(new Error('the link closed before the stream had ended')));
     socket.on('message', (data: Buffer, isBinary) => {
-      this.missed = 0;
+      this.heartbeat.heard();
       try {
         if (!this.signal.aborted) this.receive(data, isBinary);
       } catch (error) {
@@ -31,18 +34,10 @@ export class Channel {
     });
   }
 
-  beatEvery(seconds: number): void {
-    clearInterval(this.heartbeat);
-    this.heartbeat = setInterval(() => {
-      this.missed += 1;
-      if (this.missed <= MISSED_HEARTBEATS) this.socket.ping();
-      else this.destroy(new Error(`the link has been silent for ${seconds * MISSED_HEARTBEATS} s`));
-    }, seconds * 1000);
-  }
-
   lane(name: keyof typeof LANES, direction: Direction): Lane {
-    const lane = new Lane(LANES[name], direction, (message) => this.send(message));
-    this.lanes.set(LANES[name], lane);
+    const id = LANES[name];
+    const lane = new Lane(direction, (signal, piece) => this.send(piece ? Buffer.concat([Buffer.of(id), piece]) : { [signal]: id }));
+    this.lanes.set(id, lane);
     return lane;
   }
 
@@ -50,7 +45,7 @@ export class Channel {
     if (!this.signal.aborted) this.socket.send(Buffer.isBuffer(message) ? message : JSON.stringify(message));
   }
 
-  /** Sends the call's outcome after the last of its output. The caller then closes the socket. */
+  /** Sends the call's outcome after the last of its output. */
   async finish(outcome: Control): Promise<void> {
     await Promise.all([...this.lanes.values()].map((lane) => lane.flushed()));
     this.send(outcome);
@@ -59,22 +54,22 @@ export class Channel {
 
   /** The call has succeeded, so every lane has had all its bytes. */
   endLanes(): void {
-    for (const lane of this.lanes.values()) lane.receiveEnd();
+    for (const lane of this.lanes.values()) lane.receive('end');
   }
 
   destroy(reason: Error): void {
     if (this.signal.aborted) return;
-    clearInterval(this.heartbeat);
+    this.heartbeat.stop();
     this.ended.abort(reason);
     this.socket.terminate();
     for (const lane of this.lanes.values()) lane.cut(reason);
   }
 
   private receive(data: Buffer, isBinary: boolean): void {
-    if (isBinary) return this.lanes.get(data[0] ?? -1)?.receive(data.subarray(1));
+    if (isBinary) return this.lanes.get(data[0] ?? -1)?.receive('data', data.subarray(1));
     const message = checked(controlSchema, parseJson(data.toString(), 'a stream message'), 'a stream message');
-    if (message.ack !== undefined) this.lanes.get(message.ack)?.receiveAck();
-    else if (message.end !== undefined) this.lanes.get(message.end)?.receiveEnd();
+    if (message.ack !== undefined) this.lanes.get(message.ack)?.receive('ack');
+    else if (message.end !== undefined) this.lanes.get(message.end)?.receive('end');
     else this.onControl(message);
   }
 }

@@ -1,17 +1,14 @@
 import { Duplex, finished } from 'node:stream';
 import { InvalidInput } from './input.js';
-import type { Control } from './protocol.js';
 
-/** The first byte of a binary message. `data` is a log, or both directions of a forwarded port. */
-export const LANES = { stdin: 0, stdout: 1, stderr: 2, data: 3 };
-
-const PIECE_BYTES = 64 * 1024;
+export const PIECE_BYTES = 64 * 1024;
 /** How many pieces may be sent before the first of them is acknowledged. */
 const WINDOW = 16;
 
 export type Direction = 'in' | 'out' | 'both';
+export type LaneSignal = 'data' | 'ack' | 'end';
 
-/** One byte stream of a channel. It has a window of its own, so a slow reader holds up its writer and nothing else on the socket. */
+/** One of the byte streams that share a socket or a pipe. It has a window of its own, so a slow reader holds up its writer and nothing else. */
 export class Lane extends Duplex {
   private credit = WINDOW;
   private owed = 0;
@@ -20,7 +17,7 @@ export class Lane extends Duplex {
   private isCut = false;
   private failure: Error | undefined;
 
-  constructor(private readonly id: number, direction: Direction, private readonly send: (message: Control | Buffer) => void) {
+  constructor(direction: Direction, private readonly send: (signal: LaneSignal, piece?: Buffer) => void) {
     super({ readable: direction !== 'out', writable: direction !== 'in' } as object);
     // The call reports the failure too, and a stream that nobody has taken up yet must not end the process.
     this.on('error', () => undefined);
@@ -32,12 +29,12 @@ export class Lane extends Duplex {
   }
 
   override _final(done: () => void): void {
-    this.send({ end: this.id });
+    this.send('end');
     done();
   }
 
   override _read(): void {
-    for (; this.owed > 0; this.owed -= 1) this.send({ ack: this.id });
+    for (; this.owed > 0; this.owed -= 1) this.send('ack');
   }
 
   override read(size?: number): unknown {
@@ -46,20 +43,18 @@ export class Lane extends Duplex {
     return chunk;
   }
 
-  receive(piece: Buffer): void {
-    if (this.owed >= WINDOW || this.hasEnd || piece.length > PIECE_BYTES) throw new InvalidInput('the peer sent more than it may');
-    this.owed += 1;
-    if (this.readable && this.push(piece)) this._read();
-  }
-
-  receiveEnd(): void {
-    this.hasEnd = true;
-    if (this.readable) this.push(null);
-  }
-
-  receiveAck(): void {
-    this.credit = Math.min(WINDOW, this.credit + 1);
-    this.pump();
+  receive(signal: LaneSignal, piece: Buffer = Buffer.alloc(0)): void {
+    if (signal === 'ack') {
+      this.credit = Math.min(WINDOW, this.credit + 1);
+      this.pump();
+    } else if (signal === 'end') {
+      this.hasEnd = true;
+      if (this.readable) this.push(null);
+    } else {
+      if (this.owed >= WINDOW || this.hasEnd || piece.length > PIECE_BYTES) throw new InvalidInput('the peer sent more than it may');
+      this.owed += 1;
+      if (this.readable && this.push(piece)) this._read();
+    }
   }
 
   /** Resolves once all that was written has been sent, or never can be. */
@@ -85,7 +80,7 @@ export class Lane extends Duplex {
     const { unsent } = this;
     if (!unsent) return;
     for (; unsent.bytes.length > 0 && this.credit > 0; this.credit -= 1) {
-      this.send(Buffer.concat([Buffer.of(this.id), unsent.bytes.subarray(0, PIECE_BYTES)]));
+      this.send('data', unsent.bytes.subarray(0, PIECE_BYTES));
       unsent.bytes = unsent.bytes.subarray(PIECE_BYTES);
     }
     if (unsent.bytes.length > 0 && !this.isCut) return;

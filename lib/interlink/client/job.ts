@@ -1,3 +1,4 @@
+import { hasEnded } from '../../common/pods.js';
 import type { ContainerReport, Pod, PodRef, PodReport } from '../../provider/index.js';
 import { JOB_ANNOTATION } from '../wire.js';
 import { progressOf, statedContainers, type Status } from './replies.js';
@@ -7,6 +8,11 @@ const PATIENCE_MS = 60_000;
 
 /** Whether the peer has the job. `maybe` follows a restart or a lost reply, and only a status can settle it. */
 export type Presence = 'no' | 'maybe' | 'yes';
+
+function recordedEnds({ status }: Pod): ContainerReport[] {
+  return [...status?.initContainerStatuses ?? [], ...status?.containerStatuses ?? []]
+    .flatMap(({ name, state }) => (state?.terminated ? [{ name, state: { terminated: state.terminated } }] : []));
+}
 
 /** What is known of one pod's job. */
 export class Job {
@@ -21,13 +27,14 @@ export class Job {
   apartUntil = 0;
   private readonly ref: PodRef;
   private source: Pod;
-  private stated: ContainerReport[] = [];
+  private stated: ContainerReport[];
   private silentSince: number | undefined;
   private deniedSince: number | undefined;
 
   constructor({ uid, namespace, name, pod }: PodRef, public presence: Presence) {
     this.ref = { uid, namespace, name };
     this.source = pod ?? { metadata: this.ref, spec: { containers: [] } };
+    this.stated = pod && hasEnded(pod) ? recordedEnds(pod) : [];
   }
 
   get uid(): string {
@@ -48,8 +55,8 @@ export class Job {
   /** A job that has ended is not asked about again: plugins forget, and some then fail. */
   get needsStatus(): boolean {
     const ended = this.stated.filter(({ state }) => 'terminated' in state);
-    const hasEnded = ended.length > 0 && this.source.spec.containers.every(({ name }) => ended.some((container) => container.name === name));
-    return this.presence === 'maybe' || (this.presence === 'yes' && !hasEnded);
+    const isOver = ended.length > 0 && this.source.spec.containers.every(({ name }) => ended.some((container) => container.name === name));
+    return this.presence === 'maybe' || (this.presence === 'yes' && !isOver);
   }
 
   doubt(): void {

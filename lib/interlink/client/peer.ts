@@ -78,7 +78,14 @@ export class Peer {
     // Zero means all lines to a plugin, so one line is the nearest to none.
     const Tail = tailLines === undefined ? null : Math.max(1, tailLines);
     const Opts = {
-      Tail, Bytes: null, LimitBytes: null, Timestamps: timestamps, Follow: follow, Previous: previous, SinceSeconds: null, SinceTime: sinceTime,
+      Tail,
+      Bytes: null,
+      LimitBytes: null,
+      Timestamps: timestamps,
+      Follow: follow,
+      Previous: previous,
+      SinceSeconds: null,
+      SinceTime: sinceTime,
     };
     const body = json({ Namespace: namespace, PodUID: uid, PodName: name, ContainerName: container, Opts });
     const reply = await this.accepted({ method: 'GET', path: '/getLogs', body, signal });

@@ -3,7 +3,7 @@ import { Agent } from 'node:http';
 import { Agent as HttpsAgent } from 'node:https';
 import { connect } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { type ConnectionOptions, connect as connectTls } from 'node:tls';
+import { checkServerIdentity, type ConnectionOptions, connect as connectTls } from 'node:tls';
 import { HttpsProxyAgent } from 'https-proxy-agent';
 import { getProxyForUrl } from 'proxy-from-env';
 import { readSetting } from '../secrets.js';
@@ -40,11 +40,14 @@ function readTls({ caFile, certFile, keyFile, serverName, insecureSkipVerify }: 
   };
 }
 
-function throughProxy(proxy: string, tls: ClientTlsOptions): Agent {
+function throughProxy(proxy: string, url: string, tls: ClientTlsOptions): Agent {
   if (!URL.canParse(proxy)) throw new Error('HTTPS_PROXY is not a URL: write it like http://proxy.example.org:3128');
   const agent = new HttpsProxyAgent(proxy, POOL);
   const tunnel = agent.connect.bind(agent);
-  agent.connect = async (request, options) => tunnel(request, { ...options, ...readTls(tls) });
+  // The agent withholds an IP address from TLS, which would then check the certificate against "localhost".
+  const name = tls.serverName ?? new URL(url).hostname.replace(/^\[|\]$/g, '');
+  const identity: ConnectionOptions = { checkServerIdentity: (_name, certificate) => checkServerIdentity(name, certificate) };
+  agent.connect = async (request, options) => tunnel(request, { ...options, ...identity, ...readTls(tls) });
   return agent;
 }
 
@@ -53,6 +56,6 @@ export function agentFor(url: string, tls: ClientTlsOptions = {}): Agent {
   if (url.startsWith('unix://')) return dialing(() => connect(url.slice('unix://'.length)));
   if (url.startsWith('http://')) return new Agent(POOL);
   const proxy = getProxyForUrl(url);
-  if (proxy) return throughProxy(proxy, tls);
+  if (proxy) return throughProxy(proxy, url, tls);
   return dialing((options) => connectTls({ ...options, ...readTls(tls) }).setNoDelay(), new HttpsAgent(POOL));
 }

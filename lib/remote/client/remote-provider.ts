@@ -40,7 +40,7 @@ import { Connection, Refused } from './connection.js';
 import { refusalOf } from './exchange.js';
 import { readText } from './http.js';
 import { remoteOptionsSchema, type RemoteProviderOptions } from './options.js';
-import { SshTunnel } from './ssh.js';
+import { SshExecutor } from './ssh.js';
 import { openSocket, StreamCall } from './stream-call.js';
 
 const MAX_CAPABILITIES_BYTES = 64 * 1024;
@@ -56,7 +56,7 @@ const wantedOf = ({ stdin, stdout, stderr, resize }: Streams): Params<'attach'>[
  */
 export class RemoteProvider implements Provider {
   private readonly connection: Connection;
-  private readonly tunnel: SshTunnel | undefined;
+  private readonly ssh: SshExecutor | undefined;
   private readonly batcher: Batcher;
   private readonly heartbeatSeconds: number;
   private readonly channels = new Set<Channel>();
@@ -66,9 +66,9 @@ export class RemoteProvider implements Provider {
 
   constructor({ logger = silentLogger, ...settings }: RemoteProviderOptions) {
     const { ssh, heartbeatSeconds, url = `ssh://${ssh?.host}`, ...options } = parseOptions(remoteOptionsSchema, settings, 'RemoteProvider');
-    const tunnel = this.tunnel = ssh && new SshTunnel(ssh, heartbeatSeconds, logger);
+    const started = this.ssh = ssh && new SshExecutor(ssh, heartbeatSeconds, logger);
     this.heartbeatSeconds = heartbeatSeconds;
-    this.connection = new Connection('the executor', { ...options, url }, logger, tunnel && dialing(() => tunnel.open()));
+    this.connection = new Connection('the executor', { ...options, url }, logger, started && dialing(async () => (await started.ready()).open()));
     this.batcher = new Batcher(this.connection, heartbeatSeconds, () => (this.known = undefined));
   }
 
@@ -143,7 +143,7 @@ export class RemoteProvider implements Provider {
     this.batcher.close(reason);
     for (const channel of this.channels) channel.destroy(reason);
     await this.connection.close();
-    await this.tunnel?.close();
+    await this.ssh?.close();
   }
 
   /** @internal What the executor offers at this moment. */
@@ -157,7 +157,7 @@ export class RemoteProvider implements Provider {
     };
     const bounded = (): Promise<Capabilities> => withDeadline(this.heartbeatSeconds * MISSED_HEARTBEATS * 1000, this.closing.signal, ask);
     // A login may take longer than a reply, and has a deadline of its own.
-    return this.asking ??= (this.tunnel?.ready().then(bounded) ?? bounded()).finally(() => (this.asking = undefined));
+    return this.asking ??= (this.ssh?.ready().then(bounded) ?? bounded()).finally(() => (this.asking = undefined));
   }
 
   /** What is known may say that the executor has a method, but never that it lacks one: it may have been upgraded since. */

@@ -1,10 +1,8 @@
 import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
-import { type ClientHttp2Session, connect } from 'node:http2';
-import { Duplex, type Readable } from 'node:stream';
-import { messageOf } from '../../common/logger.js';
+import type { Readable } from 'node:stream';
 import { backoffMs } from '../../common/time.js';
 import type { Logger } from '../../provider/index.js';
-import { asSocket, GREETING, SESSION_OPTIONS, tend } from '../tunnel.js';
+import { GREETING, Tunnel } from '../tunnel.js';
 import type { SshOptions } from './options.js';
 
 const START_DEADLINE_MS = 120_000;
@@ -48,7 +46,7 @@ function skipToGreeting(output: Readable): Promise<void> {
 
 /** One run of ssh, and so of the executor. */
 class Login {
-  readonly session: Promise<ClientHttp2Session>;
+  readonly tunnel: Promise<Tunnel>;
   /** Gives what ssh said last. */
   readonly ended: Promise<Error>;
   private readonly child: ChildProcessWithoutNullStreams;
@@ -71,7 +69,7 @@ class Login {
       child.on('error', (error) => resolve(new Error(`cannot run ssh (${error.message}): install the OpenSSH client`)));
       child.once('close', (code, signal) => resolve(new Error(`ssh ended with ${signal ?? `status ${code}`}: ${this.stderr.trim().replace(/\s+/g, ' ')}`)));
     }).finally(() => clearTimeout(deadline));
-    this.session = Promise.race([skipToGreeting(child.stdout), this.ended]).then((failure) => {
+    this.tunnel = Promise.race([skipToGreeting(child.stdout), this.ended]).then((failure) => {
       if (failure) throw failure;
       clearTimeout(deadline);
       return this.connect(heartbeatSeconds);
@@ -86,18 +84,19 @@ class Login {
     clearTimeout(timer);
   }
 
-  private connect(heartbeatSeconds: number): ClientHttp2Session {
-    const pipes = Duplex.from({ readable: this.child.stdout, writable: this.child.stdin }).on('error', () => undefined);
-    const session = connect('http://localhost', { ...SESSION_OPTIONS, createConnection: () => pipes });
-    tend(session, heartbeatSeconds);
-    session.on('error', (error) => (this.stderr += `\n${messageOf(error)}`)).once('close', () => void this.end());
-    void this.ended.then(() => session.destroy());
-    return session;
+  private connect(heartbeatSeconds: number): Tunnel {
+    const { stdin, stdout } = this.child;
+    const tunnel = new Tunnel({ input: stdout, write: (frame) => stdin.write(frame), heartbeatSeconds });
+    tunnel.signal.addEventListener('abort', () => {
+      this.stderr += `\n(${(tunnel.signal.reason as Error).message})`;
+      void this.end();
+    });
+    return tunnel;
   }
 }
 
-/** Connections to an executor that is started over SSH when one is needed, and again after it has died. */
-export class SshTunnel {
+/** An executor that is started over SSH when it is needed, and again after it has died. */
+export class SshExecutor {
   private login: Login | undefined;
   private failures = 0;
   private lastEnd: { error: Error; retryAt: number } | undefined;
@@ -105,17 +104,13 @@ export class SshTunnel {
 
   constructor(private readonly options: SshOptions, private readonly heartbeatSeconds: number, private readonly logger: Logger) {}
 
-  /** The session with a running executor. */
-  async ready(): Promise<ClientHttp2Session> {
+  /** The tunnel to a running executor. */
+  async ready(): Promise<Tunnel> {
     const login = this.login ??= this.start();
-    const session = await login.session;
-    if (!session.closed && !session.destroyed) return session;
+    const tunnel = await login.tunnel;
+    if (!tunnel.signal.aborted) return tunnel;
     await login.ended;
     return this.ready();
-  }
-
-  async open(): Promise<Duplex> {
-    return asSocket((await this.ready()).request({ ':method': 'POST', ':path': '/' }));
   }
 
   async close(): Promise<void> {
@@ -128,7 +123,7 @@ export class SshTunnel {
     if (this.lastEnd && Date.now() < this.lastEnd.retryAt) throw this.lastEnd.error;
     const login = new Login(this.options, this.heartbeatSeconds, this.logger);
     let readyAt = Infinity;
-    login.session.then(() => (readyAt = Date.now()), () => undefined);
+    login.tunnel.then(() => (readyAt = Date.now()), () => undefined);
     void login.ended.then((error) => {
       this.failures = Date.now() - readyAt > STEADY_MS ? 0 : this.failures + 1;
       this.lastEnd = { error, retryAt: Date.now() + (this.failures === 0 ? 0 : backoffMs(this.failures, FIRST_RETRY_MS, LAST_RETRY_MS)) };

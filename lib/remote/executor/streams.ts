@@ -52,7 +52,7 @@ export function serveStream(socket: WebSocket, caller: Caller, provider: Provide
   async function run(open: NonNullable<Control['open']>): Promise<unknown> {
     const owner = { node: open.owner.node, cluster: open.owner.cluster };
     requireOwner(caller, owner);
-    channel.beatEvery(open.heartbeatSeconds ?? DEFAULT_HEARTBEAT_SECONDS);
+    channel.heartbeat.every(open.heartbeatSeconds ?? DEFAULT_HEARTBEAT_SECONDS);
     const ctx: Context = { owner, logger, signal: channel.signal, event: (event) => channel.send({ event }) };
     return dispatch(HANDLERS, provider, open, ctx, { channel, resize });
   }

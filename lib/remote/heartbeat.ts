@@ -1,0 +1,26 @@
+import { MISSED_HEARTBEATS } from './protocol.js';
+
+/** Pings a peer at intervals, and gives up on one from which nothing has come for several. */
+export class Heartbeat {
+  private timer: NodeJS.Timeout | undefined;
+  private missed = 0;
+
+  constructor(private readonly ping: () => void, private readonly giveUp: (reason: Error) => void) {}
+
+  every(seconds: number): void {
+    this.stop();
+    this.timer = setInterval(() => {
+      this.missed += 1;
+      if (this.missed <= MISSED_HEARTBEATS) this.ping();
+      else this.giveUp(new Error(`the link has been silent for ${seconds * MISSED_HEARTBEATS} s`));
+    }, seconds * 1000);
+  }
+
+  heard(): void {
+    this.missed = 0;
+  }
+
+  stop(): void {
+    clearInterval(this.timer);
+  }
+}
