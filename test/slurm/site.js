@@ -40,7 +40,7 @@ export const idOf = (report) => /^Slurm job (\d+)$/.exec(report.id)?.[1];
 /** The fields of `scontrol show job`. */
 export async function showJob(slurm, id) {
   const shown = await slurm.run('scontrol', ['--oneliner', 'show', 'job', id]);
-  return Object.fromEntries([...shown.matchAll(/(?:^| )([\w/:]+)=(.*?)(?= [\w/:]+=|\s*$)/g)].map(([, key, value]) => [key, value]));
+  return Object.fromEntries([...shown.matchAll(/(?:^| )([\w/:]+)=(.*?)(?= +[\w/:]+=|\s*$)/g)].map(([, key, value]) => [key, value]));
 }
 
 /** A provider of its own on real Slurm, called directly. Slurm's commands go through scripts that count calls and can inject faults. */
