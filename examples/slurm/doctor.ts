@@ -5,6 +5,7 @@ import { fileURLToPath } from 'node:url';
 import type { Finding, Logger } from 'podferry';
 import { runSlurm } from './commands.js';
 import { runApptainer } from './images.js';
+import type { NodeCheck } from './node-check.js';
 import type { ComputeNode, Settings, SlurmOptions } from './options.js';
 import { settingsOf } from './settings.js';
 import { runShortJob } from './short-job.js';
@@ -38,10 +39,11 @@ async function writeTestFile(settings: Settings, file: string): Promise<string> 
   return `${settings.directory} is writable`;
 }
 
-async function checkPartition(partition: string | undefined, file: string, apiServer: string | undefined, settings: Settings): Promise<Finding[]> {
+async function checkNodes(partition: string | undefined, testFile: string, apiServer: string | undefined, settings: Settings): Promise<Finding[]> {
   const named = (finding: Finding): Finding => (partition === undefined ? finding : { ...finding, check: `${finding.check} of ${partition}` });
-  const command = ({ node = process.execPath, apptainer = 'apptainer' }: ComputeNode): string[] =>
-    [node, NODE_CHECK, file, apptainer, ...(apiServer === undefined ? [] : [apiServer])];
+  const mountsSif = settings.images.format === 'sif';
+  const command = ({ node = process.execPath, apptainer = 'apptainer', scratch }: ComputeNode): string[] =>
+    [node, NODE_CHECK, JSON.stringify({ testFile, apptainer, scratch, mountsSif, apiServer } satisfies NodeCheck)];
   const signal = AbortSignal.timeout(JOB_MS);
   try {
     const output = await runShortJob({ name: 'podferry-doctor', flavor: { partition, time: '2' }, folder: '/', command, signal }, settings);
@@ -55,7 +57,7 @@ async function checkPartition(partition: string | undefined, file: string, apiSe
 
 /**
  * Checks Slurm, Apptainer and the shared directory here. Then a short job, in the default partition and in each that has settings of its own,
- * checks Node, Apptainer, user namespaces and, if `apiServer` gives its URL, the route to the API server.
+ * checks Node, Apptainer, folders, user namespaces and, if `apiServer` gives its URL, the route to the API server.
  */
 export async function doctor(options: SlurmOptions, logger: Logger, { apiServer }: { apiServer?: string } = {}): Promise<Finding[]> {
   const settings = settingsOf(options, logger);
@@ -67,7 +69,7 @@ export async function doctor(options: SlurmOptions, logger: Logger, { apiServer 
   if (findings.every(({ ok }) => ok)) {
     logger.info('waiting for a short job on a compute node');
     const partitions = [undefined, ...Object.keys(settings.partitions)];
-    findings.push(...(await Promise.all(partitions.map((partition) => checkPartition(partition, file, apiServer, settings)))).flat());
+    findings.push(...(await Promise.all(partitions.map((partition) => checkNodes(partition, file, apiServer, settings)))).flat());
     if (apiServer === undefined) logger.warn('the route from compute nodes to the API server is not checked, since its address is not known');
   }
   await rm(file, { force: true }).catch(() => undefined);

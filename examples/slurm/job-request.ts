@@ -1,4 +1,4 @@
-import { parseQuantity, type Pod, type PodEvent } from 'podferry';
+import { type Cause, parseQuantity, type Pod, type ResolvedPod } from 'podferry';
 import type { JobSettings, RanksPlan } from 'podferry/runner';
 import { readAnnotations } from './annotations.js';
 import { programOf } from './commands.js';
@@ -16,8 +16,6 @@ export interface JobRequest {
   /** Shell text to run before the runner. */
   commands: string[];
   run: JobSettings;
-  /** What the pod's author should know. */
-  warnings: PodEvent[];
 }
 
 const GPU_OPTIONS: Record<GpuVendor, string> = { nvidia: '--nv', amd: '--rocm' };
@@ -26,6 +24,8 @@ const RANK_ENV = ['SLURM_*', 'SLURMD_NODENAME', 'PMI_*', 'PMIX_*'];
 /** Time for the runner to begin and to report, beyond the pod's grace period. */
 const WARNING_MARGIN_SECONDS = 10;
 const LONGEST_WARNING_SECONDS = 65_535;
+const REPEATS = 'This pod has no owner and restartPolicy: Always, so its containers start again each time they finish, until the job\'s time limit. '
+  + 'To run it once, set restartPolicy: Never, or ask the site\'s operator for runOwnerlessPodsOnce';
 
 function gpuVendorsOf(pod: Pod, flags: Flags, node: ComputeNode): GpuVendor[] {
   const named = (['nvidia', 'amd'] as const).filter((vendor) => effectiveAmount(pod, GPU_RESOURCES[vendor]) > 0);
@@ -41,16 +41,21 @@ function ranksOf({ metadata, spec }: Pod, flags: Flags, mpiFlags: Flags, setting
   return { container, launch: [programOf('srun', settings), ...toArguments(mergeFlags(inherited, mpiFlags), '--export=ALL'), '--kill-on-bad-exit=1'] };
 }
 
-function warningsOf(ignored: string[], overridden: string[]): PodEvent[] {
-  const warning = (reason: string, message: string): PodEvent => ({ type: 'Warning', reason, message });
+/** Nothing would stop such a pod from doing its work over and over. */
+export const repeats = ({ restartPolicy, pod }: ResolvedPod): boolean => restartPolicy === 'Always' && !pod.metadata.ownerReferences?.length;
+
+function warningsOf(pod: ResolvedPod, ignored: string[], overridden: string[]): Cause[] {
+  const warning = (reason: string, message: string): Cause => ({ reason, message });
   return [
+    ...(repeats(pod) ? [warning('RestartPolicyAlways', REPEATS)] : []),
     ...ignored.map((key) => warning('AnnotationIgnored', `The annotation ${key} has no effect here`)),
     ...overridden.map((flag) => warning('FlagOverridden', `${flag} in slurm-job.vk.io/flags gives way to the pod's resources or its namespace's rules`)),
   ];
 }
 
 /** Works out a pod's job. It reads nothing but the pod and the settings, and rejects a pod that breaks the site's rules. */
-export function jobRequestOf(pod: Pod, settings: Settings): JobRequest {
+export function jobRequestOf(resolved: ResolvedPod, settings: Settings): JobRequest {
+  const { pod } = resolved;
   const wishes = readAnnotations(pod, settings);
   const { flags, overridden } = jobFlags(pod, wishes, settings);
   const warningSeconds = Math.min((pod.spec.terminationGracePeriodSeconds ?? 30) + WARNING_MARGIN_SECONDS, LONGEST_WARNING_SECONDS);
@@ -66,12 +71,13 @@ export function jobRequestOf(pod: Pod, settings: Settings): JobRequest {
     },
     imagePrefix: wishes.imageRoot ?? settings.images.prefix,
     env: node.env,
-    passEnv: [...(vendors.length > 0 ? GPU_ENV : []), ...(wishes.mpiFlags ? RANK_ENV : [])],
+    passEnv: [...GPU_ENV, ...(wishes.mpiFlags ? RANK_ENV : [])],
     scratch: node.scratch,
     logBytes: parseQuantity(settings.logSize),
     address: settings.podAddress,
     ranks: wishes.mpiFlags && ranksOf(pod, flags, wishes.mpiFlags, settings),
     endTimeCommand: ['/bin/sh', '-c', 'SLURM_TIME_FORMAT=%s exec "$0" --noheader --jobs="$SLURM_JOB_ID" --format=%e', programOf('squeue', settings)],
+    warnings: warningsOf(resolved, wishes.ignored, overridden),
   };
-  return { flags, node, commands: commandsOf(node, wishes.hostCommands), run, warnings: warningsOf(wishes.ignored, overridden) };
+  return { flags, node: { ...node, gpuVendor: vendors[0] ?? node.gpuVendor }, commands: commandsOf(node, wishes.hostCommands), run };
 }

@@ -14,6 +14,8 @@ export function scriptBody(node: ComputeNode, commands: string[], command: strin
     // Slurm's warning of the time limit would end the shell.
     'trap "" USR2',
     'export PODFERRY_HOST="$SLURMD_NODENAME"',
+    // Slurm also gives GPUs that no option names, as with --exclusive or a partition's default.
+    `[ -z "$SLURM_JOB_GPUS" ] || export ${node.gpuVendor === 'amd' ? 'APPTAINER_ROCM' : 'APPTAINER_NV'}=1`,
     ...commands.map((text) => `eval ${quote(text)} || { echo "the prologue or pre-exec failed with exit code $?" >&2; exit 1; }`),
     ...(node.apptainer?.includes('/') ? [`export PATH=${quote(dirname(node.apptainer))}:"$PATH"`] : []),
     `exec ${command.map(quote).join(' ')}`,

@@ -17,12 +17,12 @@ export class Slurm implements BatchSystem {
 
   constructor(private readonly site: Settings) {}
 
-  settings({ pod }: ResolvedPod): JobSettings {
+  settings(pod: ResolvedPod): JobSettings {
     return jobRequestOf(pod, this.site).run;
   }
 
   async submit(submission: Submission, signal: AbortSignal): Promise<string> {
-    const { flags, node, commands } = jobRequestOf(submission.pod.pod, this.site);
+    const { flags, node, commands } = jobRequestOf(submission.pod, this.site);
     const args = [
       ...toArguments(flags, '--export=ALL'),
       '--parsable',

@@ -202,7 +202,7 @@ describe('images on Slurm', () => {
     const build = (...args) => execFileSync(apptainer, ['--silent', 'build', '--disable-cache', ...args], { cwd: work, env: envForApptainer(apptainer), stdio: 'pipe' });
     build('image.sif', 'image.def');
     expect(await inspect(join(work, 'image.sif'))).to.deep.include({ native: true, entrypoint: ['/.singularity.d/runscript'] });
-    build('--sandbox', join(site.shared, 'own'), 'image.sif');
+    build('--sandbox', join(site.shared, 'own'), 'image.def');
     const { log } = await site.run(podFrom('own', 'Always', { annotations: { 'image-root': `${site.shared}/` } }));
     expect(log).to.equal('script image\n');
   }));

@@ -9,7 +9,7 @@ import { quote } from '#examples/slurm/words.js';
 import { podOf } from './site.js';
 
 const SEEDED = { seed: 6, numRuns: 200 };
-const request = (pod, options) => jobRequestOf(podOf(pod).pod, settingsOf({ directory: '/shared', ...options }));
+const request = (pod, options) => jobRequestOf(podOf(pod), settingsOf({ directory: '/shared', ...options }));
 
 function flagsOf(pod, options) {
   const { signal, 'job-name': name, ...flags } = Object.fromEntries(request(pod, options).flags);
@@ -26,17 +26,21 @@ describe('the job of a pod', () => {
       'nothing, when the pod names none': [{ containers: [{}] }, {}],
       'a whole CPU for a part of one': [{ containers: [limits({ cpu: '500m' })] }, { 'cpus-per-task': '1' }],
       'requests where there are no limits': [
-        { containers: [{ resources: { requests: { cpu: '4', memory: '1Gi' }, limits: { cpu: '6' } } }] }, { 'cpus-per-task': '6', mem: '1152M' },
+        { containers: [{ resources: { requests: { cpu: '4', memory: '1Gi' }, limits: { cpu: '6' } } }] },
+        { 'cpus-per-task': '6', mem: '1152M' },
       ],
       'the sum of containers, rounded once': [
-        { containers: ['100m', '200m', '700m'].map((cpu) => limits({ cpu, memory: '1M' })) }, { 'cpus-per-task': '1', mem: '131M' },
+        { containers: ['100m', '200m', '700m'].map((cpu) => limits({ cpu, memory: '1M' })) },
+        { 'cpus-per-task': '1', mem: '131M' },
       ],
       'the largest init container, if that is more': [
-        { initContainers: [limits({ cpu: '3' }), limits({ cpu: '5' })], containers: [limits({ cpu: '2' })] }, { 'cpus-per-task': '5' },
+        { initContainers: [limits({ cpu: '3' }), limits({ cpu: '5' })], containers: [limits({ cpu: '2' })] },
+        { 'cpus-per-task': '5' },
       ],
       'sidecars beside the containers': [{ initContainers: [sidecar({ cpu: '1' })], containers: [limits({ cpu: '2' })] }, { 'cpus-per-task': '3' }],
       'only the earlier sidecars beside an init container': [
-        { initContainers: [sidecar({ cpu: '1' }), limits({ cpu: '8' }), sidecar({ cpu: '2' })], containers: [{}] }, { 'cpus-per-task': '9' },
+        { initContainers: [sidecar({ cpu: '1' }), limits({ cpu: '8' }), sidecar({ cpu: '2' })], containers: [{}] },
+        { 'cpus-per-task': '9' },
       ],
       'the pod\'s own resources and overhead': [{ ...limits({ cpu: '4' }), overhead: { cpu: '250m' }, containers: [{}] }, { 'cpus-per-task': '5' }],
       'GPUs as GRES': [{ containers: [limits({ 'nvidia.com/gpu': '1' }), limits({ 'nvidia.com/gpu': '2' })] }, { gres: 'gpu:3' }],
@@ -49,7 +53,7 @@ describe('the job of a pod', () => {
         container: limits({ cpu: '2', memory: '1Gi', 'nvidia.com/gpu': '1' }),
       };
       expect(flagsOf(pod)).to.eql({ 'cpus-per-task': '2', mem: '1152M', gres: 'lscratch:5,gpu:a100:1' });
-      expect(request(pod).warnings.map(({ message }) => message.split(' ')[0])).to.eql(['--mem-per-cpu', '--cpus-per-gpu', '--gres', '--gpus']);
+      expect(request(pod).run.warnings.map(({ message }) => message.split(' ')[0])).to.eql(['--mem-per-cpu', '--cpus-per-gpu', '--gres', '--gpus']);
     });
 
     it('adds a runner\'s memory for each rank on a node', () => {
@@ -119,14 +123,30 @@ describe('the job of a pod', () => {
     });
 
     const refused = [
-      ['flags', '--output=/etc/passwd', '--output'], ['flags', '-o x', '-o'], ['flags', '-D/', '-D'], ['flags', '--wrap id', '--wrap'],
-      ['flags', '--uid=0', '--uid'], ['flags', '--part=gpu', '--part '], ['flags', '--array=1-9', '--array'], ['flags', '--requeue', '--requeue'],
-      ['flags', '--', '-- '], ['flags', '-', '- '], ['flags', 'gpu', '"gpu"'], ['flags', '--comment', '--comment needs a value'],
-      ['flags', '--comment "a\n#SBATCH --uid=0"', 'line break'], ['flags', '--comment "open', 'EOF'],
-      ['mpi-flags', '--task-prolog=/x', '--task-prolog'], ['mpi-flags', '--kill-on-bad-exit=0', '--kill-on-bad-exit'], ['mpi-flags', 'sh', '"sh"'],
-      ['singularity-mounts', '--bind /a --fakeroot', '--fakeroot'], ['singularity-mounts', '--bind a:/b', 'absolute'],
-      ['singularity-mounts', '-B /a:/b:image-src=/', ':ro or :rw'], ['singularity-mounts', '--mount type=bind,src=/a,dst=/b,id=1', 'id=1'],
-      ['singularity-options', '--nv', 'allowHostCommands'], ['pre-exec', 'id', 'allowHostCommands'], ['singularity-commands', 'id', 'allowHostCommands'],
+      ['flags', '--output=/etc/passwd', '--output'],
+      ['flags', '-o x', '-o'],
+      ['flags', '-D/', '-D'],
+      ['flags', '--wrap id', '--wrap'],
+      ['flags', '--uid=0', '--uid'],
+      ['flags', '--part=gpu', '--part '],
+      ['flags', '--array=1-9', '--array'],
+      ['flags', '--requeue', '--requeue'],
+      ['flags', '--', '-- '],
+      ['flags', '-', '- '],
+      ['flags', 'gpu', '"gpu"'],
+      ['flags', '--comment', '--comment needs a value'],
+      ['flags', '--comment "a\n#SBATCH --uid=0"', 'line break'],
+      ['flags', '--comment "open', 'EOF'],
+      ['mpi-flags', '--task-prolog=/x', '--task-prolog'],
+      ['mpi-flags', '--kill-on-bad-exit=0', '--kill-on-bad-exit'],
+      ['mpi-flags', 'sh', '"sh"'],
+      ['singularity-mounts', '--bind /a --fakeroot', '--fakeroot'],
+      ['singularity-mounts', '--bind a:/b', 'absolute'],
+      ['singularity-mounts', '-B /a:/b:image-src=/', ':ro or :rw'],
+      ['singularity-mounts', '--mount type=bind,src=/a,dst=/b,id=1', 'id=1'],
+      ['singularity-options', '--nv', 'allowHostCommands'],
+      ['pre-exec', 'id', 'allowHostCommands'],
+      ['singularity-commands', 'id', 'allowHostCommands'],
       ['flavor', 'toString', 'no flavor "toString"'],
     ];
     for (const [name, value, named] of refused) {
@@ -159,7 +179,7 @@ describe('the job of a pod', () => {
     });
 
     it('warns of one that has no effect', () => {
-      expect(request({ annotations: { 'enroot-mounts': 'x' } }).warnings[0].message).to.include('slurm-job.vk.io/enroot-mounts');
+      expect(request({ annotations: { 'enroot-mounts': 'x' } }).run.warnings[0].message).to.include('slurm-job.vk.io/enroot-mounts');
     });
 
     it('turns any text into a rejection, or into options from the allow-list alone', () => {

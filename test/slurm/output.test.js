@@ -34,7 +34,8 @@ describe('Slurm\'s output', () => {
   describe('squeue', () => {
     it('gives the reason and the expected start of a queued job, and the nodes of a running one', () => {
       const [queued, running] = parseSqueue(table(
-        [7, 'PENDING', 1800000000, '', 'ReqNodeNotAvail, UnavailableNodes:c[1-2]', '/a'], [8, 'RUNNING', 1700000000, 'c[1-2]', 'None', '/b|c d'],
+        [7, 'PENDING', 1800000000, '', 'ReqNodeNotAvail, UnavailableNodes:c[1-2]', '/a'],
+        [8, 'RUNNING', 1700000000, 'c[1-2]', 'None', '/b|c d'],
       )).map(toBatchJob);
       expect(queued.cause.message)
         .to.equal('Slurm job 7 is queued (PENDING, reason: ReqNodeNotAvail, UnavailableNodes:c[1-2]); expected to start at 2027-01-15T08:00:00Z');
@@ -80,8 +81,13 @@ describe('Slurm\'s output', () => {
 
   it('adds up sinfo, each node once', () => {
     const output = [
-      'a|main|64|1000|(null)', 'b|main|32+|2000+|gpu:a100:4(S:0,1),gpu:t4:1(S:1),mps:400', 'b|gpu|32+|2000+|gpu:a100:4(S:0,1),gpu:t4:1(S:1),mps:400',
-      'c|main|1|1|gpu:mi250:8', 'd|main|1|1|gpu:2', 'd|red|1|1|gpu:2', '',
+      'a|main|64|1000|(null)',
+      'b|main|32+|2000+|gpu:a100:4(S:0,1),gpu:t4:1(S:1),mps:400',
+      'b|gpu|32+|2000+|gpu:a100:4(S:0,1),gpu:t4:1(S:1),mps:400',
+      'c|main|1|1|gpu:mi250:8',
+      'd|main|1|1|gpu:2',
+      'd|red|1|1|gpu:2',
+      '',
     ].join('\n');
     expect(parseSinfo(output, { partitions: { red: { gpuVendor: 'amd' } } }))
       .to.eql({ cpu: '98', memory: '3002Mi', 'nvidia.com/gpu': '5', 'amd.com/gpu': '10' });
@@ -92,16 +98,30 @@ describe('Slurm\'s output', () => {
     const failed = (why) => `sbatch: error: Batch job submission failed: ${why}`;
     const policy = failed('Job violates accounting/QOS policy (job submit limit, user\'s size and/or time limits)');
     const refusals = [
-      failed('Invalid partition name specified'), failed('Requested node configuration is not available'), failed('Access/permission denied'),
-      failed('Invalid account or account/partition combination specified'), failed('Requested time limit is invalid (missing or exceeds some limit)'),
-      'sbatch: error: Invalid --time specification', 'sbatch: unrecognized option \'--x\'', `sbatch: error: QOSMaxWallDurationPerJobLimit; ${policy}`,
+      failed('Invalid partition name specified'),
+      failed('Requested node configuration is not available'),
+      failed('Access/permission denied'),
+      failed('Invalid account or account/partition combination specified'),
+      failed('Requested time limit is invalid (missing or exceeds some limit)'),
+      'sbatch: error: Invalid --time specification',
+      'sbatch: unrecognized option \'--x\'',
+      `sbatch: error: QOSMaxWallDurationPerJobLimit; ${policy}`,
     ];
     const passing = [
-      failed('Unable to contact slurm controller (connect failure)'), failed('Socket timed out on send/recv operation'),
-      failed('Zero Bytes were transmitted or received'), failed('Resource temporarily unavailable'), failed('MaxJobCount limit reached'),
-      failed('Rate limit exceeded, please retry later'), failed('I/O error writing script/environment to file'), failed('Protocol authentication error'),
-      failed('Required partition not available (inactive or drain)'), 'sbatch: error: Slurm job queue full, sleeping and retrying',
-      `sbatch: error: QOSMaxSubmitJobPerUserLimit; ${policy}`, `sbatch: error: AssocGrpSubmitJobsLimit; ${policy}`, policy, 'sbatch ended with exit code 1',
+      failed('Unable to contact slurm controller (connect failure)'),
+      failed('Socket timed out on send/recv operation'),
+      failed('Zero Bytes were transmitted or received'),
+      failed('Resource temporarily unavailable'),
+      failed('MaxJobCount limit reached'),
+      failed('Rate limit exceeded, please retry later'),
+      failed('I/O error writing script/environment to file'),
+      failed('Protocol authentication error'),
+      failed('Required partition not available (inactive or drain)'),
+      'sbatch: error: Slurm job queue full, sleeping and retrying',
+      `sbatch: error: QOSMaxSubmitJobPerUserLimit; ${policy}`,
+      `sbatch: error: AssocGrpSubmitJobsLimit; ${policy}`,
+      policy,
+      'sbatch ended with exit code 1',
     ];
     expect(refusals.filter((text) => !isRefusal(text))).to.eql([]);
     expect(passing.filter(isRefusal)).to.eql([]);

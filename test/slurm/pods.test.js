@@ -27,7 +27,8 @@ spec:
 const manifest = (name) => join(ROOT, 'examples/slurm/manifests', `${name}.yaml`);
 const annotated = (annotations) => ({ annotations: slurmAnnotations(annotations) });
 const jobIdOf = async (t) => /Slurm job (\d+)/.exec((await t.event('Submitted')).message)[1];
-const filesIn = (folder) => readdirSync(folder, { recursive: true }).map((name) => join(folder, name)).filter((path) => statSync(path, { throwIfNoEntry: false })?.isFile());
+const filesIn = (folder) => readdirSync(folder, { recursive: true }).map((name) => join(folder, name))
+  .filter((path) => statSync(path, { throwIfNoEntry: false })?.isFile());
 
 describe('pods on the Slurm sandbox', () => {
   const it = together(5);
@@ -88,8 +89,8 @@ describe('pods on the Slurm sandbox', () => {
   it('is Pending with Slurm\'s reason and expected start, and takes its job along when deleted', inSandbox(async (t) => {
     const comment = '$(touch x) `id`; #SBATCH';
     await t.pod({ containers: [sh('true')] }, annotated({ flags: `--begin=now+1hour -J 'a b%j' --comment='${comment}'` }));
-    const { status } = await t.wait((pod) => /BeginTime.*expected to start at \d{4}-/.test(pod.status.message));
-    expect(status).to.include({ phase: 'Pending', reason: 'Queued' });
+    const queued = await t.wait((pod) => /BeginTime.*expected to start at \d{4}-/.test(pod.status.message));
+    expect([queued.status.phase, main(queued).state.waiting.reason]).to.eql(['Pending', 'Queued']);
     const id = await jobIdOf(t);
     expect(await sandbox.slurm.run('squeue', ['--noheader', `--jobs=${id}`, '--format=%j|%k'])).to.equal(`a b%j|${comment}\n`);
     await t.remove('pods', 'p');

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
-import { IDLE, launchScript, together, until } from '../support/index.js';
+import { IDLE, launch, launchScript, together, until } from '../support/index.js';
 import { idOf, isDone, isRunning, mainOf, onSite, OWNER, podOf } from './site.js';
 
 const HELD = { annotations: { flags: '--hold' } };
@@ -203,6 +203,24 @@ describe('a pod on Slurm runs once', () => {
       expect((await site.wait(queued, isDone)).failure.reason, `start ${restart}`).to.equal('DeadlineExceeded');
       site.inject('sacct');
     }
+  }));
+
+  it('and can be deleted when nothing can be written, as on a full disk, where a new pod is refused whole', onSite({}, async (site) => {
+    const pods = [await site.create(podOf({ script: IDLE })), await site.create(podOf(HELD)), podOf()];
+    await site.wait(pods[0], isRunning);
+    await site.provider.close();
+    const script = `
+      import { SlurmProvider } from 'podferry/slurm';
+      const [options, [running, queued, fresh], owner] = JSON.parse(process.env.INPUT);
+      const [provider, ctx] = [new SlurmProvider(options), { owner, signal: AbortSignal.timeout(60000), event() {} }];
+      await provider.createPod(fresh, ctx).catch((error) => console.log(error.code));
+      await Promise.all([running, queued].map((pod) => provider.deletePod(pod, ctx)));
+      await provider.close();`;
+    const env = { ...process.env, INPUT: JSON.stringify([{ ...site.options, slurmBin: site.slurm.bin }, pods, OWNER]) };
+    const executor = launch('sh', ['-c', 'ulimit -f 0; exec "$@"', 'sh', process.execPath, '--input-type=module', '--eval', script], { env });
+    expect([await executor.exited, executor.output]).to.eql([0, 'EFBIG\n']);
+    expect(await site.start().listPods(site.ctx())).to.eql([]);
+    await until('the jobs to end', async () => (await site.jobs()).length === 0);
   }));
 
   it('and is unknown, not lost, when its directory is of a newer format', onSite({}, async (site) => {

@@ -61,7 +61,12 @@ class Site {
     }
     more = typeof more === 'function' ? more(this) : more;
     this.options = {
-      ...base, directory: join(this.dir, 'state'), slurmBin: this.dir, slurmConf: slurm.conf, allowedFolders: [this.shared], ...more,
+      ...base,
+      directory: join(this.dir, 'state'),
+      slurmBin: this.dir,
+      slurmConf: slurm.conf,
+      allowedFolders: [this.shared],
+      ...more,
       images: { ...base.images, ...more.images },
     };
     this.start();

@@ -57,6 +57,12 @@ describe('a Slurm site', () => {
     }));
   }
 
+  it('turns on the GPUs of a job that got them without asking', onSite({ allowHostCommands: true }, async (site) => {
+    site.inject('sbatch', 'exec $REAL --gres=gpu:2 "$@"');
+    const annotations = { 'pre-exec': `echo nv=$APPTAINER_NV > ${site.shared}/nv`, 'singularity-mounts': `-B ${site.shared}:/host` };
+    expect((await site.run(podOf({ script: 'cat /host/nv; echo $CUDA_VISIBLE_DEVICES', annotations }))).log).to.equal('nv=1\n0,1\n');
+  }));
+
   it('runs an ownerless pod once, from an interLink configuration file', onSite((site) => {
     writeFileSync(join(site.dir, 'SlurmConfig.yaml'), 'SidecarPort: "4000"\nDefaultFlavor: a\nFlavors: { a: { SlurmFlags: ["-J from-file"] } }');
     return { interlinkConfigFile: join(site.dir, 'SlurmConfig.yaml') };
@@ -69,7 +75,10 @@ describe('a Slurm site', () => {
 
   it('maps claims to folders, and refuses one that is not mapped', onSite(({ shared }) => ({ claims: { 'team/*': `${shared}/team` } }), async (site) => {
     const withClaim = (namespace) => podOf({
-      namespace, script: 'echo kept > /data/file', volumes: [{ kind: 'claim', name: 'v', claimName: 'results' }], mounts: [{ volume: 'v', path: '/data' }],
+      namespace,
+      script: 'echo kept > /data/file',
+      volumes: [{ kind: 'claim', name: 'v', claimName: 'results' }],
+      mounts: [{ volume: 'v', path: '/data' }],
     });
     await site.run(withClaim('team'));
     expect(readFileSync(join(site.shared, 'team/results/file'), 'utf8')).to.equal('kept\n');
@@ -146,14 +155,23 @@ describe('a Slurm site', () => {
     const findings = await doctor(site.options, silentLogger, { apiServer: `https://127.0.0.1:${server.address().port}` }).finally(() => server.close());
     expect(findings.filter(({ ok }) => !ok)).to.eql([]);
     expect(findings.map(({ check }) => check)).to.include.members([
-      'Slurm', 'Apptainer', 'shared directory', 'Node on a compute node', 'user namespaces on a compute node', 'route to the API server on a compute node',
+      'Slurm',
+      'Apptainer',
+      'shared directory',
+      'Node on a compute node',
+      'user namespaces on a compute node',
+      'route to the API server on a compute node',
     ]);
   }));
 
   it('has doctor name each failure with its fix', onSite({ apptainer: '/no/apptainer', partitions: { gpu: { node: '/no/node' } } }, async (site) => {
-    const failures = async (apiServer) => (await doctor(site.options, silentLogger, { apiServer })).filter(({ ok, fix }) => !ok && fix).map(({ check }) => check);
+    const failures = async (apiServer) =>
+      (await doctor(site.options, silentLogger, { apiServer })).filter(({ ok, fix }) => !ok && fix).map(({ check }) => check);
     expect(await failures(`https://127.0.0.1:${await freePort()}`)).to.eql([
-      'Apptainer on a compute node', 'route to the API server on a compute node', 'a short job on a compute node of gpu', 'Apptainer',
+      'Apptainer on a compute node',
+      'route to the API server on a compute node',
+      'a short job on a compute node of gpu',
+      'Apptainer',
     ]);
     site.inject('squeue', 'exit 1');
     expect(await failures()).to.eql(['Slurm', 'Apptainer']);

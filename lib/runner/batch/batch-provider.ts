@@ -4,23 +4,10 @@ import { dirname, join, resolve } from 'node:path';
 import type { Duplex, Readable } from 'node:stream';
 import pLimit from 'p-limit';
 import { silentLogger } from '../../common/logger.js';
-import {
-  type Context,
-  type Feature,
-  type ListContext,
-  type Logger,
-  type LogOptions,
-  type NodeStatus,
-  type Owner,
-  type PodRef,
-  type PodReport,
-  type PodStats,
-  type PodUpdate,
-  type Provider,
-  ProviderError,
-  type ResolvedPod,
-  type Streams,
-} from '../../provider/index.js';
+import { ProviderError } from '../../provider/errors.js';
+import type { PodRef, PodUpdate, ResolvedPod } from '../../provider/pod.js';
+import type { Context, Feature, ListContext, Logger, LogOptions, Owner, Provider, Streams } from '../../provider/provider.js';
+import type { NodeStatus, PodReport, PodStats } from '../../provider/report.js';
 import { type ImageOptions, ImageSource } from '../images/image-source.js';
 import type { BatchSystem } from './batch-system.js';
 import { Follower } from './follower.js';
@@ -49,20 +36,7 @@ export interface BatchOptions {
   logger?: Logger;
 }
 
-const FEATURES: Feature[] = [
-  'files',
-  'emptyDir',
-  'hostPath',
-  'claim',
-  'initContainers',
-  'sidecars',
-  'restarts',
-  'probes',
-  'hooks',
-  'hostname',
-  'securityContext',
-  'latePodIP',
-];
+const FEATURES: Feature[] = ['files', 'emptyDir', 'hostPath', 'claim', 'initContainers', 'sidecars', 'restarts', 'probes', 'hooks', 'latePodIP'];
 /** How long `createPod` waits for the job's id. The launch goes on without it. */
 const SUBMISSION_WAIT_MS = 5000;
 const PARALLEL_MEASUREMENTS = 32;
@@ -70,6 +44,10 @@ const PARALLEL_MEASUREMENTS = 32;
 function folderName({ node, cluster }: Owner): string {
   const hash = createHash('sha256').update(JSON.stringify([cluster, node])).digest('hex');
   return `${node.replace(/[^a-z0-9-]/gi, '-').slice(0, 40)}-${hash.slice(0, 16)}`;
+}
+
+function asUpdate({ volumes, initContainers, containers, pullCredentials }: ResolvedPod): PodUpdate {
+  return { volumes: volumes.filter((volume) => volume.kind === 'files'), containers: [...initContainers, ...containers], pullCredentials };
 }
 
 /**
@@ -84,12 +62,14 @@ export class BatchProvider implements Provider {
   readonly #health: Health;
   /** By folder. */
   readonly #owners = new Map<string, Promise<OwnerPods>>();
+  /** What waiting pods were last told of the batch system. */
+  #problem: string | undefined;
 
   constructor(system: BatchSystem, options: BatchOptions) {
     const { images, logger = silentLogger, pollSeconds = 5 } = options;
     const closed = this.#closed.signal;
     setMaxListeners(0, closed);
-    const follower = new Follower(system, pollSeconds * 1000, logger, closed, (listing) => this.#cancelStrays(listing));
+    const follower = new Follower(system, pollSeconds * 1000, logger, closed, (listing) => this.#afterQuery(listing));
     const { queue } = follower;
     const own = [options.directory, ...(images ? [images.directory] : [])];
     const paths = new HostPaths(options.allowedFolders ?? [], own, options.claims ?? {});
@@ -103,10 +83,12 @@ export class BatchProvider implements Provider {
   /** Returns once the pod is stored, and as a rule submitted. Pulls and retries go on without the call, and show in reports. */
   async createPod(pod: ResolvedPod, ctx: Context): Promise<void> {
     const pods = await this.#podsOf(ctx);
-    if (!await pods.find(pod.uid)) this.#system.settings?.(pod);
+    // A pod that was accepted once is not judged again, by settings that may have changed since.
+    const settings = await pods.find(pod.uid) ? undefined : this.#system.settings?.(pod);
     const { job, created } = await pods.create(pod);
+    for (const warning of settings?.warnings ?? []) ctx.event({ type: 'Warning', ...warning });
     // A repeat can bring newer tokens than the call whose answer was lost.
-    if (!created) await this.updatePod(pod, { ...pod, volumes: pod.volumes.filter((volume) => volume.kind === 'files') }, ctx);
+    if (!created) await this.updatePod(pod, asUpdate(pod), ctx);
     await job.conditions.until(() => job.hasNews, ctx.signal, SUBMISSION_WAIT_MS).catch(() => undefined);
   }
 
@@ -124,9 +106,9 @@ export class BatchProvider implements Provider {
     return [...pods.jobs.map((job) => job.report()), ...unknown];
   }
 
-  /** Every feature. */
+  /** Every feature, but for `hostname` and `securityContext` where there are no images. */
   async features(): Promise<Feature[]> {
-    return FEATURES;
+    return this.#options.images ? [...FEATURES, 'hostname', 'securityContext'] : FEATURES;
   }
 
   /** A pod that has not started ends at once, and its job is cancelled. */
@@ -211,7 +193,11 @@ export class BatchProvider implements Provider {
     return job;
   }
 
-  async #cancelStrays(listing: Listing): Promise<void> {
-    for (const [directory, jobs] of listing.byDirectory) await (await this.#owners.get(dirname(directory)))?.cancelStrays(directory, jobs);
+  async #afterQuery(listing: Listing | undefined): Promise<void> {
+    if (this.#problem !== this.#site.queue.problem) {
+      this.#problem = this.#site.queue.problem;
+      for (const pods of this.#owners.values()) for (const job of (await pods).jobs) if (job.isWaiting) job.changed();
+    }
+    for (const [directory, jobs] of listing?.byDirectory ?? []) await (await this.#owners.get(dirname(directory)))?.cancelStrays(directory, jobs);
   }
 }

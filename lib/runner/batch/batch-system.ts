@@ -34,6 +34,8 @@ export interface JobSettings extends Omit<RunPlan, 'launcher' | 'hostPaths'> {
   apptainer?: Omit<ApptainerPlan, 'kind' | 'images'>;
   /** Put before each image name that is not an alias, an absolute path or a URL. */
   imagePrefix?: string;
+  /** Shown as events when the pod is accepted. */
+  warnings?: Cause[];
 }
 
 /** All that a `BatchProvider` needs of a batch system. Each call has a deadline of a minute, which its signal tells. */

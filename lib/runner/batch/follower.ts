@@ -15,14 +15,13 @@ export class Follower implements QueueObserver {
   /** Those read longest ago come first. */
   readonly #followed = new Set<PodJob>();
   readonly #limit = pLimit(PARALLEL_READS);
-  #problem: string | undefined;
 
   constructor(
     private readonly system: BatchSystem,
     intervalMs: number,
     private readonly logger: Logger,
     closed: AbortSignal,
-    private readonly onListing: (listing: Listing) => Promise<void>,
+    private readonly afterQuery: (listing: Listing | undefined) => Promise<void>,
   ) {
     this.queue = new JobQueue(system, intervalMs, this, logger, closed);
   }
@@ -44,8 +43,6 @@ export class Follower implements QueueObserver {
 
   async observe(listing: Listing | undefined): Promise<void> {
     const jobs = [...this.#followed];
-    if (this.#problem !== this.queue.problem) for (const job of jobs) job.changed();
-    this.#problem = this.queue.problem;
     const moved = jobs.filter((job) => (listing !== undefined && job.takeListing(listing)) || job.hasJobEnded);
     const due = jobs.filter((job) => job.mayHaveStarted).slice(0, READS_PER_INTERVAL);
     for (const job of due) if (this.#followed.delete(job)) this.#followed.add(job);
@@ -53,7 +50,7 @@ export class Follower implements QueueObserver {
     const read = await this.#each([...new Set([...moved, ...due])], (job) => (job.hasJobEnded ? job.reload() : job.readStatus()));
     await this.#recall(read.filter((job) => job.isForgotten));
     await this.#each(read.filter((job) => job.hasJobEnded && !job.isOver), (job) => job.conclude());
-    if (listing) await this.onListing(listing);
+    await this.afterQuery(listing);
   }
 
   /** Gives the pods for which the work succeeded. */

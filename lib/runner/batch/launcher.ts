@@ -57,6 +57,8 @@ export class Launcher {
     if (mark !== undefined) {
       if (mark !== this.#mark) await pause(FOREIGN_SUBMISSION_MS, signal);
       signal.throwIfAborted();
+      // Twice: a controller that wakes up may answer a query before a submission that had been waiting longer.
+      await this.queue.nextListing(signal);
       await this.queue.nextListing(signal);
       await job.reload();
       if (await job.directory.claimant()) await job.submitted(undefined);
@@ -69,6 +71,7 @@ export class Launcher {
     const pod = fresh ?? await job.directory.resolved();
     if (!pod) throw new Error(`the pod's files are missing from ${job.directory.path}`);
     const { apptainer, imagePrefix = '', ...settings } = this.system.settings?.(pod) ?? {};
+    delete settings.warnings;
     const hostPaths = await this.paths.ofVolumes(pod);
     let launcher: RunPlan['launcher'] = { kind: 'host' };
     if (this.images) {

@@ -28,7 +28,9 @@ async function pullOnce(job: PodJob, pod: ResolvedPod, { name, image }: Resolved
     holder: join(job.directory.path, FILES.key),
     signal: job.launch.signal,
     progress(text) {
-      job.showImage(name, { message: `Pulling image "${image}": ${text}` }, isPulling ? undefined : normal('Pulling', `Pulling image "${image}"`));
+      const reason = pod.initContainers.length > 0 ? 'PodInitializing' : 'ContainerCreating';
+      const pulling = `Pulling image "${image}"`;
+      job.showImage(name, { reason, message: `${pulling}: ${text}` }, isPulling ? undefined : normal('Pulling', pulling));
       isPulling = true;
     },
   });

@@ -57,6 +57,10 @@ export class PodJob {
     return this.#ending !== undefined;
   }
 
+  get isWaiting(): boolean {
+    return this.#status === undefined && !this.isOver;
+  }
+
   get isRunning(): boolean {
     return this.#status?.done === false && !this.isOver;
   }
@@ -101,7 +105,7 @@ export class PodJob {
       id: this.id === undefined ? undefined : this.#label,
       host: this.#job?.host ?? this.#status?.host,
       podIP: this.#status?.podIP,
-      waiting: this.#status || this.isOver ? undefined : this.#whyWaiting(),
+      waiting: this.isWaiting ? this.#whyWaiting() : undefined,
       done: this.isOver,
       events: this.#log.events,
     };
@@ -118,7 +122,7 @@ export class PodJob {
     this.changed();
   }
 
-  showImage(container: string, waiting: { reason?: string; message: string } | undefined, event?: PodEvent): void {
+  showImage(container: string, waiting: Cause | undefined, event?: PodEvent): void {
     const others = this.#imageStates.filter(({ name }) => name !== container);
     const isNews = waiting !== undefined || others.length < this.#imageStates.length;
     this.#imageStates = waiting ? [...others, { name: container, state: { waiting } }] : others;

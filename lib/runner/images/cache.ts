@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import { existsSync } from 'node:fs';
 import { lstat, mkdir, readdir, readFile, rename, rm, rmdir, stat, symlink, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { errnoOf } from '../store/files.js';
 import { mebibytes } from './download.js';
 import type { ImageConfig } from './inspect.js';
 import { sha256 } from './registry.js';
@@ -17,12 +17,11 @@ export interface CachedImage {
 const VERSION = 1;
 /** Longer than any pull: an older work folder was left by a process that died. */
 const ABANDONED_MS = 24 * 3600_000;
-
-const codeOf = (error: unknown): string | undefined => (error as NodeJS.ErrnoException).code;
+const TIDY_EVERY_MS = 3600_000;
 
 /** For a step that another process on the same cache may have overtaken. */
 const unless = (...codes: string[]) => (error: unknown): undefined => {
-  if (!codes.includes(codeOf(error) ?? '')) throw error;
+  if (!codes.includes(errnoOf(error) ?? '')) throw error;
 };
 
 async function sizeOf(path: string): Promise<number> {
@@ -32,6 +31,12 @@ async function sizeOf(path: string): Promise<number> {
   return bytes;
 }
 
+async function dropDeadLinks(folder: string): Promise<void> {
+  for (const link of (await readdir(folder).catch(unless('ENOENT')) ?? []).map((name) => join(folder, name))) {
+    if (!await stat(link).catch(unless('ENOENT'))) await rm(link, { force: true });
+  }
+}
+
 /**
  * Converted images on the shared file system. Several processes may use one cache at once, without locks: an entry appears by one rename,
  * and its eviction begins by removing its `holders` folder, which fails while a pod has a link in it.
@@ -39,6 +44,8 @@ async function sizeOf(path: string): Promise<number> {
 export class ImageCache {
   readonly #root: string;
   readonly #maxBytes: number;
+  /** By entry: when the links of ended pods were last removed. */
+  readonly #tidiedAt = new Map<string, number>();
 
   constructor(root: string, maxBytes: number) {
     this.#root = root;
@@ -77,6 +84,10 @@ export class ImageCache {
       await symlink(holder, join(entry, 'holders', sha256(holder))).catch(unless('EEXIST'));
     } catch (error) {
       return unless('ENOENT')(error);
+    }
+    if (Date.now() - (this.#tidiedAt.get(entry) ?? 0) > TIDY_EVERY_MS) {
+      this.#tidiedAt.set(entry, Date.now());
+      await dropDeadLinks(join(entry, 'holders'));
     }
     await utimes(join(entry, 'image.json'), new Date(), new Date());
     return { ...await this.#describe(entry), path: join(entry, 'image') };
@@ -117,10 +128,9 @@ export class ImageCache {
 
   async #evict(entry: string): Promise<boolean> {
     const holders = join(entry, 'holders');
-    for (const name of await readdir(holders).catch(unless('ENOENT')) ?? []) {
-      if (!existsSync(join(holders, name))) await rm(join(holders, name), { force: true });
-    }
-    if (await rmdir(holders).then(() => false, (error) => codeOf(error) !== 'ENOENT')) return false;
+    await dropDeadLinks(holders);
+    if (await rmdir(holders).then(() => false, (error) => errnoOf(error) !== 'ENOENT')) return false;
+    this.#tidiedAt.delete(entry);
     const doomed = join(this.#root, 'work', randomUUID());
     await rename(entry, doomed).catch(unless('ENOENT'));
     await rm(doomed, { recursive: true, force: true });

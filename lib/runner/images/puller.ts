@@ -39,7 +39,6 @@ export interface PullRequest {
 type Login = PullCredential | undefined;
 type Held = CachedImage & { path: string };
 
-const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/;
 /** Converting is heavy, and a login node is shared. */
 const PARALLEL_PULLS = 2;
 
@@ -66,7 +65,7 @@ export class Puller {
     if (request.policy === 'Never') {
       throw new ProviderError('Waiting', 'is not present with pull policy of Never', { reason: 'ErrImageNeverPull' });
     }
-    request.progress('asking the registry');
+    request.progress('waiting for the registry, or for other pulls');
     const { login, digest } = await this.#lookUp(reference, logins.length > 0 ? logins : [undefined], request.signal);
     const key = this.#key(reference, digest);
     let image = await this.#cache.hold(key, request.holder);
@@ -131,6 +130,6 @@ export class Puller {
   }
 
   #repository(reference: Reference, login: Login): Repository {
-    return new Repository(reference, login, LOOPBACK.test(reference.registry) || this.#options.insecureRegistries.includes(reference.registry));
+    return new Repository(reference, login, this.#options.insecureRegistries.includes(reference.registry));
   }
 }

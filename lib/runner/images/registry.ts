@@ -24,6 +24,7 @@ const MANIFEST_TYPES = [
 ].join(', ');
 export const DIGEST = /^sha256:[0-9a-f]{64}$/;
 const LARGEST_DOCUMENT = 4 * 2 ** 20;
+const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/;
 const IDLE_MS = 60_000;
 const SYSTEM_CA_FILES = ['/etc/ssl/certs/ca-certificates.crt', '/etc/pki/tls/certs/ca-bundle.crt', '/etc/ssl/ca-bundle.pem'];
 
@@ -73,9 +74,9 @@ export class Repository {
   readonly #basic: string | undefined;
   #authorization: string | undefined;
 
-  constructor(reference: Reference, login: PullCredential | undefined, plainHttp: boolean) {
+  constructor(reference: Reference, login: PullCredential | undefined, isInsecure: boolean) {
     const host = reference.registry === DOCKER_HUB ? 'registry-1.docker.io' : reference.registry;
-    this.#url = `${plainHttp ? 'http' : 'https'}://${host}/v2/${reference.repository}`;
+    this.#url = `${isInsecure || LOOPBACK.test(host) ? 'http' : 'https'}://${host}/v2/${reference.repository}`;
     this.#reference = reference;
     this.#basic = login && `Basic ${Buffer.from(`${login.username}:${login.password}`).toString('base64')}`;
   }
@@ -141,10 +142,12 @@ export class Repository {
 
   async #send(method: string, url: string, authorization: string | undefined, signal: AbortSignal): Promise<AxiosResponse<Readable>> {
     const { default: axios } = await import('axios');
+    const proxy = LOOPBACK.test(new URL(url).host) ? false : undefined;
     const outcome = await axios.request<Readable>({
       method,
       url,
       signal,
+      proxy,
       headers: { Accept: MANIFEST_TYPES, 'Accept-Encoding': 'identity', Authorization: authorization },
       responseType: 'stream',
       decompress: false,
