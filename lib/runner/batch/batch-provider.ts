@@ -36,7 +36,8 @@ export interface BatchOptions {
   logger?: Logger;
 }
 
-const FEATURES: Feature[] = ['files', 'emptyDir', 'hostPath', 'claim', 'initContainers', 'sidecars', 'restarts', 'probes', 'hooks', 'latePodIP'];
+const HOST_FEATURES: Feature[] = ['initContainers', 'sidecars', 'restarts', 'probes', 'hooks', 'latePodIP'];
+const ALL_FEATURES: Feature[] = [...HOST_FEATURES, 'files', 'emptyDir', 'hostPath', 'claim', 'hostname', 'securityContext'];
 /** How long `createPod` waits for the job's id. The launch goes on without it. */
 const SUBMISSION_WAIT_MS = 5000;
 const PARALLEL_MEASUREMENTS = 32;
@@ -106,9 +107,9 @@ export class BatchProvider implements Provider {
     return [...pods.jobs.map((job) => job.report()), ...unknown];
   }
 
-  /** Every feature, but for `hostname` and `securityContext` where there are no images. */
+  /** Every feature, or without `images` those that need no container: no volumes, `hostname` or `securityContext`. */
   async features(): Promise<Feature[]> {
-    return this.#options.images ? [...FEATURES, 'hostname', 'securityContext'] : FEATURES;
+    return this.#options.images ? ALL_FEATURES : HOST_FEATURES;
   }
 
   /** A pod that has not started ends at once, and its job is cancelled. */
