@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { PassThrough, type Readable } from 'node:stream';
 import { z } from 'zod';
+import { ALL_FEATURES } from '../common/features.js';
 import { allContainers, hasEnded, isSidecar } from '../common/pods.js';
 import {
   type ContainerReport,
@@ -18,19 +19,6 @@ import {
   type ResolvedPod,
 } from '../provider/index.js';
 
-export const FEATURES: Feature[] = [
-  'files',
-  'emptyDir',
-  'hostPath',
-  'claim',
-  'initContainers',
-  'sidecars',
-  'restarts',
-  'probes',
-  'hooks',
-  'hostname',
-  'securityContext',
-];
 const CAPACITY = { cpu: '1000000', memory: '4Pi', pods: '20000' };
 
 /** What one node has here. Only reports are kept, so a pod costs a few hundred bytes. */
@@ -74,7 +62,7 @@ export class MemoryProvider implements Provider {
 
   /** Everything but `latePodIP`, so that no pod is refused. */
   async features(): Promise<Feature[]> {
-    return [...FEATURES];
+    return ALL_FEATURES.filter((feature) => feature !== 'latePodIP');
   }
 
   /** Ends the pod's containers at once. */

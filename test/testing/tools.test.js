@@ -1,13 +1,13 @@
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { basename, dirname, join } from 'node:path';
 import { expect } from 'chai';
 import { run } from '#lib/testing/host/run.js';
 import { GO_ARCH } from '#lib/testing/tools/releases.js';
 import { installedPrograms } from '#lib/testing/tools/source.js';
-import { launchScript, tempDir, together } from '../support/index.js';
+import { isAlive, launchCli, launchScript, tempDir, together, until } from '../support/index.js';
 
 const sha256 = (bytes) => createHash('sha256').update(bytes).digest('hex');
 const says = (text) => `#!/bin/sh\necho '${text}'\n`;
@@ -113,6 +113,17 @@ describe('setting up tools', () => {
       });
     });
   }
+
+  it('gives up an install when the sandbox is told to stop', async () => {
+    const { home, bin, cache } = bareMachine('sleep', 'tar');
+    writeProgram(join(bin, 'conda'), `#!/bin/sh\necho $$ > ${home}/pid; exec sleep 600\n`);
+    const child = launchCli(['sandbox', '--provider', 'memory', '--dir', home], { PATH: bin, XDG_CACHE_HOME: cache, KUBEBUILDER_ASSETS: undefined });
+    const conda = await until('conda', () => existsSync(join(home, 'pid')) && Number(readFileSync(join(home, 'pid'), 'utf8')));
+    child.kill('SIGTERM');
+    expect(await child.exited).to.equal(0);
+    expect(child.output).not.to.include('releases');
+    await until('conda to end', () => !isAlive(conda));
+  });
 
   it('says what a tool needs when it cannot be had, and does not mix two Slurms', async () => {
     const { bin, find } = bareMachine();

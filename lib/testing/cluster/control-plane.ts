@@ -76,7 +76,7 @@ async function isReady(client: KubeClient): Promise<boolean> {
 
 /** Starts etcd, the API server, the controller manager and the scheduler, and resolves once pods can be created in `default`. */
 export async function startControlPlane({ apiServerArgs = [], logDir, signal }: ControlPlaneOptions = {}): Promise<ControlPlane> {
-  const tools = await findTools('etcd', 'kube-apiserver', 'kube-controller-manager', 'kube-scheduler', 'kubectl');
+  const tools = await findTools(['etcd', 'kube-apiserver', 'kube-controller-manager', 'kube-scheduler', 'kubectl'], signal);
   return (await Workspace.open('cluster', logDir)).orClose(async (workspace) => {
     const [authority, port] = await Promise.all([createAuthority(), workspace.port()]);
     const url = `https://127.0.0.1:${port}`;

@@ -1,9 +1,9 @@
 import { PassThrough, Readable } from 'node:stream';
+import { ALL_FEATURES } from '../../common/features.js';
 import { refOf } from '../../common/pods.js';
 import { isQuantity } from '../../common/quantity.js';
 import { type FilesVolume, hasCode, type LogOptions, type PodReport, type ResolvedPod } from '../../provider/index.js';
 import { claimPort } from '../host/claims.js';
-import { FEATURES } from '../memory-provider.js';
 import type { OptionalHook } from './options.js';
 import { IDLE } from './sample-pod.js';
 import { type Case, check, isRunning, settle, type Trial } from './trial.js';
@@ -41,9 +41,8 @@ export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
   features: [{
     title: 'names only features that exist',
     async run(trial) {
-      const known: string[] = [...FEATURES, 'latePodIP'];
-      const unknown = (await trial.call('features', (ctx) => trial.provider.features?.(ctx))).filter((name) => !known.includes(name));
-      check(unknown.length === 0, `features gave ${unknown.join(', ')}; the features are: ${known.join(', ')}`);
+      const unknown = (await trial.call('features', (ctx) => trial.provider.features?.(ctx))).filter((name) => !ALL_FEATURES.includes(name));
+      check(unknown.length === 0, `features gave ${unknown.join(', ')}; the features are: ${ALL_FEATURES.join(', ')}`);
     },
   }],
 

@@ -35,7 +35,8 @@ async function placeImages(images: TestImage[], dir: string): Promise<Record<str
 }
 
 async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): Promise<Backend> {
-  const [apptainer, images] = [await findTool('apptainer'), await testImages()];
+  const images = await testImages(slurmOptions.signal);
+  const apptainer = await findTool('apptainer');
   const imageDir = join(folder.stateDir, 'images');
   const aliases = await placeImages(Object.values(images), imageDir);
   const busyboxImage = join(imageDir, basename(canMountSif() ? images.busybox.sif : images.busybox.directory));

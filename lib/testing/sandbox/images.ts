@@ -81,8 +81,8 @@ function imagesIn(dir: string): Record<keyof typeof IMAGES, TestImage> {
 }
 
 /** The two images that the sandbox offers, built once from a static busybox, with no registry. */
-export async function testImages(): Promise<Record<keyof typeof IMAGES, TestImage>> {
-  const { apptainer, busybox } = await findTools('apptainer', 'busybox');
+export async function testImages(signal?: AbortSignal): Promise<Record<keyof typeof IMAGES, TestImage>> {
+  const { apptainer, busybox } = await findTools(['apptainer', 'busybox'], signal);
   return imagesIn(await cached(CACHE_ENTRY, 'building the test images', async (dir) => {
     const work = join(dir, 'work');
     await writeLayer(busybox, work);
@@ -93,5 +93,5 @@ export async function testImages(): Promise<Record<keyof typeof IMAGES, TestImag
       await run(apptainer, ['--quiet', 'build', '--sandbox', image.directory, `docker-archive:${image.archive}`], { env });
     }
     await rm(work, { recursive: true });
-  }));
+  }, signal));
 }

@@ -60,7 +60,7 @@ async function cancelJobs(slurm: Slurm, signal: AbortSignal): Promise<void> {
 
 /** Starts munge, a controller and two nodes, and resolves once both nodes take jobs. */
 export async function startSlurm({ settings, logDir, signal }: SlurmOptions = {}): Promise<Slurm> {
-  const tools = await findTools('munged', 'slurmctld', 'slurmd', 'slurmstepd', 'sbatch');
+  const tools = await findTools(['munged', 'slurmctld', 'slurmd', 'slurmstepd', 'sbatch'], signal);
   return (await Workspace.open('slurm', logDir)).orClose(async (workspace) => {
     const { dir } = workspace;
     const layout = { dir, controllerPort: await workspace.port(), nodePorts: await Promise.all(NODE_NAMES.map(() => workspace.port())) };

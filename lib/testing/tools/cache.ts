@@ -16,8 +16,9 @@ const entryPath = (name: string): string => resolve(process.env.XDG_CACHE_HOME |
 
 export const isCached = (name: string): boolean => existsSync(join(entryPath(name), COMPLETE));
 
-async function takeTurn(dir: string): Promise<Release> {
+async function takeTurn(dir: string, signal?: AbortSignal): Promise<Release> {
   for (let tries = 0; ; tries += 1) {
+    signal?.throwIfAborted();
     const release = await claim(dir);
     if (release) return release;
     if (tries === 0) progress(`waiting for another process to fill ${dir}`);
@@ -43,10 +44,10 @@ async function refill(dir: string, doing: string, fill: (dir: string) => Promise
  * The cache's folder `name`, which `fill` creates if no one has yet. Processes take turns, and an interrupted fill is started afresh.
  * It is filled in place, because conda's programs cannot be moved.
  */
-export async function cached(name: string, doing: string, fill: (dir: string) => Promise<void>): Promise<string> {
+export async function cached(name: string, doing: string, fill: (dir: string) => Promise<void>, signal?: AbortSignal): Promise<string> {
   const dir = entryPath(name);
   if (isCached(name)) return dir;
-  const release = await takeTurn(dir);
+  const release = await takeTurn(dir, signal);
   try {
     if (!isCached(name)) await refill(dir, doing, fill);
     return dir;

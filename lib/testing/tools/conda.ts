@@ -7,8 +7,8 @@ export function fromConda(name: string, packages: string[]): Source {
     entry: `${name}-conda`,
     title: `${packages.join(', ')} from conda-forge`,
     needs: ['micromamba', 'mamba', 'conda'],
-    async install(dir, conda) {
-      await run(conda, ['create', '--yes', '--quiet', '--prefix', dir, '--override-channels', '--channel', 'conda-forge', ...packages]);
+    async install(dir, conda, signal) {
+      await run(conda, ['create', '--yes', '--quiet', '--prefix', dir, '--override-channels', '--channel', 'conda-forge', ...packages], { signal });
     },
   };
 }

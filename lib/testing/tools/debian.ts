@@ -8,11 +8,11 @@ import type { Source } from './source.js';
 const PROGRAM_FOLDERS = ['usr/bin', 'usr/sbin', 'bin', 'sbin'];
 
 /** Downloads the packages, and those of their dependencies that the system lacks. apt keeps its lists here, so it needs no privilege. */
-async function download(aptGet: string, packages: string[], dir: string): Promise<string[]> {
+async function download(aptGet: string, packages: string[], dir: string, signal?: AbortSignal): Promise<string[]> {
   const archives = join(dir, 'archives');
   await Promise.all([archives, join(dir, 'lists')].map((folder) => mkdir(join(folder, 'partial'), { recursive: true })));
   const settings = [`Dir::State::Lists=${join(dir, 'lists')}`, `Dir::Cache=${dir}`, 'Debug::NoLocking=1', 'Acquire::Languages=none', 'Acquire::Retries=3'];
-  const apt = (...args: string[]): Promise<string> => run(aptGet, [...settings.flatMap((setting) => ['-o', setting]), '-qq', ...args]);
+  const apt = (...args: string[]): Promise<string> => run(aptGet, [...settings.flatMap((setting) => ['-o', setting]), '-qq', ...args], { signal });
   // One broken repository fails the update although the others were read.
   const updateFailure = await apt('update').then(() => undefined, (error: Error) => error);
   await apt('install', '--download-only', '--reinstall', '--no-install-recommends', '--yes', ...packages).catch((error: Error) => {
@@ -54,9 +54,9 @@ export function fromDebian(name: string, packages: string[]): Source {
     entry: `${name}-debian`,
     title: `${packages.join(', ')} from Debian's packages`,
     needs: ['apt-get'],
-    async install(dir, aptGet) {
+    async install(dir, aptGet, signal) {
       const [root, downloads] = [join(dir, 'unpacked'), join(dir, 'apt')];
-      for (const archive of await download(aptGet, packages, downloads)) await run('dpkg-deb', ['--extract', archive, root]);
+      for (const archive of await download(aptGet, packages, downloads, signal)) await run('dpkg-deb', ['--extract', archive, root]);
       await rm(downloads, { recursive: true });
       await writeLaunchers(root, join(dir, 'bin'));
     },

@@ -79,13 +79,13 @@ async function findInstalled(name: string, { programs, allOrNone }: Bundle): Pro
   return undefined;
 }
 
-async function install(source: Source): Promise<string> {
+async function install(source: Source, signal?: AbortSignal): Promise<string> {
   const [installer = ''] = source.needs.flatMap(installedPrograms);
   if (installer === '' && !isCached(source.entry)) throw new Error(`this needs ${source.needs.join(' or ')} on PATH`);
-  return cached(source.entry, `installing ${source.title}`, (dir) => source.install(dir, installer));
+  return cached(source.entry, `installing ${source.title}`, (dir) => source.install(dir, installer, signal), signal);
 }
 
-async function locate(name: string): Promise<string> {
+async function locate(name: string, signal?: AbortSignal): Promise<string> {
   const bundle = BUNDLES.find(({ programs }) => programs.includes(name));
   if (!bundle) throw new Error(`${name} is not one of the tools: ${BUNDLES.flatMap(({ programs }) => programs).join(', ')}`);
   if (process.platform !== 'linux') throw new Error(`the test cluster needs Linux, and this is ${process.platform}: use a virtual machine or WSL`);
@@ -94,8 +94,9 @@ async function locate(name: string): Promise<string> {
   const failures = [];
   for (const source of bundle.sources.toSorted((a, b) => Number(isCached(b.entry)) - Number(isCached(a.entry)))) {
     try {
-      return join(await install(source), 'bin', name);
+      return join(await install(source, signal), 'bin', name);
     } catch (error) {
+      signal?.throwIfAborted();
       failures.push(`- ${source.title}: ${messageOf(error)}`);
     }
   }
@@ -105,16 +106,16 @@ async function locate(name: string): Promise<string> {
 const found = new Map<string, Promise<string>>();
 
 /** The path of a program that tests need: from `KUBEBUILDER_ASSETS` or `PATH`, else installed into the cache. */
-export function findTool(name: string): Promise<string> {
-  const path = found.get(name) ?? locate(name);
+export function findTool(name: string, signal?: AbortSignal): Promise<string> {
+  const path = found.get(name) ?? locate(name, signal);
   found.set(name, path);
   path.catch(() => found.delete(name));
   return path;
 }
 
 /** Several tools by name. They are found in turn, so that those of one bundle do not wait for each other's install. */
-export async function findTools<Name extends string>(...names: Name[]): Promise<Record<Name, string>> {
+export async function findTools<Name extends string>(names: Name[], signal?: AbortSignal): Promise<Record<Name, string>> {
   const paths = {} as Record<Name, string>;
-  for (const name of names) paths[name] = await findTool(name);
+  for (const name of names) paths[name] = await findTool(name, signal);
   return paths;
 }

@@ -22,31 +22,31 @@ export interface Release {
   member?: string;
 }
 
-async function fetchStream(address: string): Promise<Readable> {
+async function fetchStream(address: string, signal?: AbortSignal): Promise<Readable> {
   const { default: axios } = await import('axios');
   const mirror = process.env.PODFERRY_RELEASES_MIRROR?.replace(/\/$/, '');
   const url = mirror ? `${mirror}/${address}` : `https://${address}`;
   try {
-    return (await axios.get<Readable>(url, { responseType: 'stream', timeout: SILENCE_LIMIT_MS })).data;
+    return (await axios.get<Readable>(url, { responseType: 'stream', timeout: SILENCE_LIMIT_MS, signal })).data;
   } catch (error) {
     if (axios.isAxiosError<Readable>(error)) error.response?.data.destroy();
     throw new Error(`cannot download ${address}: ${messageOf(error)}`, { cause: error });
   }
 }
 
-async function publishedSum({ address, checksums }: Release): Promise<string> {
-  const lines = Buffer.concat(await (await fetchStream(checksums)).toArray()).toString().split('\n');
+async function publishedSum({ address, checksums }: Release, signal?: AbortSignal): Promise<string> {
+  const lines = Buffer.concat(await (await fetchStream(checksums, signal)).toArray()).toString().split('\n');
   const entries = lines.map((line) => /^([0-9a-f]{64})(?:\s+\*?(\S+))?\s*$/.exec(line));
   const sum = entries.find((entry) => entry && [undefined, basename(address)].includes(entry[2]))?.[1];
   if (sum === undefined) throw new Error(`${checksums} holds no checksum for ${basename(address)}`);
   return sum;
 }
 
-async function download(release: Release, bin: string, tar: string): Promise<void> {
-  const expected = await publishedSum(release);
+async function download(release: Release, bin: string, tar: string, signal?: AbortSignal): Promise<void> {
+  const expected = await publishedSum(release, signal);
   const file = join(bin, basename(release.address));
   const hash = createHash('sha256');
-  const body = await fetchStream(release.address);
+  const body = await fetchStream(release.address, signal);
   await pipeline(body.on('data', (chunk: Buffer) => hash.update(chunk)), createWriteStream(file, { mode: 0o755 }));
   if (hash.digest('hex') !== expected) {
     await rm(file);
@@ -63,9 +63,9 @@ export function fromReleases(name: string, releases: Release[]): Source {
     entry: `${name}-release`,
     title: `${name} from its makers' releases`,
     needs: ['tar'],
-    async install(dir, tar) {
+    async install(dir, tar, signal) {
       await mkdir(join(dir, 'bin'), { recursive: true });
-      for (const release of releases) await download(release, join(dir, 'bin'), tar);
+      for (const release of releases) await download(release, join(dir, 'bin'), tar, signal);
     },
   };
 }

@@ -10,7 +10,7 @@ export interface Source {
   /** What it needs on `PATH`: any one of these. */
   needs: string[];
   /** Creates `dir`, with the programs in `dir/bin`. `installer` is the first of `needs` that was found. */
-  install(dir: string, installer: string): Promise<void>;
+  install(dir: string, installer: string, signal?: AbortSignal): Promise<void>;
 }
 
 function isProgram(path: string): boolean {
