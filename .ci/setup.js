@@ -26,7 +26,7 @@ if (!Object.entries(readJson('package-lock.json').packages).every(isInstalled)) 
 }
 
 const sources = [...filesIn('lib'), ...filesIn('examples')].filter((file) => file.endsWith('.ts'));
-const state = [...sources, 'tsconfig.json', 'package-lock.json'].map((file) => `${file} ${statSync(file).mtimeMs}\n`).join('');
+const state = [...sources, 'tsconfig.json', 'package.json', 'package-lock.json'].map((file) => `${file} ${statSync(file).mtimeMs}\n`).join('');
 
 if (!existsSync(BUILD_STAMP) || readFileSync(BUILD_STAMP, 'utf8') !== state) {
   npm('Building...', 'run', '--silent', 'build');
