@@ -44,8 +44,13 @@ describe('a deployed node', () => {
     await t.gone();
   }
 
+  const localConfig = (t, settings) => bench.write(`${t.node}.json`, {
+    provider: { module: 'remote', options: { url: executor.url, token: TOKEN } },
+    node: { name: t.node, address: '127.0.0.1', server: { port: 0 }, ...settings },
+  });
+
   async function withNode(name, config, env, work) {
-    expect(await bench.run(['doctor', '--config', config], env)).to.satisfy(({ code, stdout }) => code === 0 || expect.fail(stdout));
+    expect((await bench.run(['doctor', '--config', config], env)).stdout).to.match(/All \d+ checks passed/);
     const node = bench.start(['node', '--config', config], env);
     await until('the lease', () => api(cluster, 'GET', `/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${name}`));
     await work();
@@ -103,13 +108,19 @@ describe('a deployed node', () => {
   it('runs a pod as system:node:NAME, which may not read the Secrets of others', async () => {
     const t = await openNamespace(cluster, uniqueName('identity'));
     const kubeconfig = await cluster.kubeconfigFor({ user: `system:node:${t.node}`, groups: ['system:nodes'] });
-    const config = bench.write('identity.json', {
-      provider: { module: 'remote', options: { url: executor.url, token: TOKEN } },
-      node: { name: t.node, kubeconfig, address: '127.0.0.1', server: { port: 0 } },
-    });
     await t.secret('other', { password: 'private' });
-    await withNode(t.node, config, {}, () => runPod(t));
+    await withNode(t.node, localConfig(t, { kubeconfig }), {}, () => runPod(t));
     expect((await t.kubectl(['--kubeconfig', kubeconfig, 'get', 'secret', 'other'])).stderr).to.include('Forbidden');
+  });
+
+  it('leaves its pods running on SIGTERM', async () => {
+    const t = await openNamespace(cluster, uniqueName('stopped'));
+    await withNode(t.node, localConfig(t, { kubeconfig: cluster.kubeconfig, clusterId: 'c' }), {}, async () => {
+      await t.pod({ containers: [sh('true')] });
+      await t.wait(ready);
+    });
+    const held = await provider.listPods({ owner: { node: t.node, cluster: 'c' } });
+    expect(held).to.have.length(1).and.have.nested.property('[0].containers[0].state.running');
   });
 
   it('has plain manifests that apply in one command', async () => {
