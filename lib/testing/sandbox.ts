@@ -17,7 +17,7 @@ function usage({ kubeconfig, kubectl, node, slurmConf, slurmBin, hostDir, logDir
   return [
     `The node ${node} is Ready. In another terminal:\n`,
     ...commands.map((command) => `  ${command}`),
-    `\nPods may use hostPath under ${hostDir}`,
+    slurmConf === undefined ? '' : `\nPods may use hostPath under ${hostDir}`,
     `Logs are in ${logDir}`,
     'Ctrl-C stops everything.',
   ].join('\n');

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { expect } from 'chai';
-import { descendantsOf, inNamespace, isAlive, launchScript, sh, sharedCluster, together, uniqueName, until } from '../support/index.js';
+import { api, inNamespace, sh, sharedCluster, startControlPlane, together, uniqueName } from '../support/index.js';
 
 describe('the test cluster', () => {
   const it = together();
@@ -15,17 +15,20 @@ describe('the test cluster', () => {
     return JSON.parse(answer).status.userInfo;
   }
 
-  it('leaves no process and no file when its parent is killed', async () => {
-    const parent = launchScript("import { startTestCluster } from 'podferry/testing'; console.log(`at ${(await startTestCluster()).kubeconfig}`);");
+  it('has an API server that can be stopped and started again, and leaves nothing behind', async () => {
+    const own = await startControlPlane();
+    const read = () => api(own, 'GET', '/api/v1/namespaces/default').then(({ metadata }) => metadata.uid, ({ message }) => message);
     try {
-      const [, kubeconfig] = await until(() => `a cluster: ${parent.output}`, () => /^at (.*)\n/m.exec(parent.output));
-      const children = descendantsOf(parent.pid);
-      expect(children).to.have.length.of.at.least(4);
-      parent.kill('SIGKILL');
-      await until('the cluster to go', () => !children.some(isAlive) && !existsSync(dirname(kubeconfig)));
+      const uid = await read();
+      await own.stopApiServer();
+      expect(await read()).to.include('cannot reach the API server');
+      await own.startApiServer();
+      expect(await read()).to.equal(uid);
     } finally {
-      parent.kill('SIGKILL');
+      await own.stop();
     }
+    expect(await read()).not.to.match(/^[\w-]{36}$/);
+    expect(existsSync(dirname(own.kubeconfig))).to.equal(false);
   });
 
   it('runs the scheduler', () => inNamespace(cluster, undefined, async (t) => {

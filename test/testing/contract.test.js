@@ -42,7 +42,7 @@ describe('the contract is kept by', () => {
 
   const providers = {
     memory: [() => memory, { runsCommands: false, hooks: SIMULATED_HOOKS }],
-    process: [() => processProvider({ directory: processDir, allowedFolders: [sharedDir] }, silentLogger), { sharedDir, hooks: ALL_HOOKS }],
+    process: [() => processProvider({ directory: processDir }, silentLogger), { sharedDir, hooks: ALL_HOOKS }],
     Slurm: [() => slurmProvider(slurmOptions, silentLogger), { sharedDir, image: IMAGE, hooks: ALL_HOOKS }],
   };
   for (const [name, [makeProvider, options]] of Object.entries(providers)) {

@@ -102,6 +102,20 @@ describe('the Slurm sandbox, in a long path with spaces', function () {
   });
 });
 
+describe('the process sandbox', function () {
+  this.timeout(360_000);
+  const sandbox = sandboxCommand('process', tempDir());
+
+  it('leaves no daemon and no pod running even when it is killed', async () => {
+    const { t, child, facts } = sandbox;
+    await t.pod({ containers: [sh('trap "" TERM; sleep 600 & echo "pid $!."; wait')] });
+    const pod = Number(/pid (\d+)/.exec(await t.logged(/pid \d+\./))[1]);
+    const processes = [pod, ...descendantsOf(child.pid)];
+    process.kill(-child.pid, 'SIGKILL');
+    await until(() => `${processes.filter(isAlive)} to end`, () => !processes.some(isAlive) && !existsSync(facts.kubeconfig));
+  });
+});
+
 describe('the memory sandbox, in a folder that was used before', function () {
   this.timeout(360_000);
   const dir = tempDir();

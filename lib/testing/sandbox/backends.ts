@@ -64,7 +64,7 @@ async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): 
 function processBackend(folder: SandboxFolder): Backend {
   return {
     module: fileURLToPath(new URL('../../../examples/process/index.js', import.meta.url)),
-    options: { directory: join(folder.stateDir, 'pods'), allowedFolders: [folder.hostDir] },
+    options: { directory: join(folder.stateDir, 'pods') },
   };
 }
 
