@@ -110,6 +110,7 @@ export class Dispatcher {
 
   private refuse({ request, response }: Exchange, error: unknown): void {
     const { metrics, logger } = this.parts;
+    if (request.socket.destroyed) return;
     if (!(error instanceof HttpError)) logger.warn('A request failed', { path: request.url?.split('?')[0], error: messageOf(error) });
     const { status, message, headers } = error instanceof HttpError ? error : new HttpError(500, messageOf(error));
     metrics.refused(status);

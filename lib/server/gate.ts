@@ -23,6 +23,7 @@ const TTL_MS = { goodToken: 120_000, badToken: 10_000, allowed: 300_000, denied:
 const REVIEW_TIMEOUT_MS = 10_000;
 const TOKEN_REVIEWS_AT_ONCE = 4;
 const LONGEST_TOKEN = 16 * 1024;
+const WARNING_GAP_MS = 60_000;
 
 const digest = (text: string): string => createHash('sha256').update(text).digest('base64');
 
@@ -40,6 +41,7 @@ export class Gate {
   private readonly node: string;
   private readonly logger: Logger;
   private readonly signal: AbortSignal;
+  private quietUntil = 0;
   private readonly budget = new ReviewBudget();
   private readonly inTurn = pLimit(TOKEN_REVIEWS_AT_ONCE);
   /** Tokens that were once good. They are reviewed again outside the budget, so a flood does not shut out a scraper. */
@@ -74,14 +76,27 @@ export class Gate {
 
   /** Gives the caller, or throws the refusal. */
   async admit(request: IncomingMessage, { verb, subresources }: Right): Promise<User> {
-    const user = certifiedUser(request.socket as TLSSocket) ?? await this.bearer(request);
-    if (!user) throw new HttpError(401, 'Unauthorized');
+    const socket = request.socket as TLSSocket;
+    const user = certifiedUser(socket) ?? await this.bearer(request);
+    if (!user) {
+      this.explainRefusal(socket);
+      throw new HttpError(401, 'Unauthorized');
+    }
     for (const subresource of subresources) {
       const resourceAttributes = { verb, version: 'v1', resource: 'nodes', subresource, name: this.node };
       const spec = { user: user.username, uid: user.uid, groups: user.groups, extra: user.extra, resourceAttributes };
       if (await this.decisions.fetch(digest(JSON.stringify(spec)), { context: spec })) return user;
     }
     throw new HttpError(403, `Forbidden (user=${user.username}, verb=${verb}, resource=nodes, subresource(s)=[${subresources.join(' ')}])`);
+  }
+
+  /** The likeliest reason why kubectl logs fails on a new cluster, and one that only this side can see. */
+  private explainRefusal(socket: TLSSocket): void {
+    const issuer = socket.destroyed ? undefined : socket.getPeerCertificate().issuer;
+    if (issuer === undefined || Date.now() < this.quietUntil) return;
+    this.quietUntil = Date.now() + WARNING_GAP_MS;
+    const fields = { issuer: issuer.CN, address: socket.remoteAddress, error: String(socket.authorizationError ?? 'it has expired, or names no user') };
+    this.logger.warn("Refused a client certificate; if it is the API server's, set server.clientCaFile to the CA that signed it", fields);
   }
 
   private async bearer({ headers, socket }: IncomingMessage): Promise<User | false | undefined> {

@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { type Call, sendText } from './call.js';
 import type { Right } from './gate.js';
 import { HttpError } from './http-error.js';
@@ -35,6 +36,15 @@ const at = (pattern: string): RegExp => new RegExp(`^/${pattern}/?$`);
 const sendJson = ({ response }: Call, body: object): void => sendText(response, 200, JSON.stringify(body), 'application/json');
 const sendMetrics = ({ response }: Call, text: string): void => sendText(response, 200, text, 'text/plain; version=0.0.4; charset=utf-8');
 
+/** Pod by pod, since thousands as one string would hold up the node. */
+async function servePods({ view, response, signal }: Call): Promise<void> {
+  response.writeHead(200, { 'Content-Type': 'application/json' }).write('{"kind":"PodList","apiVersion":"v1","metadata":{},"items":[');
+  for (const [index, pod] of view.pods().entries()) {
+    if (!response.write(`${index > 0 ? ',' : ''}${JSON.stringify(pod)}`)) await once(response, 'drain', { signal });
+  }
+  response.end(']}');
+}
+
 /** The kubelet's routes that a virtual node can answer, and the rights that each needs. */
 export function createRouter(metrics: NodeMetrics, meter: UsageMeter): (method: string, path: string, upgrading: boolean) => Route {
   const usage = (call: Call): Promise<NodeUsage> => meter.measure().catch((error: unknown) => Promise.reject(call.failed('stats', error)));
@@ -45,11 +55,7 @@ export function createRouter(metrics: NodeMetrics, meter: UsageMeter): (method: 
     { path: at(`portForward/${POD}${UID}`), subresources: ['proxy'], interactive: true, serve: servePortForward },
     { path: at('stats/summary'), subresources: ['stats'], serve: async (call) => sendJson(call, summary(call.view.name, await usage(call))) },
     { path: at('metrics/resource'), subresources: ['metrics'], serve: async (call) => sendMetrics(call, resourceMetrics(await usage(call))) },
-    {
-      path: at('pods'),
-      subresources: ['pods', 'proxy'],
-      serve: (call) => sendJson(call, { kind: 'PodList', apiVersion: 'v1', metadata: {}, items: call.view.pods() }),
-    },
+    { path: at('pods'), subresources: ['pods', 'proxy'], serve: servePods },
     { path: at('healthz'), subresources: ['healthz', 'proxy'], serve: ({ response }) => sendText(response, 200, 'ok') },
     { path: at('metrics'), subresources: ['metrics'], serve: async (call) => sendMetrics(call, await metrics.text()) },
   ];

@@ -41,6 +41,7 @@ describe('who may call the node', () => {
     for (const as of [await (await createAuthority()).issue(ADMIN), await bench.cluster.authority.issue({ ...ADMIN, hosts: ['localhost'] })]) {
       expect((await bench.get('/pods', { as })).status).to.equal(401);
     }
+    expect(bench.logged.filter(({ message }) => message.includes('set server.clientCaFile'))).to.have.length(1);
   });
 
   it('does not take a resumed TLS session for a certificate', async () => {
@@ -99,7 +100,10 @@ describe('who may call the node', () => {
     await own.grant(subject, ['get'], ['healthz']);
     await own.get('/healthz', { token });
     const began = Date.now();
-    const replies = await Promise.all(Array.from({ length: 150 }, (_, index) => own.get('/healthz', { token: `wrong-${index}` })));
+    const replies = [];
+    for (const guess = () => own.get('/healthz', { token: uniqueName('wrong') }); replies.length < 400 && replies.at(-1)?.status !== 429;) {
+      replies.push(...await Promise.all(Array.from({ length: 20 }, guess)));
+    }
     expect(reviews(own, 'tokenreviews')).to.be.at.most(1 + 50 + 5 * (Date.now() - began) / 1000);
     expect([...new Set(replies.map(({ status }) => status))]).to.have.members([401, 429]);
     expect([(await own.get('/healthz', { token })).status, (await own.get('/healthz')).status]).to.eql([200, 200]);

@@ -3,10 +3,12 @@ import { once } from 'node:events';
 import { connect } from 'node:tls';
 import * as x509 from '@peculiar/x509';
 import { expect } from 'chai';
+import { VirtualNode } from 'podferry';
+import { MemoryProvider } from 'podferry/testing';
 import { ALGORITHM, newKey } from '#lib/server/x509.js';
 import { createAuthority } from '#lib/testing/cluster/authority.js';
 import { Workspace } from '#lib/testing/host/workspace.js';
-import { api, sharedCluster, together, until } from '../support/index.js';
+import { api, openNamespace, ready, sh, sharedCluster, startControlPlane, together, until } from '../support/index.js';
 import { ADMIN, startBench, withBench } from './harness.js';
 
 const CSRS = '/apis/certificates.k8s.io/v1/certificatesigningrequests';
@@ -56,14 +58,24 @@ describe('certificates', () => {
     });
   });
 
-  it('serves while its request waits, and then with what the cluster signed', () => withBench({ requestCertificate: true }, async (bench) => {
-    const csr = await requested(bench, 0);
-    expect(bench.events[0].message).to.include(`kubectl certificate approve ${csr}`);
-    expect([(await served(bench)).trusted, (await bench.get('/healthz')).status]).to.eql([false, 200]);
-    await cluster.runKubectl(['certificate', 'approve', csr]);
-    await serves(bench, `system:node:${bench.name}`);
-    expect((await served(bench)).trusted).to.equal(true);
-  }));
+  it('runs pods while its request waits, and once approved is trusted by an API server that checks', async () => {
+    const strict = await startControlPlane({ apiServerArgs: ['--kubelet-certificate-authority=ca.crt'] });
+    const kubeconfig = await strict.kubeconfigFor({ user: 'system:node:hpc', groups: ['system:nodes'] });
+    const node = new VirtualNode({ name: 'hpc', kubeconfig, provider: new MemoryProvider(), server: { port: 0, requestCertificate: true } });
+    try {
+      await node.start();
+      const t = await openNamespace(strict, 'hpc');
+      await t.pod({ containers: [sh('true')] });
+      await t.wait(ready);
+      expect((await t.kubectl(['logs', 'p'])).stderr).to.include('x509');
+      const events = async () => (await api(strict, 'GET', '/api/v1/events?fieldSelector=reason=CertificateRequested')).items[0];
+      await strict.runKubectl((await until('the event', events)).message.split('kubectl ')[1].split(' '));
+      await t.logged(/main started/);
+    } finally {
+      await node.stop();
+      await strict.stop();
+    }
+  });
 
   it('asks again before an issued certificate expires', () => withBench({ requestCertificate: true }, async (bench) => {
     const path = `${CSRS}/${await requested(bench, 0)}`;
@@ -90,7 +102,7 @@ describe('certificates', () => {
     const [certFile, keyFile] = [await files.write('b.crt', cert), await files.write('b.key', key)];
     for (const [options, text] of [
       [{ certFile }, 'set both certFile and keyFile'],
-      [{ certFile, keyFile, requestCertificate: true }, 'server.requestCertificate'],
+      [{ certFile, keyFile, requestCertificate: true }, 'requestCertificate: the certificate comes either'],
       [{ certFile, keyFile }, 'the key belongs to another certificate'],
       [{ certFile, keyFile: `${keyFile}.absent` }, 'server.keyFile cannot be read'],
       [{ clientCaFile: keyFile }, 'server.clientCaFile holds no PEM certificate'],

@@ -24,8 +24,8 @@ describe('monitoring', () => {
   const it = together(6);
 
   it('lists pods as the API server has them', () => withBench({}, async (bench) => {
-    const pod = await bench.t.get(await bench.pod());
-    expect(await json(bench, '/pods')).to.eql({ kind: 'PodList', apiVersion: 'v1', metadata: {}, items: [pod] });
+    const items = [await bench.t.get(await bench.pod()), await bench.t.get(await bench.pod())];
+    expect(await json(bench, '/pods')).to.eql({ kind: 'PodList', apiVersion: 'v1', metadata: {}, items });
   }));
 
   it('gives metrics-server each series that it reads, with the time of the measurement', () => withUsage(async (bench, newPod) => {
