@@ -48,6 +48,14 @@ export function waitingStatus(container: Container, waiting: State['waiting'], i
   return { name: container.name, image, imageID: '', state: { waiting }, lastState: {}, ready: false, started: false, restartCount: 0 };
 }
 
+export const NO_EPHEMERAL_CONTAINERS = 'This node cannot run ephemeralContainers; use kubectl exec';
+
+/** Without a status, `kubectl debug` would wait for ever. */
+export function refusedEphemeralStatus(container: Container): ContainerStatus {
+  const state = { terminated: { exitCode: 128, reason: 'StartError', message: NO_EPHEMERAL_CONTAINERS } };
+  return { ...waitingStatus(container, undefined), state };
+}
+
 export interface ReportedContainer {
   uid: string;
   report: ContainerReport;

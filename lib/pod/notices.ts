@@ -4,7 +4,7 @@ import { quantityInNanos } from '../common/quantity.js';
 import type { Container, Feature, Pod, PodEvent } from '../provider/index.js';
 import { containersWithoutIdentity, ROLE_ANNOTATION } from '../resolve/aws-identity.js';
 import type { Problem } from '../resolve/pod-resolver.js';
-import { statusesOf } from './container-status.js';
+import { NO_EPHEMERAL_CONTAINERS, statusesOf } from './container-status.js';
 import type { Obstacle } from './status.js';
 
 export const warning = (reason: string, message: string, container?: string): PodEvent => ({ type: 'Warning', reason, message, container });
@@ -32,7 +32,7 @@ export function editWarnings(pod: Pod, before: Pod | undefined): PodEvent[] {
   });
   return [
     ...edits.map((edit) => unsupported(`This node cannot change ${edit} in place; delete the pod and create it again`)),
-    ...(pod.spec.ephemeralContainers ?? []).map(({ name }) => unsupported(`This node cannot run ephemeralContainers, so ${name} will not start; use kubectl exec`)),
+    ...(pod.spec.ephemeralContainers?.length ? [unsupported(NO_EPHEMERAL_CONTAINERS)] : []),
   ];
 }
 

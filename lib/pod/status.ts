@@ -3,7 +3,16 @@ import { allContainers, isSidecar } from '../common/pods.js';
 import { wholeSeconds } from '../common/time.js';
 import type { Cause, Container, Pod, PodReport, ResolvedPod } from '../provider/index.js';
 import { conditionOf, deriveConditions, HANDED_OVER, pendingInit } from './conditions.js';
-import { type ContainerStatus, finalStatus, hasRun, type PodStatus, reportedStatus, statusesOf, waitingStatus } from './container-status.js';
+import {
+  type ContainerStatus,
+  finalStatus,
+  hasRun,
+  type PodStatus,
+  refusedEphemeralStatus,
+  reportedStatus,
+  statusesOf,
+  waitingStatus,
+} from './container-status.js';
 
 /** Why a pod has not reached its provider. */
 export interface Obstacle {
@@ -132,6 +141,7 @@ export function deriveStatus(facts: StatusFacts): PodStatus {
     message: (phase === 'Pending' ? pendingMessage(facts) : failure?.message) || undefined,
     conditions: deriveConditions({ pod, phase, statuses: over && phase === 'Failed' ? current : statuses, handedOver: place, now }),
     initContainerStatuses: initCount > 0 ? all.slice(0, initCount) : undefined,
+    ephemeralContainerStatuses: pod.spec.ephemeralContainers?.map(refusedEphemeralStatus),
     containerStatuses: all.slice(initCount).sort((a, b) => (a.name < b.name ? -1 : 1)),
   };
 }

@@ -145,7 +145,9 @@ describe('no pod waits without a reason', () => {
     await until('three warnings', async () => (await warnings()).length === 3);
     expect((await warnings()).map(({ message, count }) => [/livenessProbe|image|ephemeralContainers/.exec(message)?.[0], count]))
       .to.have.deep.members([['livenessProbe', 1], ['image', 1], ['ephemeralContainers', 1]]);
-    expect(main(await t.get()).image).to.equal(IDLER.containers[0].image);
+    const debugged = await t.wait((pod) => pod.status.ephemeralContainerStatuses);
+    expect(debugged.status.ephemeralContainerStatuses[0].state.terminated.reason).to.equal('StartError');
+    expect(main(debugged).image).to.equal(IDLER.containers[0].image);
     expect(rig.backend.started.map(({ name }) => name)).to.deep.equal(['p']);
   }));
 });
