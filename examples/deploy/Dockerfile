@@ -10,6 +10,8 @@ COPY examples examples
 RUN npm run build && npm prune --omit=dev --ignore-scripts && chmod +x dist/lib/cli/main.js
 
 FROM node:24-bookworm-slim
+# For a node that starts its executor over SSH.
+RUN apt-get update && apt-get install --yes --no-install-recommends openssh-client && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/podferry /opt/podferry
 RUN ln -s /opt/podferry/dist/lib/cli/main.js /usr/local/bin/podferry
 USER 1000:1000

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { messageOf } from '../common/logger.js';
 import { KubeClient } from '../kube/client.js';
 import { describePermission, missingPermissions, neededPermissions, type Permission } from '../kube/permissions.js';
@@ -41,7 +42,9 @@ async function checkRights(client: KubeClient, { name, namespaces, server }: Set
 /** Whatever else would make the node refuse to start. */
 function checkStart(client: KubeClient, node: Settings): Promise<Finding> {
   const check = 'node settings';
-  return preflight(client, node, new AbortController().signal).then(
+  const { signal } = new AbortController();
+  setMaxListeners(0, signal);
+  return preflight(client, node, signal).then(
     ({ clusterId }) => ({ check, ok: true, detail: `they suit the cluster ${clusterId}` }),
     (error: unknown) => ({ check, ok: false, detail: messageOf(error), fix: 'correct that key under node' }),
   );

@@ -71,13 +71,14 @@ For a batch system, replace its \`submit\`, \`list\` and \`cancel\`. For any oth
 npm install
 npm test          # the provider contract; needs no cluster
 npm run doctor    # checks podferry.yaml and the cluster of your kubeconfig
-npm start         # joins that cluster as the node ${name}
+npm start         # joins that cluster as the node ${name}: whoever can create a pod there can then run commands as you
 \`\`\`
 
 For a throwaway cluster, run \`npx --no podferry sandbox --provider memory\` in another terminal and export the \`KUBECONFIG\` that it prints. Then, after \`npm start\`:
 
 \`\`\`sh
 kubectl run mine --image=none --restart=Never --overrides='{"spec":{"nodeName":"${name}"}}' --command -- echo hello
+kubectl wait pod/mine --for=jsonpath={.status.phase}=Succeeded
 kubectl logs mine
 \`\`\`
 

@@ -31,8 +31,8 @@ describe('podferry doctor', () => {
   }
 
   it('passes an administrator', async () => {
-    const { code, stdout } = await doctor({ node: { name: 'hpc', kubeconfig: cluster.kubeconfig } });
-    expect(code).to.equal(0);
+    const { code, stdout, stderr } = await doctor({ node: { name: 'hpc', kubeconfig: cluster.kubeconfig } });
+    expect({ code, stderr }).to.deep.equal({ code: 0, stderr: '' });
     expect(stdout).to.include(`API server: ${cluster.url}`).and.include('permission pods/status').and.include('checks passed');
   });
 

@@ -1,14 +1,13 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { inRepo } from '../package/paths.js';
-import { until } from '../support/index.js';
+import { tempDir, until } from '../support/index.js';
 
-export const MAIN = inRepo('dist/lib/cli/main.js');
+const MAIN = inRepo('dist/lib/cli/main.js');
 
-/** Inside a `describe`: a folder, and a way to run the command in it. Both are cleaned up after the suite. */
+/** Inside a `describe`: a folder, and a way to run the command in it. What still runs after the suite is killed. */
 export function workbench() {
   const children = [];
   const bench = {
@@ -37,11 +36,10 @@ export function workbench() {
     run: (args, env) => bench.start(args, env).ended,
   };
   before(() => {
-    bench.dir = mkdtempSync(join(tmpdir(), 'podferry-cli-'));
+    bench.dir = tempDir();
   });
   after(() => {
     for (const child of children) child.kill('SIGKILL');
-    rmSync(bench.dir, { recursive: true, force: true });
   });
   return bench;
 }
