@@ -142,7 +142,9 @@ describe('calls over the link', () => {
 
   it('keeps a quiet watch open, ends it when the connection dies in silence, and then works again', async () => {
     let push;
-    const { provider, relay } = await link({ watchPods: (report, { signal }) => (push = report, aborted(signal)) }, { remote: { heartbeatSeconds: 0.3 } });
+    const { provider, relay } = await link({
+      watchPods: (report, { signal }) => (push = report, aborted(signal)),
+    }, { remote: { heartbeatSeconds: 0.3 } });
     const reports = [];
     const watch = failureOf(provider.watchPods((report) => reports.push(report), context()));
     await until('the watch', () => push);

@@ -95,7 +95,9 @@ describe('streams over the link', () => {
   });
 
   it('echoes 32 MiB intact', async () => {
-    const { provider } = await link({ exec: async (_pod, _container, _command, { stdin, stdout }) => (await pipeline(stdin, stdout, { end: false }), 0) });
+    const { provider } = await link({
+      exec: async (_pod, _container, _command, { stdin, stdout }) => (await pipeline(stdin, stdout, { end: false }), 0),
+    });
     const [block, sent, received] = [randomBytes(MIB + 1), createHash('md5'), createHash('md5')];
     const stdin = Readable.from(Array.from({ length: 32 }, () => (sent.update(block), block)));
     const stdout = new Writable({ write: (chunk, _encoding, done) => (received.update(chunk), done()) });

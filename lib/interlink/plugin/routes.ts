@@ -14,7 +14,7 @@ import {
   type Pod,
   type PodReport,
   type Provider,
-  ProviderError,
+
   type ResolvedPod,
 } from '../../provider/index.js';
 import { HttpError, replyJson, type Routes, type Visit } from '../../remote/executor/http.js';
