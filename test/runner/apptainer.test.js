@@ -63,7 +63,7 @@ describe('the runner in Apptainer', () => {
   });
 
   it('runs the command as PID 1, with real pipes, a made working directory and the pod\'s host name', async () => {
-    const script = 'echo $$ $(pwd) $(hostname) $(id -u) $HOME; echo out > /dev/stdout; readlink /proc/1/fd/0; grep -c -E "10.1.2.3.db.db2|127.0.0.1.web" /etc/hosts';
+    const script = 'echo $$ $(pwd) $(hostname) $(id -u) $HOME; echo out > /dev/stdout; test -c /dev/full && readlink /proc/1/fd/0; grep -c -E "10.1.2.3.db.db2|127.0.0.1.web" /etc/hosts';
     const { logs } = await run({
       hostname: 'web',
       hostAliases: [{ ip: '10.1.2.3', hostnames: ['db', 'db2'] }],
@@ -177,6 +177,17 @@ describe('the runner in Apptainer', () => {
     ]);
     expect(mapped.logs).to.eql({ image: '65534:65534 /\n', both: '1000:3000 /\n', root: '0:0 /root\n' });
     expect(unmapped.logs.main).to.equal(`${process.getuid()}:${process.getgid()} /root\n`);
+  });
+
+  it('takes away capabilities and privilege escalation, from commands that enter too', async () => {
+    const script = 'echo $(grep -E "CapEff|NoNewPrivs" /proc/self/status)';
+    const securityContext = { allowPrivilegeEscalation: false, capabilities: { drop: ['ALL'], add: ['CHOWN'] } };
+    const trial = await start({
+      containers: [sh(`${script}; ${IDLE}`, { securityContext }), sh(script, { name: 'user', securityContext: { ...securityContext, runAsUser: 7 } })],
+    });
+    await trial.running();
+    expect([await trial.logged(/\n/), (await trial.exec(['sh', '-c', script])).stdout]).to.eql(Array(2).fill('CapEff: 0000000000000001 NoNewPrivs: 1\n'));
+    expect(await trial.logged(/\n/, 'user')).to.equal('CapEff: 0000000000000000 NoNewPrivs: 1\n');
   });
 
   it('holds a container that runAsNonRoot forbids', async () => {

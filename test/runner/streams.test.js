@@ -30,7 +30,9 @@ describe('the runner\'s streams', () => {
     expect(await idle.exec(['sh', '-c', script], { stdin: Readable.from([Buffer.from('in')]) })).to.eql({ code: 9, stdout: '1000 /work p sh in\n', stderr: 'oops\n' });
     await idle.logged(/to-log/);
     expect(await idle.exec(['sh', '-c', 'kill -9 $$'])).to.include({ code: 137 });
-    expect(await idle.exec(['nothing'])).to.include({ code: 127 });
+    expect(await idle.exec(['sh', '-c', 'nothing'])).to.include({ code: 127 });
+    expect((await failureOf(idle.exec(['nothing']))).message).to.include('exec: "nothing": executable file not found in $PATH');
+    expect((await failureOf(idle.exec(['/etc/passwd']))).message).to.include('permission denied');
     expect(await failureOf(idle.exec(['true'], { name: 'other' }))).to.include({ code: 'NotFound' });
   });
 

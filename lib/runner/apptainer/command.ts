@@ -21,18 +21,8 @@ export interface Sandbox {
   passFd?: number;
 }
 
-const ISOLATION = [
-  '--userns',
-  '--contain',
-  '--pid',
-  '--no-init',
-  '--no-eval',
-  '--cleanenv',
-  '--no-mount',
-  'tmp,home,cwd,hostfs,bind-paths',
-  '--pwd',
-  '/',
-];
+const ISOLATION = ['--userns', '--contain', '--pid', '--no-init', '--no-eval', '--cleanenv', '--pwd=/'];
+const BASE_MOUNTS = ['--no-mount=tmp,home,cwd,hostfs,bind-paths', '--bind=/dev/full'];
 
 const messagePathOf = ({ spec }: Launch): string => spec.terminationMessagePath ?? '/dev/termination-log';
 
@@ -76,6 +66,7 @@ export function apptainerCommand(folder: string, plan: ApptainerPlan, sandbox: S
     '--silent',
     'exec',
     ...ISOLATION,
+    ...BASE_MOUNTS,
     ...sandbox.hostname === undefined ? ['--uts'] : ['--hostname', sandbox.hostname],
     ...spec.securityContext?.readOnlyRootFilesystem ? [] : ['--overlay', join(folder, 'root')],
     ...mounts.flatMap(mountArguments),

@@ -1,8 +1,8 @@
 import type { Keeper } from '../launch/keeper.js';
-import type { Process, Wiring } from '../launch/launcher.js';
+import type { Execution, Wiring } from '../launch/launcher.js';
 import { startProcess } from '../launch/spawn.js';
 import { onTerminal } from '../launch/terminal.js';
-import { installTerminalTools, withExactEnv } from './toolkit.js';
+import { TOOLKIT, installTerminalTools, withExactEnv } from './toolkit.js';
 
 /** All that is needed to run another command in a container on this host. It holds the container's env. */
 export interface Entry {
@@ -11,15 +11,19 @@ export interface Entry {
   /** A path to Apptainer's user namespace, which owns the PID namespace and lies around the container's own. */
   outerUserNamespace: string;
   toolkit: string;
+  /** Goes before a command to take away the privileges that the container's own lacks. */
+  restriction: string[];
   env: Record<string, string>;
   cwd: string;
 }
 
 /** Starts a command in all the namespaces of a running container, with its env and working directory. */
-export async function enter(keeper: Keeper, entry: Entry, argv: string[], { stdin, tty, size }: Wiring): Promise<Process> {
+export async function enter(keeper: Keeper, entry: Entry, argv: string[], { stdin, tty, size }: Wiring): Promise<Execution> {
   const plain = withExactEnv(argv, tty ? { TERM: 'xterm', ...entry.env } : entry.env, entry.cwd);
   const command = tty ? onTerminal(plain, size, await installTerminalTools(keeper, entry.toolkit)) : plain;
   const nsenter = (...namespaces: string[]): string[] => ['nsenter', '-t', String(entry.pid), ...namespaces, '--preserve-credentials', '--'];
   const steps = [...nsenter(`--user=${entry.outerUserNamespace}`, '-p', '-u'), ...nsenter('-U', '-m', '-r', '-w')];
-  return startProcess(keeper, { argv: [...steps, ...command.argv], env: { ...command.env, PATH: process.env.PATH } }, stdin || tty);
+  const env = { ...command.env, PATH: process.env.PATH };
+  const started = await startProcess(keeper, { argv: [...steps, ...entry.restriction, ...command.argv], env }, stdin || tty);
+  return { ...started, complaint: `${TOOLKIT}/env: ` };
 }

@@ -3,7 +3,8 @@ import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { pause } from '../../common/time.js';
 import type { Process } from '../launch/launcher.js';
-import { type Command, outcomeOf } from '../launch/spawn.js';
+import { outcomeOf } from '../launch/output.js';
+import type { Command } from '../launch/spawn.js';
 import { errnoOf } from '../store/files.js';
 import { TOOLKIT } from './toolkit.js';
 

@@ -46,3 +46,11 @@ export function identityOf(tables: { passwd: string; group: string }, pod: Pod, 
 
 /** The options of `unshare` that give a process this identity. Older releases have only the form for root. */
 export const mappingOf = ({ uid, gid }: Identity): string[] => (uid === 0 && gid === 0 ? ['-r'] : [`--map-user=${uid}`, `--map-group=${gid}`]);
+
+/** The options of `setpriv` for what the security context takes away. Only root has capabilities to drop. */
+export function restrictionsOf({ securityContext = {} }: Container, { uid }: Identity): string[] {
+  const { allowPrivilegeEscalation, capabilities: { drop = [], add = [] } = {} } = securityContext;
+  const changes = (sign: string, names: string[]): string[] => names.map((name) => sign + name.toLowerCase().replace(/^cap_/, ''));
+  const bounding = drop.includes('ALL') ? ['-all', ...changes('+', add)] : changes('-', drop);
+  return [...allowPrivilegeEscalation === false ? ['--no-new-privs'] : [], ...uid === 0 && drop.length > 0 ? [`--bounding-set=${bounding.join()}`] : []];
+}

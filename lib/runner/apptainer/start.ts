@@ -5,14 +5,15 @@ import { pause } from '../../common/time.js';
 import { DEFAULT_PATH, argvOf, parseEnv, siteEnv } from '../launch/command-line.js';
 import { type Launch, type Process, type RunningContainer, wiringOf } from '../launch/launcher.js';
 import { findDescendant, killSession, procFile, sessionOf, signalIfAlive } from '../launch/process-tree.js';
-import { type Command, outcomeOf, startProcess } from '../launch/spawn.js';
+import { outcomeOf } from '../launch/output.js';
+import { type Command, startProcess } from '../launch/spawn.js';
 import { onTerminal } from '../launch/terminal.js';
 import type { PlannedImage } from '../plan.js';
 import { apptainerCommand, messageLinkOf, prepareFolder } from './command.js';
 import { type Entry, enter } from './enter.js';
 import { GATE_FIFO, Gate } from './gate.js';
 import type { ApptainerHost } from './host.js';
-import { identityOf, mappingOf } from './identity.js';
+import { identityOf, mappingOf, restrictionsOf } from './identity.js';
 import type { CheckedMount } from './mounts.js';
 import { GPU_LIBRARIES, findProgram, makePaths, scriptedEnv, survey, verifyMounts } from './set-up.js';
 import { TOOLKIT, installTools, tool, withExactEnv } from './toolkit.js';
@@ -106,14 +107,17 @@ export class Start {
     const imageEnv = { HOME: identity.home, ...parseEnv(this.image.env ?? []), ...this.image.native ? await scriptedEnv(gate) : {} };
     const env = this.#env(imageEnv, found.hasGpuLibraries);
     await findProgram(gate, argv[0] ?? '', env.PATH ?? '', this.#cwd);
+    const restrictions = restrictionsOf(this.launch.spec, identity);
+    const restriction = restrictions.length > 0 ? [...tool('setpriv'), ...restrictions, '--'] : [];
+    if (restriction.length > 0) await installTools(keeper, this.#toolkit, ['setpriv']);
     const outer = openSync(`/proc/${pid}/ns/user`, 'r');
     void apptainer.exited.then(() => closeSync(outer));
     const command = withExactEnv(argv, env, this.#cwd);
     // A user namespace of its own gives the container its identity, and locks its mounts as they are.
     const asUser = [...tool('unshare'), ...mappingOf(identity), '-m', '--propagation', 'unchanged', '--'];
     commit();
-    await become(gate, pid, { ...command, argv: [...asUser, ...command.argv] });
-    return { pid, outerUserNamespace: `/proc/${process.pid}/fd/${outer}`, toolkit: this.#toolkit, env, cwd: this.#cwd };
+    await become(gate, pid, { ...command, argv: [...asUser, ...restriction, ...command.argv] });
+    return { pid, outerUserNamespace: `/proc/${process.pid}/fd/${outer}`, toolkit: this.#toolkit, restriction, env, cwd: this.#cwd };
   }
 
   #env(imageEnv: Record<string, string>, hasGpuLibraries: boolean): Record<string, string> {

@@ -44,6 +44,3 @@ export function withExactEnv(argv: string[], env: Record<string, string>, cwd: s
   const program = argv[0]?.includes('=') ? [...tool('unshare'), '--', ...argv] : argv;
   return { argv: [...tool('env'), '-i', '-C', cwd, '-S', `-- ${assignments}`, ...program], env: { ...carriers, LD_LIBRARY_PATH: TOOLKIT } };
 }
-
-/** Whether a command's end shows that `env` could not start it. */
-export const isLaunchFailure = (code: number, output: string): boolean => (code === 126 || code === 127) && output.startsWith(`${TOOLKIT}/env: `);

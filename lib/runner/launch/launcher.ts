@@ -43,12 +43,18 @@ export interface Process {
   kill(): void;
 }
 
+/** A command that runs beside a container's own. */
+export interface Execution extends Process {
+  /** If its output begins so, it comes from a wrapper that could not start the command. */
+  complaint?: string;
+}
+
 /** A container whose command has been started. */
 export interface RunningContainer extends Process {
   /** Asks the command to end. */
   terminate(): void;
-  /** Runs another command inside. Throws if it cannot start. */
-  exec(command: string[], wiring: Wiring): Promise<Process>;
+  /** Runs another command inside; follow it with `finishExec`. */
+  exec(command: string[], wiring: Wiring): Promise<Execution>;
   /** The host's processes under which the container's own are found. */
   roots(): number[];
   /** Releases what the ended container held, and gives its termination message. */

@@ -10,7 +10,6 @@ import { descendants, signalIfAlive } from './process-tree.js';
 
 /** How long a killed process's parent has to reap it and end by itself. */
 const REAP_MS = 200;
-const DRAIN = { tickMs: 100, ticks: 10 };
 
 /** A program to start. */
 export interface Command {
@@ -72,39 +71,4 @@ export async function startProcess(keeper: Keeper, command: Command, stdin: bool
     void exited.then(() => clearTimeout(timer));
   };
   return { pid, ...streams, exited, kill };
-}
-
-/**
- * Hands a process's output to `sink`, at the sink's pace, until it ends. Something that the process left running may keep
- * the stream open, so after the exit it waits only a second for more, and then discards what comes.
- */
-export function drain(source: Readable, exited: Promise<unknown>, sink: (chunk: Buffer) => Promise<void> | void): Promise<void> {
-  return new Promise((resolve) => {
-    let pending: Promise<unknown> = Promise.resolve();
-    let ticks = 0;
-    let timer: NodeJS.Timeout | undefined;
-    const onData = (chunk: Buffer): void => {
-      source.pause();
-      pending = Promise.resolve(sink(chunk)).then(() => source.resume());
-    };
-    const finish = (): void => {
-      ticks = Infinity;
-      clearInterval(timer);
-      source.off('data', onData);
-      void pending.then(() => resolve());
-    };
-    if (source.destroyed) return resolve();
-    source.on('data', onData).on('error', finish).once('close', finish).resume();
-    void exited.then(() => {
-      if (ticks === 0) timer = setInterval(() => source.isPaused() || ++ticks < DRAIN.ticks || finish(), DRAIN.tickMs);
-    });
-  });
-}
-
-/** Waits for a process, and gives its exit code and the start of its output. */
-export async function outcomeOf({ stdout, stderr, exited }: Process, limit = 10 * 1024): Promise<{ code: number; output: string }> {
-  let output = '';
-  const keep = (chunk: Buffer): void => void (output += chunk.toString('utf8', 0, Math.max(0, limit - output.length)));
-  await Promise.all([drain(stdout, exited, keep), drain(stderr, exited, keep)]);
-  return { code: await exited, output };
 }

@@ -2,7 +2,7 @@ import type { Duplex } from 'node:stream';
 import { pause } from '../../common/time.js';
 import type { TerminalSize } from '../../provider/index.js';
 import type { Process } from '../launch/launcher.js';
-import { drain } from '../launch/spawn.js';
+import { finishExec } from '../launch/output.js';
 import { resizeTerminal } from '../launch/terminal.js';
 import type { ContainerRun, Listener } from '../supervisor/container-run.js';
 import { Channel, type Frame, frame, jsonOf, readFrame, send } from './frames.js';
@@ -57,8 +57,7 @@ export async function exec(run: ContainerRun, request: StreamChoice & { command:
   const started = await run.running.exec(command, { stdin, tty, size: tty ? await session.firstSize() : undefined });
   void session.left.then(() => started.kill());
   void session.feed(started, request, () => started.stdin?.end());
-  await Promise.all((['stdout', 'stderr'] as const).map((stream) => drain(started[stream], started.exited, (chunk) => session.output(stream, chunk))));
-  return started.exited;
+  return finishExec(started, command[0] ?? '', session.output);
 }
 
 /** Joins the caller on `socket` to the container's own streams, until either goes. */

@@ -8,6 +8,7 @@ import { type LogRecord, NEWLINE, listParts, logTime, parseRecord, partPath } fr
 
 /** Larger than any record. */
 const BLOCK_BYTES = 64 * 1024;
+const GAP = Buffer.from('podferry: a part of the log was rotated away before it was read\n');
 const FOLLOW_MS = { first: 25, longest: 400 };
 
 interface Position {
@@ -33,10 +34,10 @@ class LogFiles {
     }
   }
 
-  /** The whole lines within a range; the first is cut if the range starts inside it. */
-  async lines({ part, offset }: Position, length = BLOCK_BYTES): Promise<Buffer[]> {
+  /** The whole lines within a range; the first is cut if the range starts inside it. Nothing if the file has been rotated away. */
+  async lines({ part, offset }: Position, length = BLOCK_BYTES): Promise<Buffer[] | undefined> {
     const file = await open(partPath(this.folder, this.attempt, part)).catch(ifAbsent);
-    if (!file) return [];
+    if (!file) return undefined;
     const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(length), 0, length, offset).finally(() => file.close());
     const block = buffer.subarray(0, bytesRead);
     const lines: Buffer[] = [];
@@ -51,7 +52,7 @@ const bytesIn = (lines: Buffer[]): number => lines.reduce((sum, line) => sum + l
 async function* backwards(files: LogFiles, part: number): AsyncGenerator<{ endsLine: boolean; after: Position }> {
   for (let end = await files.size(part); end > 0;) {
     const start = Math.max(0, end - BLOCK_BYTES);
-    const lines = await files.lines({ part, offset: start }, end - start);
+    const lines = await files.lines({ part, offset: start }, end - start) ?? [];
     const whole = start === 0 ? lines : lines.slice(1);
     if (whole.length === 0) return;
     end = start + bytesIn(lines);
@@ -87,13 +88,18 @@ function formatter({ timestamps, sinceTime }: LogOptions): (record: LogRecord) =
 
 /** Gives the records from `at` to the present end, and moves `at` there. A later file means that the one before it is complete. */
 async function* readOn(files: LogFiles, at: Position): AsyncGenerator<LogRecord[]> {
-  const parts = (await files.parts()).filter((part) => part >= at.part);
-  for (const part of parts) {
-    if (part > at.part) Object.assign(at, { part, offset: 0 });
-    for (let lines = await files.lines(at); lines.length > 0; lines = await files.lines(at)) {
+  for (let parts = await files.parts(); ;) {
+    const lines = await files.lines(at);
+    if (lines?.length) {
       at.offset += bytesIn(lines);
       yield lines.map(parseRecord);
+      continue;
     }
+    if (lines === undefined) parts = await files.parts();
+    const next = parts.find((part) => part > at.part);
+    if (next === undefined) return;
+    if (lines === undefined || next > at.part + 1) yield [{ time: logTime(new Date().toISOString()), endsLine: true, text: GAP }];
+    Object.assign(at, { part: next, offset: 0 });
   }
 }
 
@@ -122,10 +128,10 @@ async function* read(
 export async function openLog(folder: string, options: LogOptions, isRunning: () => Promise<boolean>): Promise<Readable> {
   const files = new LogFiles(folder, options.attempt);
   const parts = await files.parts();
-  if (parts.length === 0) throw new ProviderError('NotFound', `there is no log of run ${options.attempt} of this container`);
+  if (parts[0] === undefined) throw new ProviderError('NotFound', `there is no log of run ${options.attempt} of this container`);
   const tail = options.tailLines === undefined ? undefined : await findTail(files, parts, options.tailLines);
   const left = new AbortController();
-  const chunks = read(files, tail ?? { part: 0, offset: 0 }, options, isRunning, left.signal);
+  const chunks = read(files, tail ?? { part: parts[0], offset: 0 }, options, isRunning, left.signal);
   return new Readable({
     read() {
       chunks.next().then((next) => this.push(next.done ? null : next.value), (error: Error) => this.destroy(error));

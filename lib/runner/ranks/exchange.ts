@@ -18,7 +18,8 @@ export interface RankOrders {
 /** A rank whose container is running. */
 export interface RankEntry extends Entry {
   host: string;
-  startedMs: number;
+  /** Its number, where the launcher tells. */
+  rank: number;
 }
 
 /** What the runner wants all ranks to do. */

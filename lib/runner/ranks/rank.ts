@@ -7,7 +7,7 @@ import type { EnterableContainer } from '../apptainer/start.js';
 import { Keeper } from '../launch/keeper.js';
 import type { HostMount } from '../launch/launcher.js';
 import { makeScratch } from '../launch/scratch.js';
-import { drain } from '../launch/spawn.js';
+import { copyOutput } from '../launch/output.js';
 import { send } from '../link/frames.js';
 import { uniqueSuffix, writeAtomically, writeOnce } from '../store/files.js';
 import { readFresh } from '../store/format.js';
@@ -34,13 +34,14 @@ async function obey(folder: string, container: EnterableContainer, exited: Abort
 
 async function follow(folder: string, container: EnterableContainer): Promise<number> {
   const exited = new AbortController();
-  const entry: RankEntry = { ...container.entry, host: hostname(), startedMs: Date.now() };
+  const { PMIX_RANK, PMI_RANK, SLURM_PROCID } = process.env;
+  const entry: RankEntry = { ...container.entry, host: hostname(), rank: Number(PMIX_RANK ?? PMI_RANK ?? SLURM_PROCID ?? 0) };
   process.on('SIGTERM', () => container.terminate());
   if (container.stdin) process.stdin.pipe(container.stdin);
   void obey(folder, container, exited.signal);
   await writeAtomically(join(folder, `${EXCHANGE.entry}${uniqueSuffix()}.json`), JSON.stringify(entry));
-  await Promise.all((['stdout', 'stderr'] as const).map((name) => drain(container[name], container.exited, (chunk) => send(process[name], chunk))));
-  const code = await container.exited.finally(() => exited.abort());
+  const code = await copyOutput(container, (stream, chunk) => send(process[stream], chunk));
+  exited.abort();
   const message = container.release();
   if (message !== '') await writeOnce(join(folder, EXCHANGE.message), JSON.stringify(message));
   return code;

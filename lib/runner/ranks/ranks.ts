@@ -7,7 +7,8 @@ import { enter } from '../apptainer/enter.js';
 import { checkNonRoot } from '../apptainer/identity.js';
 import type { Launch, Process, RunningContainer } from '../launch/launcher.js';
 import { signalIfAlive } from '../launch/process-tree.js';
-import { outcomeOf, startProcess } from '../launch/spawn.js';
+import { outcomeOf } from '../launch/output.js';
+import { startProcess } from '../launch/spawn.js';
 import { writeAtomically } from '../store/files.js';
 import { FILES } from '../store/format.js';
 import { EXCHANGE, type RankEntry, type RankOrders, type RankSignal } from './exchange.js';
@@ -23,7 +24,7 @@ function entriesIn(folder: string): RankEntry[] {
 }
 
 function asContainer(launcher: Process, folder: string, { keeper }: ApptainerHost): RunningContainer {
-  const local = (): RankEntry[] => entriesIn(folder).filter(({ host }) => host === hostname()).sort((a, b) => a.startedMs - b.startedMs);
+  const local = (): RankEntry[] => entriesIn(folder).filter(({ host }) => host === hostname()).sort((a, b) => a.rank - b.rank);
   // A launcher such as srun answers SIGTERM by killing its tasks, so a graceful signal goes round it.
   const tell = (signal: RankSignal): void => void writeAtomically(join(folder, EXCHANGE.signal), JSON.stringify(signal)).catch(() => undefined);
   return {
@@ -67,5 +68,5 @@ export async function startRanks(
   if (!hasExited || entriesIn(folder).length > 0) return container;
   const { code, output } = await outcomeOf(launcher);
   container.release();
-  throw new Error(`no rank started (${command[0]} exited with ${code}): ${output.trim()}`);
+  throw new Error(`no rank started (${command[0]} exited with ${code}): ${output}`);
 }

@@ -64,7 +64,7 @@ export class PodDirectory {
    * `PODFERRY_HOST` in its env is the host's name to report, where the batch system has a name of its own for it.
    */
   runnerCommand(node: string = process.execPath): [string, ...string[]] {
-    return [node, fileURLToPath(new URL('../main.js', import.meta.url)), this.path];
+    return [node, fileURLToPath(new URL('../runner.cjs', import.meta.url)), this.path];
   }
 
   /** Who has the right to run the pod, if anyone has yet. */

@@ -4,9 +4,8 @@ import { connect, isIPv6 } from 'node:net';
 import { messageOf } from '../../common/logger.js';
 import { pause } from '../../common/time.js';
 import type { Container } from '../../provider/index.js';
-import { isLaunchFailure } from '../apptainer/toolkit.js';
 import type { RunningContainer } from '../launch/launcher.js';
-import { outcomeOf } from '../launch/spawn.js';
+import { collect, finishExec } from '../launch/output.js';
 
 const MAX_REDIRECTS = 10;
 
@@ -37,10 +36,8 @@ async function exec(command: string[], { running }: Target, signal: AbortSignal)
   const kill = (): void => started.kill();
   signal.addEventListener('abort', kill);
   if (signal.aborted) kill();
-  const { code, output } = await outcomeOf(started);
-  signal.removeEventListener('abort', kill);
-  if (isLaunchFailure(code, output)) throw new Error(`unable to start the command: ${output.trim()}`);
-  return code === 0 ? undefined : output.trim() || `exit code ${code}`;
+  const { code, output } = await collect((sink) => finishExec(started, command[0] ?? '', sink)).finally(() => signal.removeEventListener('abort', kill));
+  return code === 0 ? undefined : output || `exit code ${code}`;
 }
 
 async function get(url: URL, { httpHeaders = [] }: HttpGet, signal: AbortSignal): Promise<IncomingMessage> {

@@ -2,7 +2,7 @@ import { messageOf } from '../../common/logger.js';
 import { LONGEST_TIMER_MS, pause } from '../../common/time.js';
 import type { Container, PodEvent } from '../../provider/index.js';
 import type { RunningContainer } from '../launch/launcher.js';
-import { drain } from '../launch/spawn.js';
+import { copyOutput } from '../launch/output.js';
 import type { LogWriter } from '../logs/writer.js';
 import { type Action, type Target, perform } from './actions.js';
 import { type ProbeKind, results } from './probes.js';
@@ -89,17 +89,13 @@ export class ContainerRun implements Target {
   }
 
   async #follow(log: LogWriter): Promise<number> {
-    const { exited } = this.running;
-    const copied = (['stdout', 'stderr'] as const).map((stream) => {
-      const write = log.stream();
-      return drain(this.running[stream], exited, async (chunk) => {
-        await Promise.all([write(chunk), ...[...this.listeners].map((listener) => this.#unlessAbandoned(listener(stream, chunk)))]);
-      });
-    });
-    const code = await exited;
+    const write = { stdout: log.stream(), stderr: log.stream() };
+    const copied = copyOutput(this.running, (stream, chunk) =>
+      Promise.all([write[stream](chunk), ...[...this.listeners].map((listener) => this.#unlessAbandoned(listener(stream, chunk)))]));
+    const code = await this.running.exited;
     clearTimeout(this.#deadline?.timer);
     for (const controller of [this.#exited, this.#stopping, this.#overdue]) controller.abort();
-    await Promise.all(copied);
+    await copied;
     await log.close();
     return code;
   }
