@@ -5,13 +5,11 @@ import { contestants, onStage } from '../stage.js';
 
 async function measure(subject, { samples, gapMs }) {
   await settle(subject.api);
-  const taken = [];
-  while (taken.length < samples) {
+  const times = [];
+  while (times.length < samples) {
     await sleep(gapMs);
-    taken.push(await timed(() => subject.start(1)));
+    times.push((await timed(() => subject.start(1))).ms);
   }
-  await subject.delete(taken.flatMap(({ result }) => result));
-  const times = taken.map(({ ms }) => ms);
   return { p50: percentile(times, 0.5), p99: percentile(times, 0.99) };
 }
 
@@ -19,7 +17,7 @@ async function measure(subject, { samples, gapMs }) {
 export const latency = (flags) => onStage(flags.kubeconfig, async (stage) => {
   const size = flags.samples;
   const all = await contestants(stage, flags);
-  for (const subject of Object.values(all)) await subject.delete(await subject.start(size));
+  for (const subject of Object.values(all)) await subject.start(size);
   const of = await alternate(all, flags.rounds, (subject) => measure(subject, flags));
   return [
     { id: 'p50', size, values: of('node', 'p50'), baselines: of('floor', 'p50') },
