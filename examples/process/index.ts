@@ -12,8 +12,6 @@ const TITLE = 'podferry-process';
 export const optionsSchema = z.strictObject({
   /** Holds each pod's state and logs. */
   directory: z.string().min(1),
-  /** The folders under which pods may name a hostPath. */
-  allowedFolders: z.array(z.string().min(1)).default([]),
   /** Where this process listens for its pods' statuses. */
   executorAddress: z.string().min(1).default('127.0.0.1'),
   /** The IP address of every pod. */

@@ -55,6 +55,13 @@ function parseBinds(text: string): Bind[] {
   return binds;
 }
 
+function parseMpiFlags(text: string, extra: string[]): Flags | undefined {
+  if (text === 'false') return undefined;
+  const flags = parseFlags(text === 'true' ? [] : splitWords(text), SRUN, extra);
+  if (flags.get('kill-on-bad-exit') === '0') throw new Error('--kill-on-bad-exit=0 is not allowed: a pod fails as soon as any of its ranks does');
+  return flags;
+}
+
 /** Reads the `slurm-job.vk.io` annotations. One that cannot be honoured rejects the pod, by name. */
 export function readAnnotations(pod: Pod, settings: Settings): Wishes {
   const annotations = pod.metadata.annotations ?? {};
@@ -78,7 +85,7 @@ export function readAnnotations(pod: Pod, settings: Settings): Wishes {
   };
   return {
     flags: read('flags', (text) => parseFlags(splitWords(text), SBATCH, settings.allowedFlags)) ?? new Map<string, string>(),
-    mpiFlags: read('mpi-flags', (text) => (text === 'false' ? undefined : parseFlags(text === 'true' ? [] : splitWords(text), SRUN, settings.allowedMpiFlags))),
+    mpiFlags: read('mpi-flags', (text) => parseMpiFlags(text, settings.allowedMpiFlags)),
     flavor: read('flavor', knownFlavor),
     imageRoot: read('image-root', String),
     binds: read('singularity-mounts', parseBinds) ?? [],

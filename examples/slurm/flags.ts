@@ -7,98 +7,31 @@ export interface Vocabulary {
   withoutValue: string[];
 }
 
-const TASKS = [
-  'cpus-per-task',
-  'distribution',
-  'gpu-bind',
-  'gpus-per-task',
-  'hint',
-  'mem-bind',
-  'nodes',
-  'ntasks',
-  'ntasks-per-core',
-  'ntasks-per-gpu',
-  'ntasks-per-node',
-  'ntasks-per-socket',
-  'threads-per-core',
-];
+const names = (text: string): string[] => text.trim().split(/\s+/);
 
 export const SBATCH: Vocabulary = {
-  withValue: [
-    ...TASKS,
-    'account',
-    'begin',
-    'comment',
-    'constraint',
-    'cores-per-socket',
-    'cpus-per-gpu',
-    'deadline',
-    'dependency',
-    'exclude',
-    'gpus',
-    'gpus-per-node',
-    'gpus-per-socket',
-    'gres',
-    'gres-flags',
-    'job-name',
-    'licenses',
-    'mem',
-    'mem-per-cpu',
-    'mem-per-gpu',
-    'mincpus',
-    'nodelist',
-    'partition',
-    'prefer',
-    'qos',
-    'reservation',
-    'sockets-per-node',
-    'switches',
-    'time',
-    'time-min',
-    'tmp',
-    'wckey',
-  ],
-  withoutValue: ['contiguous', 'exclusive', 'hold', 'nice', 'no-requeue', 'overcommit', 'oversubscribe', 'spread-job', 'use-min-nodes'],
+  withValue: names(`
+    account begin comment constraint cores-per-socket cpus-per-gpu cpus-per-task deadline dependency distribution exclude
+    gpu-bind gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint job-name licenses mem mem-bind mem-per-cpu mem-per-gpu mincpus
+    nodelist nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket partition prefer qos reservation
+    sockets-per-node switches threads-per-core time time-min tmp wckey
+  `),
+  withoutValue: names('contiguous exclusive hold nice no-requeue overcommit oversubscribe spread-job use-min-nodes'),
 };
 
 export const SRUN: Vocabulary = {
-  withValue: [...TASKS, 'cpu-bind', 'mpi'],
-  withoutValue: ['exact', 'label', 'overcommit', 'overlap', 'unbuffered'],
+  withValue: [...SBATCH.withValue, 'cpu-bind', 'mpi'],
+  withoutValue: [...SBATCH.withoutValue, ...names('exact kill-on-bad-exit label overlap unbuffered')],
 };
 
 /** These would break the link between a pod and its one job, so not even the operator may use them. */
 export const RESERVED_FLAGS = ['array', 'chdir', 'clusters', 'error', 'export', 'output', 'requeue', 'signal', 'test-only', 'wait', 'wrap'];
 
-const SHORT: Record<string, string> = {
-  A: 'account',
-  a: 'array',
-  b: 'begin',
-  C: 'constraint',
-  c: 'cpus-per-task',
-  D: 'chdir',
-  d: 'dependency',
-  e: 'error',
-  G: 'gpus',
-  H: 'hold',
-  J: 'job-name',
-  L: 'licenses',
-  l: 'label',
-  M: 'clusters',
-  m: 'distribution',
-  N: 'nodes',
-  n: 'ntasks',
-  O: 'overcommit',
-  o: 'output',
-  p: 'partition',
-  q: 'qos',
-  S: 'core-spec',
-  s: 'oversubscribe',
-  t: 'time',
-  u: 'unbuffered',
-  W: 'wait',
-  w: 'nodelist',
-  x: 'exclude',
-};
+const SHORT = new Map(names(`
+  A=account a=array b=begin C=constraint c=cpus-per-task D=chdir d=dependency e=error G=gpus H=hold J=job-name K=kill-on-bad-exit L=licenses
+  l=label M=clusters m=distribution N=nodes n=ntasks O=overcommit o=output p=partition q=qos S=core-spec s=oversubscribe t=time u=unbuffered
+  W=wait w=nodelist x=exclude
+`).map((pair) => pair.split('=') as [string, string]));
 
 /** Options of which Slurm takes only one, so that a later source's choice replaces all of an earlier one's. */
 const ALTERNATIVES = [
@@ -112,7 +45,7 @@ function readOption(word: string): { written: string; name: string | undefined; 
   if (word === '-np') return { written: word, name: 'ntasks', values: [] };
   const [, long, short = '', value] = /^(?:--([^=]*)|-(.))(?:=?(.+)|=)?$/s.exec(word) ?? [];
   const written = long === undefined ? `-${short}` : `--${long}`;
-  return { written, name: long ?? SHORT[short], values: value === undefined ? [] : [value] };
+  return { written, name: long ?? SHORT.get(short), values: value === undefined ? [] : [value] };
 }
 
 /**

@@ -59,40 +59,19 @@ export function parseSinfo(output: string, { partitions, gpuVendor }: Pick<Setti
   return Object.fromEntries(Object.entries(totals).map(([resource, amount]) => [resource, resource === 'memory' ? `${amount}Mi` : String(amount)]));
 }
 
-const PASSING = new RegExp([
-  'unable to contact',
-  'timed? ?out',
-  'zero bytes',
-  'connection (refused|reset|failure|rejected)',
-  'communication',
-  'transport endpoint',
-  'message (send|receive) failure',
-  'missing socket',
-  'unexpected message',
-  'standby mode',
-  'shutting down',
-  'temporarily',
-  'try again',
-  'rate limit',
-  'queue full',
-  'MaxJobCount',
-  '(Max|Grp)Submit',
-  'submissions disabled',
-  'nodes are busy',
-  'not available now',
-  'inactive or drain',
-  'down, drained or reserved',
-  'I/O error',
-  'no space left',
-  'authentication',
-  'munge',
-  'configuration (source|file)',
-  'slurm\\.conf',
-].join('|'), 'i');
+const PASSING = [
+  // The controller is out of reach.
+  /unable to contact|timed? ?out|zero bytes|connection (refused|reset|failure|rejected)|communication|transport endpoint|missing socket/i,
+  /message (send|receive) failure|unexpected message|standby mode|shutting down|authentication|munge|configuration (source|file)|slurm\.conf/i,
+  // It is busy, or full.
+  /temporarily|try again|rate limit|queue full|MaxJobCount|(Max|Grp)Submit|nodes are busy|I\/O error|no space left/i,
+  // It is closed for maintenance.
+  /submissions disabled|not available now|inactive or drain|down, drained or reserved/i,
+];
 
 /** Whether sbatch's error output says that the same job would be refused again. */
 export function isRefusal(errors: string): boolean {
-  if (PASSING.test(errors)) return false;
+  if (PASSING.some((pattern) => pattern.test(errors))) return false;
   // One sentence covers both a full queue and a job that is too large. Slurm puts the name of the limit before it, when it gives one.
   if (errors.includes('job submit limit')) return /\b(QOS|Assoc)[A-Z]\w+/.test(errors);
   return /\b(error|unrecognized|invalid|option)\b/i.test(errors);

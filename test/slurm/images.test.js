@@ -18,6 +18,7 @@ const podFrom = (image, imagePullPolicy, more) => podOf({ image, script: null, c
 const heldPod = (image, policy, more) => podFrom(image, policy, { annotations: { flags: '--hold' }, ...more });
 const isSubmitted = (report) => report.id;
 const waitsFor = (reason) => (report) => mainOf(report).waiting?.reason === reason;
+const hasFailedPull = (report) => /Image/.test(mainOf(report).waiting?.reason);
 const cacheOf = (site, ...path) => join(site.options.directory, 'images', ...path);
 const cachedIds = (site) => readdirSync(cacheOf(site, 'entries')).map((name) => JSON.parse(readFileSync(cacheOf(site, 'entries', name, 'image.json'))).id);
 
@@ -133,7 +134,7 @@ describe('images on Slurm', () => {
       'Not An Image': 'neither an absolute path nor a reference',
     };
     for (const [image, cause] of Object.entries(causes)) {
-      const { waiting } = mainOf(await site.wait(await site.create(heldPod(image)), (report) => mainOf(report).waiting?.reason));
+      const { waiting } = mainOf(await site.wait(await site.create(heldPod(image)), hasFailedPull));
       expect(waiting.message).to.include(cause);
       expect(waiting.reason).to.match(image.includes(' ') ? /^InvalidImageName$/ : /^(ErrImagePull|ImagePullBackOff)$/);
     }
@@ -191,7 +192,7 @@ describe('images on Slurm', () => {
     expect((await site.run(podFrom('localhost/kept:1', 'Never'))).log).to.equal('kept in /etc\n');
 
     writeFileSync(cacheOf(site, 'format.json'), '{"version":2}');
-    const report = await site.wait(await site.create(heldPod('localhost/kept:1', 'Never')), (each) => mainOf(each).waiting?.reason);
+    const report = await site.wait(await site.create(heldPod('localhost/kept:1', 'Never')), hasFailedPull);
     expect(mainOf(report).waiting.message).to.match(/has format 2.*upgrade podferry/);
   }));
 

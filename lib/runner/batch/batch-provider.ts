@@ -3,6 +3,7 @@ import { once, setMaxListeners } from 'node:events';
 import { dirname, join, resolve } from 'node:path';
 import type { Duplex, Readable } from 'node:stream';
 import pLimit from 'p-limit';
+import { ALL_FEATURES } from '../../common/features.js';
 import { silentLogger } from '../../common/logger.js';
 import { ProviderError } from '../../provider/errors.js';
 import type { PodRef, PodUpdate, ResolvedPod } from '../../provider/pod.js';
@@ -37,7 +38,6 @@ export interface BatchOptions {
 }
 
 const HOST_FEATURES: Feature[] = ['initContainers', 'sidecars', 'restarts', 'probes', 'hooks', 'latePodIP'];
-const ALL_FEATURES: Feature[] = [...HOST_FEATURES, 'files', 'emptyDir', 'hostPath', 'claim', 'hostname', 'securityContext'];
 /** How long `createPod` waits for the job's id. The launch goes on without it. */
 const SUBMISSION_WAIT_MS = 5000;
 const PARALLEL_MEASUREMENTS = 32;
@@ -109,7 +109,7 @@ export class BatchProvider implements Provider {
 
   /** Every feature, or without `images` those that need no container: no volumes, `hostname` or `securityContext`. */
   async features(): Promise<Feature[]> {
-    return this.#options.images ? ALL_FEATURES : HOST_FEATURES;
+    return [...this.#options.images ? ALL_FEATURES : HOST_FEATURES];
   }
 
   /** A pod that has not started ends at once, and its job is cancelled. */

@@ -88,9 +88,7 @@ export class Launcher {
     const { directory, files } = job;
     const submission: Submission = { pod, directory: directory.path, outputFile: files.output, command: (node) => directory.runnerCommand(node) };
     if (!await files.beginSubmission(this.#mark) || job.launch.signal.aborted) return;
-    job.expectJob();
     // The pod's deletion does not cut this short: it is better to learn the id, and cancel the job.
-    job.submitting = this.queue.call((signal) => this.system.submit(submission, signal)).then((id) => job.submitted(id));
-    await job.submitting;
+    await job.submit(this.queue.call((signal) => this.system.submit(submission, signal)));
   }
 }

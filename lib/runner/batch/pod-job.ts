@@ -18,6 +18,8 @@ export interface JobSite {
 
 /** How long a network file system may hide the runner's last status. After a clean exit there is certain to be one. */
 const FILE_LAG_MS = { cleanExit: 60_000, otherwise: 5000 };
+/** How long a batch system may take to list a new job. */
+const LISTING_LAG_MS = 3000;
 
 /** All that is known of one pod and its job, from the runner, the batch system and the pod's directory. */
 export class PodJob {
@@ -26,7 +28,7 @@ export class PodJob {
   /** Aborts once there is nothing left to submit. */
   readonly launch = new AbortController();
   /** The call to the batch system that is submitting the job, while there is one. */
-  submitting: Promise<unknown> | undefined;
+  submitting: Promise<void> | undefined;
   id: string | undefined;
   /** Rises when the pod gets new logins for its images. */
   credentialChanges = 0;
@@ -133,16 +135,21 @@ export class PodJob {
   /** Takes in what the directory holds, which another executor may have written. */
   async reload(): Promise<void> {
     const [mark, id, ending] = await Promise.all([this.files.submission(), this.files.jobId(), this.files.ending()]);
-    if (mark !== undefined) this.expectJob();
+    this.#mayHaveJob ||= mark !== undefined;
     if (ending) this.#finish(ending);
     if (id !== undefined && this.id === undefined) this.#know(id);
     await this.readStatus();
+    if (this.isWaiting) this.changed();
   }
 
-  /** A submission has begun, so a job may turn up. */
-  expectJob(): void {
+  /** Follows a call that submits the job. Whether or not it succeeds, a job may turn up. */
+  submit(call: Promise<string>): Promise<void> {
     this.#mayHaveJob = true;
-    this.onChange(this);
+    this.changed();
+    return this.submitting = call.then((id) => this.submitted(id)).finally(() => {
+      this.submitting = undefined;
+      if (this.#submittedAt < Infinity) this.#submittedAt = performance.now();
+    });
   }
 
   /** The job is submitted. Without an id it is known only by the claim that its runner has left. */
@@ -178,7 +185,7 @@ export class PodJob {
       const isUnwanted = job.state === 'queued' ? job !== own || isRequeued || this.isOver : job.state === 'running' && this.isOver;
       if (isUnwanted) this.site.queue.cancelSoon(job.id);
     }
-    if (this.hasJobEnded || (!own && listing.begunAt < this.#submittedAt)) return false;
+    if (this.hasJobEnded || (!own && !this.#shouldShowIn(listing))) return false;
     if (own && own.id !== this.id) void this.submitted(own.id);
     const before = this.#job?.state;
     const requeued: Cause = { reason: 'Requeued', message: `${this.#label} was put back in the queue, and a pod runs only once` };
@@ -225,6 +232,12 @@ export class PodJob {
 
   get #label(): string {
     return this.id === undefined ? `The ${this.site.systemName} job` : `${this.site.systemName} job ${this.id}`;
+  }
+
+  /** Whether the job's absence from a listing means that it is over. */
+  #shouldShowIn(listing: Listing): boolean {
+    const isNew = this.isWaiting && this.#job === undefined;
+    return !this.submitting && listing.begunAt >= this.#submittedAt + (isNew ? LISTING_LAG_MS : 0);
   }
 
   #whyWaiting(): Cause | undefined {

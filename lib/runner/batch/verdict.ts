@@ -3,6 +3,7 @@ import type { RunnerStatus } from '../store/format.js';
 import type { BatchJob } from './batch-system.js';
 
 const KILLED = 137;
+const TERMINATED = 143;
 const OUT_OF_MEMORY = 'OOMKilled';
 const RANK = { running: 0, queued: 1, ended: 2 };
 
@@ -12,10 +13,11 @@ export function chooseJob(jobs: BatchJob[], recordedId: string | undefined): Bat
   return jobs.toSorted((a, b) => RANK[a.state] - RANK[b.state] || isRecorded(b) - isRecorded(a) || a.id.localeCompare(b.id, 'en', { numeric: true }))[0];
 }
 
-const wasKilled = ({ state }: ContainerReport): boolean => 'terminated' in state && state.terminated.exitCode === KILLED;
+const exitCodeOf = ({ state }: ContainerReport): number => ('terminated' in state ? state.terminated.exitCode : 0);
 
-/** Whether only the batch system can tell why the pod ended: it signalled the runner, or may have killed a container for its memory. */
-export const needsVerdict = (status: RunnerStatus): boolean => status.failure !== undefined || status.containers.some(wasKilled);
+/** Whether only the batch system can tell why the pod ended: it signalled the runner, or a signal that may be its own ended a container. */
+export const needsVerdict = (status: RunnerStatus): boolean =>
+  status.failure !== undefined || status.containers.some((container) => [KILLED, TERMINATED].includes(exitCodeOf(container)));
 
 /** Why a pod fails whose job is over, if it does. `label` names the job, and `output` is the end of what it wrote. */
 export function verdictOn(label: string, job: BatchJob | undefined, status: RunnerStatus | undefined, output: string): Cause | undefined {
@@ -32,7 +34,7 @@ export function withOutOfMemory(containers: ContainerReport[], failure: Cause | 
   if (failure?.reason !== OUT_OF_MEMORY) return containers;
   return containers.map((container) => {
     const { state } = container;
-    if (!('running' in state) && !wasKilled(container)) return container;
+    if (!('running' in state) && exitCodeOf(container) !== KILLED) return container;
     const known = 'terminated' in state ? state.terminated : 'running' in state ? state.running : {};
     return { ...container, state: { terminated: { ...known, exitCode: KILLED, reason: OUT_OF_MEMORY } } };
   });

@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { IDLE, shared, startSlurm, together, until } from '../support/index.js';
+import { IDLE, shared, startSlurm, until } from '../support/index.js';
 import { idOf, isDone, isRunning, mainOf, onSite, podOf } from './site.js';
 
 const POLITE = `echo up; ${IDLE}`;
@@ -22,9 +22,7 @@ async function expectFailure(site, pod, reason, message) {
   return report;
 }
 
-describe('what Slurm does to a job (R35)', () => {
-  const it = together(8);
-
+export function endingCases(it) {
   it('stops a pod gracefully ahead of its time limit, and not before half of a short limit is used', onSite({}, async (site) => {
     const lifecycle = { preStop: { exec: { command: ['sh', '-c', 'echo preStop > /proc/1/fd/1'] } } };
     const { pod } = await started(site, { annotations: { flags: '--time=1' }, container: { lifecycle }, spec: { terminationGracePeriodSeconds: 300 } });
@@ -93,4 +91,4 @@ describe('what Slurm does to a job (R35)', () => {
     expect((await site.wait(waiting, isDone)).failure).to.equal(undefined);
     expect([site.runs(waiting), (await site.report(running)).done]).to.eql([1, false]);
   }, outageSlurm));
-});
+}

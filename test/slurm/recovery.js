@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
-import { IDLE, launch, launchScript, together, until } from '../support/index.js';
+import { IDLE, launch, launchScript, until } from '../support/index.js';
 import { idOf, isDone, isRunning, mainOf, onSite, OWNER, podOf } from './site.js';
 
 const HELD = { annotations: { flags: '--hold' } };
@@ -30,9 +30,7 @@ async function expectOneRun(site, pod, exitCode = 0) {
   expect(site.runs(pod)).to.equal(1);
 }
 
-describe('a pod on Slurm runs once', () => {
-  const it = together(8);
-
+export function recoveryCases(it) {
   it('when the executor is killed just before sbatch submits', onSite({}, async (site) => {
     const pod = site.counted();
     site.inject('sbatch', 'kill -9 $PPID; exit 1');
@@ -231,4 +229,4 @@ describe('a pod on Slurm runs once', () => {
     expect((await site.start().listPods({ ...site.ctx(), handedOver: [pod] }))[0]).to.include({ uid: pod.uid, unknown: true });
     expect((await site.delete(pod).catch((error) => error)).message).to.include('upgrade podferry');
   }));
-});
+}
