@@ -9,6 +9,10 @@ import type { Obstacle } from './status.js';
 
 export const warning = (reason: string, message: string, container?: string): PodEvent => ({ type: 'Warning', reason, message, container });
 
+export const FORCE_DELETED = warning('PodForceDeleted', 'A running pod of this node was force-deleted by someone else, so its work is being killed. '
+  + 'If nobody ran "kubectl delete --force", the likely cause is a vcluster that syncs this node\'s pods to its host cluster, '
+  + 'or pod garbage collection while the Node was missing');
+
 const unsupported = (message: string): PodEvent => warning('UnsupportedPodField', message);
 
 export const ignoredFieldWarnings = (pod: Pod, features: readonly Feature[]): PodEvent[] =>

@@ -1,17 +1,17 @@
 import { messageOf } from '../common/logger.js';
-import { hasEnded, refOf } from '../common/pods.js';
 import { backoffMs, LONGEST_TIMER_MS } from '../common/time.js';
-import { hasStatus, retryAfterMs } from '../kube/api-error.js';
-import { isNewer, objectPath, readPod } from '../kube/objects.js';
+import { retryAfterMs } from '../kube/api-error.js';
+import { isNewer, readPod } from '../kube/objects.js';
 import { sameJson } from '../kube/patch.js';
-import { hasCode, type Pod, type PodReport } from '../provider/index.js';
+import type { Pod, PodReport } from '../provider/index.js';
 import { PodGoneError } from '../resolve/token-requester.js';
 import { statusesOf } from './container-status.js';
+import { releasePod, removePod, stopPod } from './ending.js';
 import { nextStep, type Step } from './next-step.js';
-import { warning } from './notices.js';
+import { FORCE_DELETED, warning } from './notices.js';
 import { PodState } from './pod-state.js';
 import type { PodTools } from './pod-tools.js';
-import { notSupported } from './provider-calls.js';
+import { ReportEvents } from './report-events.js';
 import { StatusWriter } from './status-writer.js';
 import { Supplier } from './supplier.js';
 
@@ -30,11 +30,10 @@ export class PodWorker {
   readonly state: PodState;
   private readonly supplier: Supplier;
   private readonly writer: StatusWriter;
+  private readonly reportEvents = new ReportEvents();
   private current: { kind: Step['kind']; abort: AbortController; done: Promise<void> } | undefined;
   private retry: { kind: Step['kind']; failures: number; at: number } | undefined;
   private timer: NodeJS.Timeout | undefined;
-  private lastEvent: number | undefined;
-  private lastWaiting: string | undefined;
   private onForgotten: (() => void) | undefined;
   private stopped = false;
 
@@ -72,7 +71,10 @@ export class PodWorker {
     const { pod, gone, released } = this.state;
     // Pod garbage collection marks a pod Failed before it deletes it, so it is the containers that tell.
     const wasRunning = statusesOf((last ?? pod).status).some(({ state }) => state?.running);
-    if (!gone && !released && wasRunning) this.warnOfForcedDeletion(pod);
+    if (!gone && !released && wasRunning) {
+      this.tools.logger.warn(FORCE_DELETED.message, { pod: `${pod.metadata.namespace}/${pod.metadata.name}` });
+      this.tools.events.onNode(FORCE_DELETED);
+    }
     this.state.gone = true;
     this.onForgotten = onForgotten;
     this.writer.stop();
@@ -87,7 +89,7 @@ export class PodWorker {
   takeReport(report: PodReport): void {
     const { state } = this;
     if (!state.takeReport(report)) return;
-    this.recordEvents(report);
+    for (const event of this.reportEvents.newIn(report, state.pod)) if (!state.gone) this.tools.events.onPod(state.pod, event);
     if (state.handedOver) this.writer.schedule();
     this.advance();
   }
@@ -197,9 +199,11 @@ export class PodWorker {
     signal.throwIfAborted();
     if (step.kind === 'start') return this.startPod(signal);
     if (step.kind === 'tend') return this.supplier.refresh(signal);
-    if (step.kind === 'stop') await this.stopPod(step.graceSeconds, signal);
-    else if (step.kind === 'release') await this.releasePod(signal);
-    else await this.removePod(signal);
+    const { state, tools } = this;
+    if (step.kind === 'stop') await stopPod(state, tools, step.graceSeconds, signal);
+    else if (step.kind === 'release') await releasePod(state, tools, signal);
+    else await removePod(state, tools, () => this.reread(), signal);
+    this.writer.schedule();
     return true;
   }
 
@@ -212,65 +216,10 @@ export class PodWorker {
     return settled;
   }
 
-  private async stopPod(graceSeconds: number, signal: AbortSignal): Promise<void> {
-    const { state, tools: { calls } } = this;
-    try {
-      await calls.call('stopPod', signal, state.pod, (ctx) => calls.provider.stopPod?.(refOf(state.pod), graceSeconds, ctx) ?? notSupported('stopPod'));
-      state.stop = { graceSeconds, at: Date.now() };
-      this.writer.schedule();
-    } catch (error) {
-      if (!hasCode(error, 'NotSupported') && !hasCode(error, 'NotFound')) throw error;
-      state.cannotStop = true;
-    }
-  }
-
-  private async releasePod(signal: AbortSignal): Promise<void> {
-    const { state, tools: { calls } } = this;
-    await calls.call('deletePod', signal, state.pod, (ctx) => calls.provider.deletePod(refOf(state.pod), ctx)).catch((error: unknown) => {
-      if (!hasCode(error, 'NotFound')) throw error;
-    });
-    state.released = true;
-    this.tools.outdate(state.pod.metadata.uid);
-    this.writer.schedule();
-  }
-
-  private async removePod(signal: AbortSignal): Promise<void> {
-    const { state } = this;
-    const { namespace, name, uid, deletionGracePeriodSeconds } = state.pod.metadata;
-    const options = { gracePeriodSeconds: 0, preconditions: { uid } };
-    try {
-      // With no grace period left, only the finalizers of others keep it.
-      if (deletionGracePeriodSeconds !== 0) await this.tools.client.delete(objectPath('pods', namespace, name), options, { signal, lane: 'finish' });
-    } catch (error) {
-      if (hasStatus(error, 403, 404, 409)) await this.reread();
-      if (!state.gone) throw error;
-    }
-    state.removed = true;
-  }
-
   private showFailure(kind: Step['kind'], error: unknown): void {
     const { pod, gone } = this.state;
     const message = messageOf(error);
     this.tools.logger[this.retry?.failures ? 'debug' : 'warn']('a step for a pod failed and will be retried', { uid: pod.metadata.uid, step: kind, error: message });
     if (!gone) this.tools.events.onPod(pod, warning(FAILURE_REASONS[kind] ?? 'FailedSync', message));
-  }
-
-  private recordEvents({ events = [], waiting }: PodReport): void {
-    const { pod, gone } = this.state;
-    // An earlier process has most likely recorded the routine events of a pod that it left running or ended.
-    const isCatchingUp = this.lastEvent === undefined && pod.status?.phase !== 'Pending';
-    const fresh = events.filter(({ sequence }) => sequence > (this.lastEvent ?? -Infinity));
-    this.lastEvent = Math.max(this.lastEvent ?? -Infinity, ...fresh.map(({ sequence }) => sequence));
-    if (gone || (isCatchingUp && hasEnded(pod))) return;
-    for (const event of fresh) if (!isCatchingUp || event.type === 'Warning') this.tools.events.onPod(pod, event);
-    if (waiting && waiting.message !== this.lastWaiting && waiting.message !== pod.status?.message) this.tools.events.onPod(pod, { type: 'Normal', ...waiting });
-    this.lastWaiting = waiting?.message;
-  }
-
-  private warnOfForcedDeletion({ metadata }: Pod): void {
-    const message = 'A running pod of this node was force-deleted by someone else, so its work is being killed. If nobody ran "kubectl delete --force", '
-      + 'the likely cause is a vcluster that syncs this node\'s pods to its host cluster, or pod garbage collection while the Node was missing';
-    this.tools.logger.warn(message, { pod: `${metadata.namespace}/${metadata.name}` });
-    this.tools.events.onNode(warning('PodForceDeleted', message));
   }
 }

@@ -38,7 +38,7 @@ export interface ListContext extends Context {
  * - `restarts`: `restartPolicy`. Without it every container runs once.
  * - `hooks`: `postStart` and `preStop`.
  * - `hostname`: `hostname` and `hostAliases`.
- * - `securityContext`: `runAsUser`, `runAsNonRoot` and `readOnlyRootFilesystem`.
+ * - `securityContext`: `runAsUser`, `runAsNonRoot`, `readOnlyRootFilesystem`, `capabilities.drop` and `allowPrivilegeEscalation`.
  * - `latePodIP`: the provider fills in the pod's IP with `withPodIP`. Without it pods are told the node's address.
  */
 export type Feature =
