@@ -8,6 +8,7 @@ import { commandsOf } from './job-script.js';
 import type { ComputeNode, Settings } from './options.js';
 import { computeNodeOf, jobFlags } from './placement.js';
 import { effectiveAmount } from './resources.js';
+import { warningSeconds } from './time-limit.js';
 
 /** All that one pod asks of Slurm and Apptainer. */
 export interface JobRequest {
@@ -21,9 +22,6 @@ export interface JobRequest {
 const GPU_OPTIONS: Record<GpuVendor, string> = { nvidia: '--nv', amd: '--rocm' };
 const GPU_ENV = ['CUDA_VISIBLE_DEVICES', 'ROCR_VISIBLE_DEVICES', 'HIP_VISIBLE_DEVICES', 'GPU_DEVICE_ORDINAL'];
 const RANK_ENV = ['SLURM_*', 'SLURMD_NODENAME', 'PMI_*', 'PMIX_*'];
-/** Time for the runner to begin and to report, beyond the pod's grace period. */
-const WARNING_MARGIN_SECONDS = 10;
-const LONGEST_WARNING_SECONDS = 65_535;
 const REPEATS = 'This pod has no owner and restartPolicy: Always, so its containers start again each time they finish, until the job\'s time limit. '
   + 'To run it once, set restartPolicy: Never, or ask the site\'s operator for runOwnerlessPodsOnce';
 
@@ -58,8 +56,8 @@ export function jobRequestOf(resolved: ResolvedPod, settings: Settings): JobRequ
   const { pod } = resolved;
   const wishes = readAnnotations(pod, settings);
   const { flags, overridden } = jobFlags(pod, wishes, settings);
-  const warningSeconds = Math.min((pod.spec.terminationGracePeriodSeconds ?? 30) + WARNING_MARGIN_SECONDS, LONGEST_WARNING_SECONDS);
-  flags.set('signal', `B:USR2@${warningSeconds}`);
+  const warning = warningSeconds(pod.spec.terminationGracePeriodSeconds ?? 30, valueOf(flags, 'time'));
+  flags.set('signal', `B:USR2@${warning}`);
   const node = computeNodeOf(valueOf(flags, 'partition'), settings);
   const vendors = gpuVendorsOf(pod, flags, node);
   const run: JobSettings = {

@@ -71,6 +71,8 @@ const PASSING = [
 
 /** Whether sbatch's error output says that the same job would be refused again. */
 export function isRefusal(errors: string): boolean {
+  // First, since Slurm quotes the wrong value, which may be any word.
+  if (/invalid .*specifi/i.test(errors)) return true;
   if (PASSING.some((pattern) => pattern.test(errors))) return false;
   // One sentence covers both a full queue and a job that is too large. Slurm puts the name of the limit before it, when it gives one.
   if (errors.includes('job submit limit')) return /\b(QOS|Assoc)[A-Z]\w+/.test(errors);

@@ -202,6 +202,13 @@ describe('the job of a pod', () => {
     });
   });
 
+  it('asks for a warning a grace period ahead of the time limit, but never for one at the job\'s start', () => {
+    const warningFor = (time, terminationGracePeriodSeconds) =>
+      Number(request({ annotations: { flags: time ? `-t ${time}` : '' }, spec: { terminationGracePeriodSeconds } }).flags.get('signal').split('@')[1]);
+    expect(['', '55', 'UNLIMITED', '0', '1', '0:20'].map((time) => warningFor(time, 30))).to.eql([40, 40, 40, 40, 20, 20]);
+    expect(['2:01', '1:00:00', '0-2', '0-0:5', '9-0'].map((time) => warningFor(time, 1e6))).to.eql([140, 3560, 7160, 260, 65535]);
+  });
+
   it('keeps the words of its command whole in the script', () => {
     const words = fc.sample(fc.string({ unit: fc.constantFrom(...' \n\'"$`\\#;*a') }), SEEDED);
     expect(execFileSync('bash', ['-c', scriptBody({}, [], ['printf', '%s\\0', ...words])], { encoding: 'utf8' }).split('\0').slice(0, -1)).to.eql(words);

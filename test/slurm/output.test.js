@@ -104,6 +104,7 @@ describe('Slurm\'s output', () => {
       failed('Invalid account or account/partition combination specified'),
       failed('Requested time limit is invalid (missing or exceeds some limit)'),
       'sbatch: error: Invalid --time specification',
+      'sbatch: error: invalid partition specified: timeout',
       'sbatch: unrecognized option \'--x\'',
       `sbatch: error: QOSMaxWallDurationPerJobLimit; ${policy}`,
     ];
