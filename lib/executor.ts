@@ -20,7 +20,7 @@ export const serveOptionsSchema = z.strictObject({ ...listenShape, interlink: z.
  * Offers a provider to `RemoteProvider`s, and resolves once it listens.
  * It will not listen without a credential, or beyond loopback without TLS, unless the options say so.
  */
-export async function serveProvider(provider: Provider, { logger = silentLogger, ...options }: ServeOptions): Promise<Executor> {
+export async function serveProvider(provider: Provider, { logger = silentLogger, ...options }: ServeOptions = {}): Promise<Executor> {
   const settings = parseOptions(serveOptionsSchema, options, 'serveProvider');
   return listen(provider, settings, logger, settings.interlink ? interlinkRoutes(provider, logger) : {});
 }

@@ -139,7 +139,8 @@ describe('an executor as an interLink backend', () => {
     const { status } = captured('from-node');
     let problem;
     const send = await serve(providerWith({
-      listPods: async () => (problem ? Promise.reject(new Error(problem)) : []), nodeStatus: async () => ({ problem }),
+      listPods: async () => (problem ? Promise.reject(new Error(problem)) : []),
+      nodeStatus: async () => ({ problem }),
     }));
     expect(statesOf((await send(status)).json()[0])).to.deep.equal(['terminated 137 ContainerStatusUnknown']);
     problem = 'squeue is down';

@@ -43,7 +43,7 @@ describe('calls over the link', () => {
     const stats = [{ uid: 'u1', containers: [{ name: 'main', time: '2026-01-01T00:00:00Z', cpuSeconds: 1.5, memoryBytes: 9 }] }];
     const { provider } = await link({
       deletePod: async (pod) => (seen.deleted = pod),
-      listPods: async ({ handedOver }) => (seen.handedOver = handedOver, [reportOf('u1', { future: true })]),
+      listPods: async ({ handedOver }) => (seen.handedOver = handedOver, [reportOf('u1', { future: true, podIP: null })]),
       stopPod: async (_pod, seconds) => (seen.seconds = seconds),
       updatePod: async (_pod, update) => (seen.update = update),
       features: async () => ['files', 'teleport'],

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { IncomingMessage } from 'node:http';
 import { PassThrough, type Readable } from 'node:stream';
 import type { z } from 'zod';
@@ -37,6 +38,7 @@ export class Peer {
   private readonly closing = new AbortController();
 
   constructor(private readonly settings: InterlinkSettings, logger: Logger) {
+    setMaxListeners(0, this.closing.signal);
     this.isApiServer = settings.peer === 'api-server';
     this.connection = new Connection(`the interLink ${this.isApiServer ? 'API server' : 'plugin'}`, { ...settings, emptyMeansNone: true }, logger);
   }

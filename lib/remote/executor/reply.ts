@@ -5,11 +5,17 @@ import type { Line } from '../protocol.js';
 /** Events that a caller leaves unread are dropped past this. */
 const MAX_UNSENT_EVENTS = 1000;
 
+/** A plain JavaScript provider may say null for what it leaves out. The library takes that, so the link must too. */
+function encode(line: Line): string {
+  const json = JSON.stringify(line);
+  return line.result !== null && json.includes(':null') ? JSON.stringify(line, (_key, value: unknown) => value ?? undefined) : json;
+}
+
 /** The reply to one batch: a line of JSON for each thing that happens, and an empty line as a heartbeat. */
 export class Reply {
   private lines: string[] = [];
   /** Each report replaces the one before, so a slow reader costs at most one for each pod. */
-  private readonly reports = new Map<string, Line>();
+  private readonly reports = new Map<string, string>();
   private readonly heartbeat: NodeJS.Timeout;
   private flushing: NodeJS.Immediate | undefined;
 
@@ -22,12 +28,12 @@ export class Reply {
 
   send(line: Line): void {
     if (line.event && this.lines.length >= MAX_UNSENT_EVENTS) return;
-    this.lines.push(JSON.stringify(line));
+    this.lines.push(encode(line));
     this.schedule();
   }
 
   report(id: number, report: PodReport): void {
-    this.reports.set(`${id}/${report.uid}`, { id, report });
+    this.reports.set(`${id}/${report.uid}`, encode({ id, report }));
     this.schedule();
   }
 
@@ -45,7 +51,7 @@ export class Reply {
   }
 
   private take(): string {
-    const lines = [...this.reports.values()].map((line) => JSON.stringify(line)).concat(this.lines);
+    const lines = [...this.reports.values(), ...this.lines];
     this.reports.clear();
     this.lines = [];
     return `${lines.join('\n')}\n`;
