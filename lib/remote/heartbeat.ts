@@ -1,6 +1,6 @@
 import { MISSED_HEARTBEATS } from './protocol.js';
 
-/** Pings a peer at intervals, and gives up on one from which nothing has come for several. */
+/** Pings a peer at intervals, and gives up when nothing has come for several. It counts beats, not time, so a stall of our own is no silence. */
 export class Heartbeat {
   private timer: NodeJS.Timeout | undefined;
   private missed = 0;
@@ -9,6 +9,7 @@ export class Heartbeat {
 
   every(seconds: number): void {
     this.stop();
+    this.heard();
     this.timer = setInterval(() => {
       this.missed += 1;
       if (this.missed <= MISSED_HEARTBEATS) this.ping();

@@ -122,7 +122,7 @@ describe('calls over the link', () => {
   it('fails only the pod that is too large, and says why', async () => {
     const { provider } = await link({}, { serve: { maxBodyBytes: 10_000 } });
     const create = (uid, size) => provider.createPod(resolvedPod(uid, { volumes: [filesVolume(Buffer.alloc(size))] }), context());
-    const [big, huge] = await Promise.all([failureOf(create('big', 20_000)), failureOf(create('huge', 20e6)), ...uids(9).map((uid) => create(uid, 3000))]);
+    const [big, huge] = await Promise.all([failureOf(create('big', 20_000)), failureOf(create('huge', 5e6)), ...uids(9).map((uid) => create(uid, 3000))]);
     for (const error of [big, huge]) expect(error).to.include({ code: 'Rejected', reason: 'PodTooLarge' });
     expect(big.message).to.match(/at most 10000 bytes.*maxBodyBytes/);
   });

@@ -48,7 +48,9 @@ describe('tokens from an OIDC issuer', () => {
     await first.close();
     expect(readFileSync(oidc.refreshTokenFile, 'utf8')).to.equal(`refresh-${grants.length}`);
     expect(statSync(oidc.refreshTokenFile).mode & 0o777).to.equal(0o600);
-    await list(connect(oidc));
+    const [second, before] = [connect(oidc), grants.length];
+    await until('a call after the restart', () => list(second).catch(() => undefined));
+    expect(grants.length).to.be.above(before);
     expect(grants.map((grant) => grant.refresh_token)).to.deep.equal(grants.map((_, index) => `refresh-${index}`));
   });
 

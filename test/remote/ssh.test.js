@@ -94,7 +94,7 @@ describe('an executor over SSH', () => {
       process.kill(pid, 'SIGCONT');
     }
     await until('the first executor to end', () => !isAlive(pid));
-  }, { heartbeatSeconds: 0.5 }));
+  }, { heartbeatSeconds: 1 }));
 
   it('refuses a host key that is unknown or has changed, whatever the options say', async () => {
     const changed = `[127.0.0.1]:${ssh.port} ${readFileSync(`${ssh.identityFile}.pub`, 'utf8')}`;

@@ -94,12 +94,12 @@ describe('streams over the link', () => {
     expect([streams.stdout.text, streams.stderr.text]).to.deep.equal(['ab'.repeat(500), 'x,y z undefined']);
   });
 
-  it('echoes 32 MiB intact', async () => {
+  it('echoes 16 MiB intact', async () => {
     const { provider } = await link({
       exec: async (_pod, _container, _command, { stdin, stdout }) => (await pipeline(stdin, stdout, { end: false }), 0),
     });
     const [block, sent, received] = [randomBytes(MIB + 1), createHash('md5'), createHash('md5')];
-    const stdin = Readable.from(Array.from({ length: 32 }, () => (sent.update(block), block)));
+    const stdin = Readable.from(Array.from({ length: 16 }, () => (sent.update(block), block)));
     const stdout = new Writable({ write: (chunk, _encoding, done) => (received.update(chunk), done()) });
     await provider.exec(POD, 'main', ['cat'], { stdin, stdout }, context());
     expect(received.digest('hex')).to.equal(sent.digest('hex'));

@@ -6,6 +6,9 @@ import { type HttpRequest, send, Unreachable } from './http.js';
 import { OidcTokens } from './oidc.js';
 import type { ConnectionOptions } from './options.js';
 
+/** How long the peer has to answer a request that carries no heartbeats. */
+export const HANDSHAKE_MS = 30_000;
+
 export interface Request extends Pick<HttpRequest, 'method' | 'body' | 'signal'> {
   path: string;
   /** It must not arrive twice, so it takes a new connection, which cannot have gone stale. */

@@ -1,5 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import { messageOf } from '../../common/logger.js';
+import { Heartbeat } from '../heartbeat.js';
 import { checked, parseJson } from '../input.js';
 import { type Line, lineSchema, MISSED_HEARTBEATS, PATHS } from '../protocol.js';
 import { type Connection, Refused } from './connection.js';
@@ -8,7 +9,7 @@ import { readText } from './http.js';
 /** The longest line is a list of all pods. */
 const MAX_LINE_LENGTH = 128 * 1024 * 1024;
 /** The slowest upload that is not taken for a dead link. */
-const SLOWEST_BYTES_PER_MS = 50;
+const SLOWEST_BYTES_PER_SECOND = 50_000;
 const MAX_REFUSAL_BYTES = 4096;
 
 /** Repeats only an executor's own words: a proxy's page may quote the request. */
@@ -41,23 +42,22 @@ export interface Exchange {
 /** Posts one batch, and passes on each line of the reply as it comes. */
 export async function exchange(connection: Connection, { body, heartbeatSeconds, controller, onAccepted, onLine }: Exchange): Promise<void> {
   const { signal } = controller;
-  const silenceMs = heartbeatSeconds * MISSED_HEARTBEATS * 1000;
-  const giveUp = (): void => {
+  // The executor sends empty lines unasked, so there is nothing to ping.
+  const heartbeat = new Heartbeat(() => undefined, ({ message }) => {
     connection.dropIdleSockets();
-    controller.abort(new Error(`${connection.peer} has been silent for ${silenceMs / 1000} s`));
-  };
-  let watchdog = setTimeout(giveUp, silenceMs + body.length / SLOWEST_BYTES_PER_MS);
+    controller.abort(new Error(`no word from ${connection.peer}: ${message}`));
+  });
+  heartbeat.every(heartbeatSeconds + Math.floor(body.length / SLOWEST_BYTES_PER_SECOND / MISSED_HEARTBEATS));
   try {
     const reply = await connection.request({ method: 'POST', path: PATHS.calls, body, signal });
     if (reply.statusCode !== 200) throw await refusalOf(reply, connection.peer);
-    clearTimeout(watchdog);
-    watchdog = setTimeout(giveUp, silenceMs);
+    heartbeat.every(heartbeatSeconds);
     onAccepted();
-    await readLines(reply, () => watchdog.refresh(), onLine).catch((error: unknown) => {
+    await readLines(reply, () => heartbeat.heard(), onLine).catch((error: unknown) => {
       signal.throwIfAborted();
       throw new Error(`the link to ${connection.peer} broke: ${messageOf(error)}`);
     });
   } finally {
-    clearTimeout(watchdog);
+    heartbeat.stop();
   }
 }

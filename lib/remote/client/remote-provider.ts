@@ -26,7 +26,7 @@ import {
   capabilitiesSchema,
   encodeVolume,
   type Method,
-  MISSED_HEARTBEATS,
+
   notSupported,
   type Params,
   PATHS,
@@ -36,7 +36,7 @@ import {
 } from '../protocol.js';
 import { dialing } from './agents.js';
 import { Batcher } from './batcher.js';
-import { Connection, Refused } from './connection.js';
+import { Connection, HANDSHAKE_MS, Refused } from './connection.js';
 import { refusalOf } from './exchange.js';
 import { readText } from './http.js';
 import { remoteOptionsSchema, type RemoteProviderOptions } from './options.js';
@@ -155,7 +155,7 @@ export class RemoteProvider implements Provider {
       const what = `the reply of ${connection.peer}`;
       return this.known = checked(capabilitiesSchema, parseJson(await readText(reply, MAX_CAPABILITIES_BYTES, connection.peer), what), what);
     };
-    const bounded = (): Promise<Capabilities> => withDeadline(this.heartbeatSeconds * MISSED_HEARTBEATS * 1000, this.closing.signal, ask);
+    const bounded = (): Promise<Capabilities> => withDeadline(HANDSHAKE_MS, this.closing.signal, ask);
     // A login may take longer than a reply, and has a deadline of its own.
     return this.asking ??= (this.ssh?.ready().then(bounded) ?? bounded()).finally(() => (this.asking = undefined));
   }
@@ -178,7 +178,7 @@ export class RemoteProvider implements Provider {
   private async stream<M extends StreamMethod>(method: M, params: Params<M>, ctx: Context): Promise<StreamCall> {
     const { heartbeatSeconds } = this;
     await this.require(method, ctx);
-    const socket = await openSocket(this.connection, heartbeatSeconds, ctx.signal);
+    const socket = await openSocket(this.connection, ctx.signal);
     const call = new StreamCall(socket, ctx, { owner: ctx.owner, heartbeatSeconds, method, params });
     this.channels.add(call.channel);
     socket.once('close', () => this.channels.delete(call.channel));

@@ -4,13 +4,13 @@ import { withDeadline } from '../../common/time.js';
 import type { Context, Streams, TerminalSize } from '../../provider/index.js';
 import { Channel, SOCKET_OPTIONS } from '../channel.js';
 import type { Direction, Lane } from '../lane.js';
-import { type Control, decodeError, MISSED_HEARTBEATS, PATHS } from '../protocol.js';
-import type { Connection } from './connection.js';
+import { type Control, decodeError, PATHS } from '../protocol.js';
+import { type Connection, HANDSHAKE_MS } from './connection.js';
 import { refusalOf } from './exchange.js';
 import { Unreachable } from './http.js';
 
-export function openSocket(connection: Connection, heartbeatSeconds: number, parent: AbortSignal): Promise<WebSocket> {
-  return withDeadline(heartbeatSeconds * MISSED_HEARTBEATS * 1000, parent, (signal) => connection.authenticated((headers, agent) =>
+export function openSocket(connection: Connection, parent: AbortSignal): Promise<WebSocket> {
+  return withDeadline(HANDSHAKE_MS, parent, (signal) => connection.authenticated((headers, agent) =>
     new Promise((resolve, reject) => {
       signal.throwIfAborted();
       const socket = new WebSocket(connection.baseUrl + PATHS.streams, { ...SOCKET_OPTIONS, headers, agent });
@@ -71,6 +71,7 @@ export class StreamCall {
     this.ctx.signal.addEventListener('abort', leave);
     stdin?.once('close', onInputClosed).pipe(input);
     resize?.on('data', onResize);
+    if (stdin?.destroyed) onInputClosed();
     try {
       await Promise.all(lanes.map((lane) => finished(lane).catch(() => undefined)));
       const result = await this.result();
