@@ -37,9 +37,9 @@ export async function claimPort(): Promise<{ port: number; release: Release }> {
   throw new Error(`found no free port between ${PORTS.from} and ${PORTS.to}`);
 }
 
-export function isListening(port: number): Promise<boolean> {
+export function isListening(port: number, host = '127.0.0.1'): Promise<boolean> {
   return new Promise((resolve) => {
-    const socket = connect(port, '127.0.0.1', () => {
+    const socket = connect(port, host, () => {
       socket.destroy();
       resolve(true);
     }).on('error', () => resolve(false));

@@ -2,25 +2,26 @@ import { hostname, userInfo } from 'node:os';
 
 export const NODE_NAMES = ['c1', 'c2'];
 
-/** Any device files do for GPUs that are only counted. */
-export const GRES_CONF = 'Name=gpu File=/dev/tty[0-1]\n';
-
 export interface SlurmLayout {
   dir: string;
+  /** What this host's name resolves to, which is the one address that Slurm can be told to listen on. */
+  address: string;
   controllerPort: number;
   /** One for each of `NODE_NAMES`. */
   nodePorts: number[];
 }
 
 /** A cluster that shares nothing with a Slurm that the system may have. */
-export function slurmConf({ dir, controllerPort, nodePorts }: SlurmLayout, overrides: Record<string, string | number>): string {
+export function slurmConf({ dir, address, controllerPort, nodePorts }: SlurmLayout, overrides: Record<string, string | number>): string {
   const [host] = hostname().split('.');
   const { username } = userInfo();
+  // Tasks answer srun at the address that its calls came from. For Debian's 127.0.1.1 that is 127.0.0.1, where it would not be listening.
+  const isReplyAddress = address === '127.0.0.1' || !address.startsWith('127.');
   const settings = {
     ClusterName: 'podferry',
-    SlurmctldHost: `${host}(127.0.0.1)`,
+    SlurmctldHost: `${host}(${address})`,
     SlurmctldPort: controllerPort,
-    CommunicationParameters: 'NoCtldInAddrAny,NoInAddrAny',
+    CommunicationParameters: isReplyAddress ? 'NoCtldInAddrAny,NoInAddrAny' : 'NoCtldInAddrAny',
     SlurmUser: username,
     SlurmdUser: username,
     AuthInfo: `socket=${dir}/munge.socket`,
@@ -46,7 +47,7 @@ export function slurmConf({ dir, controllerPort, nodePorts }: SlurmLayout, overr
   return [
     ...Object.entries(settings).map(([key, value]) => `${key}=${value}`),
     ...NODE_NAMES.map((name, index) =>
-      `NodeName=${name} NodeHostname=${host} NodeAddr=127.0.0.1 Port=${nodePorts[index]} CPUs=64 RealMemory=${200 * 1024} Gres=gpu:2`),
+      `NodeName=${name} NodeHostname=${host} NodeAddr=${address} Port=${nodePorts[index]} CPUs=64 RealMemory=${200 * 1024} Gres=gpu:2`),
     'PartitionName=main Nodes=ALL Default=YES',
     'PartitionName=gpu Nodes=ALL',
     '',

@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
+import { lookup } from 'node:dns/promises';
 import { existsSync } from 'node:fs';
-import { mkdir, readdir } from 'node:fs/promises';
-import { userInfo } from 'node:os';
+import { mkdir, readdir, symlink } from 'node:fs/promises';
+import { hostname, userInfo } from 'node:os';
 import { dirname, join } from 'node:path';
 import { pause, withDeadline } from '../../common/time.js';
 import { isListening } from '../host/claims.js';
@@ -10,7 +11,7 @@ import { run } from '../host/run.js';
 import { Workspace } from '../host/workspace.js';
 import { unpackedRoot } from '../tools/debian.js';
 import { findTools } from '../tools/index.js';
-import { GRES_CONF, NODE_NAMES, slurmConf } from './slurm-conf.js';
+import { NODE_NAMES, slurmConf } from './slurm-conf.js';
 
 const CANCEL_LIMIT_MS = 3000;
 
@@ -45,6 +46,19 @@ async function pluginSettings(slurmctld: string): Promise<Record<string, string>
   return plugin === undefined ? {} : { PluginDir: `"${join(root, dirname(plugin))}"` };
 }
 
+async function ownAddress(): Promise<string> {
+  const { address } = await lookup(hostname(), { family: 4 }).catch((error: unknown) => {
+    throw new Error(`Slurm needs this host's name to resolve: add "127.0.0.1 ${hostname()}" to /etc/hosts`, { cause: error });
+  });
+  return address;
+}
+
+/** Any device files do for GPUs that are only counted, and these two exist even in a container. */
+async function addStandInGpus(workspace: Workspace): Promise<void> {
+  await Promise.all(['/dev/null', '/dev/zero'].map((device, index) => symlink(device, join(workspace.dir, `gpu${index}`))));
+  await workspace.write('gres.conf', `Name=gpu File=${workspace.dir}/gpu[0-1]\n`);
+}
+
 async function startMunge(workspace: Workspace, munged: string, signal: AbortSignal | undefined): Promise<void> {
   await workspace.write('munge.key', randomBytes(128));
   const files = Object.entries({ 'key-file': 'key', socket: 'socket', 'pid-file': 'pid', 'seed-file': 'seed' });
@@ -63,9 +77,10 @@ export async function startSlurm({ settings, logDir, signal }: SlurmOptions = {}
   const tools = await findTools(['munged', 'slurmctld', 'slurmd', 'slurmstepd', 'sbatch'], signal);
   return (await Workspace.open('slurm', logDir)).orClose(async (workspace) => {
     const { dir } = workspace;
-    const layout = { dir, controllerPort: await workspace.port(), nodePorts: await Promise.all(NODE_NAMES.map(() => workspace.port())) };
+    const nodePorts = await Promise.all(NODE_NAMES.map(() => workspace.port()));
+    const layout = { dir, address: await ownAddress(), controllerPort: await workspace.port(), nodePorts };
     const conf = await workspace.write('slurm.conf', slurmConf(layout, { ...await pluginSettings(tools.slurmctld), ...settings }));
-    await workspace.write('gres.conf', GRES_CONF);
+    await addStandInGpus(workspace);
     await Promise.all(['state', ...NODE_NAMES].map((folder) => mkdir(join(dir, folder))));
     await startMunge(workspace, tools.munged, signal);
 
@@ -81,7 +96,7 @@ export async function startSlurm({ settings, logDir, signal }: SlurmOptions = {}
       },
       async startController() {
         controller ??= workspace.start('slurmctld', tools.slurmctld, ['-D'], env);
-        await controller.until(async () => await isListening(layout.controllerPort) && slurm.run('sinfo', []), signal);
+        await controller.until(async () => await isListening(layout.controllerPort, layout.address) && slurm.run('sinfo', []), signal);
       },
       async stop() {
         // What cannot be cancelled in time, or with the controller down, is killed with the workspace.
