@@ -51,7 +51,8 @@ describe('the package', () => {
     for (const types of Object.values(ENTRY_POINTS)) expect(existsSync(join(dist, '..', types)), types).to.equal(true);
   }
 
-  before(async () => {
+  before(async function () {
+    this.timeout(300_000);
     await inFolder(inRepo())('npm', 'pack', '--pack-destination', bench.dir);
     tarball = join(bench.dir, `podferry-${manifest.version}.tgz`);
     fromTarball = await install('tarball', tarball);
