@@ -3,15 +3,14 @@ import { once } from 'node:events';
 import { basename, join } from 'node:path';
 import type { Settings } from './options.js';
 
-export type SlurmCommand = keyof Settings['commands'];
+type SlurmCommand = keyof Settings['commands'];
 
-export interface RunOptions {
+interface RunOptions {
   signal: AbortSignal;
   env?: NodeJS.ProcessEnv;
   input?: string;
   /** Ends the program when its error output matches, for one that would go on trying by itself. */
   giveUpOn?: RegExp;
-  cwd?: string;
 }
 
 /** A program ran and failed. */
@@ -32,9 +31,9 @@ export function programOf(command: SlurmCommand, settings: Settings): string {
 
 /** Runs a program, with no shell, and gives its output. */
 export async function run(program: string, args: string[], settings: Settings, options: RunOptions): Promise<string> {
-  const { signal, input, giveUpOn, cwd = '/' } = options;
+  const { signal, input, giveUpOn } = options;
   const inherited = Object.fromEntries(INHERITED.map((name) => [name, process.env[name]]));
-  const child = spawn(program, args, { cwd, signal, env: { ...inherited, SLURM_CONF: settings.slurmConf ?? inherited.SLURM_CONF, ...options.env } });
+  const child = spawn(program, args, { cwd: '/', signal, env: { ...inherited, SLURM_CONF: settings.slurmConf ?? inherited.SLURM_CONF, ...options.env } });
   let output = '';
   let errors = '';
   child.stdin.on('error', () => undefined).end(input);

@@ -3,8 +3,7 @@ import { link, mkdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { Finding, Logger } from 'podferry';
-import { runSlurm } from './commands.js';
-import { runApptainer } from './images.js';
+import { run, runSlurm } from './commands.js';
 import type { NodeCheck } from './node-check.js';
 import type { ComputeNode, Settings, SlurmOptions } from './options.js';
 import { settingsOf } from './settings.js';
@@ -75,5 +74,5 @@ export async function doctor(options: SlurmOptions, logger: Logger, { apiServer 
   await rm(file, { force: true }).catch(() => undefined);
   if (settings.images.convertInJob !== false) return findings;
   const fix = 'Images are converted on this host: set `apptainer` to its path, or set `images.convertInJob`.';
-  return [...findings, await check('Apptainer', fix, (signal) => runApptainer(['--version'], settings, { signal }))];
+  return [...findings, await check('Apptainer', fix, (signal) => run(settings.apptainer ?? 'apptainer', ['--version'], settings, { signal }))];
 }

@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
@@ -101,7 +102,7 @@ describe('a Slurm site', () => {
 
   it('keeps a pod\'s writable root under the job\'s TMPDIR, and leaves nothing there', onSite(({ shared }) => ({ prologue: `export TMPDIR=${shared}` }), async (site) => {
     const pod = await site.create(podOf({ script: `touch /written; ${IDLE}` }));
-    await until('the file', () => readdirSync(site.shared, { recursive: true }).some((name) => name.endsWith('/written')));
+    await until('the file', () => spawnSync('find', [site.shared, '-name', 'written']).stdout.length > 0);
     await site.delete(pod);
     await until('the scratch folder to go', () => readdirSync(site.shared).length === 0);
   }));

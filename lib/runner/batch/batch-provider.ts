@@ -23,7 +23,7 @@ import type { PodJob } from './pod-job.js';
 export interface BatchOptions {
   /** Holds the pods' directories. Executor and compute nodes must see it under the same path. */
   directory: string;
-  /** With this, containers run in Apptainer. Without it their commands run on the compute node itself, with no image and no mounts. */
+  /** With this, even empty, containers run in Apptainer. Without it their commands run on the compute node itself, with no image or mount. */
   images?: ImageOptions;
   /** The folders under which pods may name hostPaths, binds and images. Default: none. */
   allowedFolders?: string[];
@@ -72,9 +72,9 @@ export class BatchProvider implements Provider {
     setMaxListeners(0, closed);
     const follower = new Follower(system, pollSeconds * 1000, logger, closed, (listing) => this.#afterQuery(listing));
     const { queue } = follower;
-    const own = [options.directory, ...(images ? [images.directory] : [])];
-    const paths = new HostPaths(options.allowedFolders ?? [], own, options.claims ?? {});
-    const launcher = new Launcher(system, queue, paths, images && new ImageSource(images));
+    const cache = resolve(images?.directory ?? join(options.directory, 'images'));
+    const paths = new HostPaths(options.allowedFolders ?? [], [options.directory, cache], options.claims ?? {});
+    const launcher = new Launcher(system, queue, paths, images && new ImageSource(cache, images));
     this.#system = system;
     this.#options = options;
     this.#site = { systemName: system.name, queue, follower, launcher, logger, closed };

@@ -10,19 +10,13 @@ import { Repository } from './registry.js';
 import { SharedWork } from './shared-work.js';
 
 /** Where and how images from registries are kept. */
-export interface ImageCacheOptions {
-  /** On the shared file system. */
+export interface CacheSettings {
   directory: string;
-  /** Past this size, the images unused for longest are evicted. */
   maxBytes: number;
-  /** `directory` is for compute nodes that cannot mount a SIF file. */
   format: 'sif' | 'directory';
-  /** Of the compute nodes, as registries spell it: `amd64`, `arm64`. */
   architecture: string;
-  /** Each `host[:port]` that is spoken to over plain HTTP, as loopback addresses always are. */
   insecureRegistries: string[];
-  /** Runs Apptainer with these arguments in `folder`, here or in a job, and throws its error output. It needs no network. */
-  convert(args: string[], folder: string, signal: AbortSignal): Promise<void>;
+  convert: (args: string[], folder: string, signal: AbortSignal) => Promise<void>;
 }
 
 /** What one pod asks of one image. */
@@ -46,13 +40,13 @@ const grantKey = (reference: Reference, login: Login): string => JSON.stringify(
 
 /** Brings images from registries into the cache, and serves each only to pods whose login, or lack of one, the registry has accepted. */
 export class Puller {
-  readonly #options: ImageCacheOptions;
+  readonly #options: CacheSettings;
   readonly #cache: ImageCache;
   readonly #lookUps = new SharedWork<string>();
   readonly #pulls = new SharedWork<void>();
   readonly #limit = pLimit(PARALLEL_PULLS);
 
-  constructor(options: ImageCacheOptions) {
+  constructor(options: CacheSettings) {
     this.#options = options;
     this.#cache = new ImageCache(options.directory, options.maxBytes);
   }
