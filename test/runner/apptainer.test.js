@@ -123,6 +123,18 @@ describe('the runner in Apptainer', () => {
     expect(logs.main).to.equal('1222read-only\n');
   });
 
+  it('mounts through an image\'s links, also into another volume and under a read-only root', async () => {
+    const path = await customImage((root) => {
+      mkdirSync(join(root, 'run'));
+      symlinkSync('/run', join(root, 'var/run'));
+    });
+    const token = at('token', '/var/run/secrets/t');
+    const container = (name, mounts, readOnlyRootFilesystem) => sh('cat /run/secrets/t/k', { name, mounts, securityContext: { readOnlyRootFilesystem } });
+    const containers = [container('alone', [token]), container('inner', [token, at('a', '/run')]), container('locked', [token, at('b', '/run')], true)];
+    const { logs, ends } = await run({ volumes: [files('token', { k: 'v' }), emptyDir('a'), emptyDir('b')], containers }, { settings: { image: { path } } });
+    expect(logs, JSON.stringify(ends)).to.eql({ alone: 'v', inner: 'v', locked: 'v' });
+  });
+
   it('shares /dev/shm and memory volumes among containers, and nothing of the host', async () => {
     const mounts = [at('memory', '/m')];
     const { logs } = await run({

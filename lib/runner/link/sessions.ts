@@ -34,12 +34,13 @@ class Session {
     return jsonOf(first);
   }
 
-  /** Passes input and sizes to the process until the caller goes. */
-  async feed(target: Process, { stdin, tty }: StreamChoice, onInputEnd: () => void): Promise<void> {
+  /** Passes input and sizes to the process until the caller goes, which shows only if all it sent is read. */
+  async feed(target: Process | undefined, { stdin, tty }: StreamChoice, onInputEnd?: () => void): Promise<void> {
     for (let next = await this.#next; next; next = await this.#read()) {
+      if (!target) continue;
       if (next.channel === Channel.resize && tty) await resizeTerminal(target, jsonOf(next));
       if (next.channel !== Channel.stdin || !stdin || !target.stdin) continue;
-      if (next.data.length === 0) onInputEnd();
+      if (next.data.length === 0) onInputEnd?.();
       else await send(target.stdin, next.data);
     }
     this.socket.destroy();
@@ -54,7 +55,10 @@ class Session {
 export async function exec(run: ContainerRun, request: StreamChoice & { command: string[] }, socket: Duplex): Promise<number> {
   const { command, stdin, tty } = request;
   const session = new Session(socket);
-  const started = await run.running.exec(command, { stdin, tty, size: tty ? await session.firstSize() : undefined });
+  const started = await run.running.exec(command, { stdin, tty, size: tty ? await session.firstSize() : undefined }).catch((error: unknown) => {
+    void session.feed(undefined, request);
+    throw error;
+  });
   void session.left.then(() => started.kill());
   void session.feed(started, request, () => started.stdin?.end());
   return finishExec(started, command[0] ?? '', session.output);
