@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { freePort, sharedCluster, together, uniqueName } from '../support/index.js';
+import { freePort, sharedCluster, sharedSandbox, together, uniqueName } from '../support/index.js';
 import { workbench } from './podferry.js';
 
 const WITH_DOCTOR = `
@@ -34,6 +34,13 @@ describe('podferry doctor', () => {
     const { code, stdout, stderr } = await doctor({ node: { name: 'hpc', kubeconfig: cluster.kubeconfig } });
     expect({ code, stderr }).to.deep.equal({ code: 0, stderr: '' });
     expect(stdout).to.include(`API server: ${cluster.url}`).and.include('permission pods/status').and.include('checks passed');
+  });
+
+  it('passes a working Slurm site, compute node included', async () => {
+    const { providerOptions: options, cluster: { url } } = await sharedSandbox();
+    const { code, stdout } = await doctor({ provider: { module: 'podferry/slurm', options } }, '--api-server', url);
+    expect(code, stdout).to.equal(0);
+    expect(stdout).to.match(/^ok .*user namespaces/im).and.match(/^ok .*API server/m);
   });
 
   it('gives the rule for each missing right', async () => {
