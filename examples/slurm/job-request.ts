@@ -57,7 +57,7 @@ export function jobRequestOf(resolved: ResolvedPod, settings: Settings): JobRequ
   const wishes = readAnnotations(pod, settings);
   const { flags, overridden } = jobFlags(pod, wishes, settings);
   const warning = warningSeconds(pod.spec.terminationGracePeriodSeconds ?? 30, valueOf(flags, 'time'));
-  flags.set('signal', `B:USR2@${warning}`);
+  flags.set('signal', `B:URG@${warning}`);
   const node = computeNodeOf(valueOf(flags, 'partition'), settings);
   const vendors = gpuVendorsOf(pod, flags, node);
   const run: JobSettings = {

@@ -11,8 +11,6 @@ export const commandsOf = (node: ComputeNode, hostCommands: string[] = []): stri
 /** Shell text that prepares a compute node and becomes `command`. It has no #SBATCH line, and sbatch looks for none past the first command. */
 export function scriptBody(node: ComputeNode, commands: string[], command: string[]): string {
   return [
-    // Slurm's warning of the time limit would end the shell.
-    'trap "" USR2',
     'export PODFERRY_HOST="$SLURMD_NODENAME"',
     // Slurm also gives GPUs that no option names, as with --exclusive or a partition's default.
     `[ -z "$SLURM_JOB_GPUS" ] || export ${node.gpuVendor === 'amd' ? 'APPTAINER_ROCM' : 'APPTAINER_NV'}=1`,

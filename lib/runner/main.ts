@@ -7,7 +7,8 @@ import { PodRunner } from './supervisor/pod-runner.js';
 async function runPod(directory: string): Promise<number> {
   if (!existsSync(directory)) throw new Error(`${directory} is not on this host: the pod was deleted, or the folder is not on a shared file system`);
   const runner = new PodRunner(realpathSync(directory));
-  process.on('SIGUSR2', () => runner.warn());
+  // SIGURG is ignored by default, so one that comes before this line does no harm.
+  process.on('SIGURG', () => runner.warn());
   for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.on(signal, () => runner.terminate(signal));
   process.on('uncaughtException', (error) => runner.crash(error));
   return await runner.run() ? 0 : 1;
@@ -18,7 +19,7 @@ async function main([first, folder = '']: string[]): Promise<number> {
   // Containers inherit it, and a job's own may be anything.
   process.umask(0o022);
   // Without a listener, SIGUSR1 would open Node's debugger to everyone on the host.
-  for (const signal of ['SIGUSR1', 'SIGUSR2']) process.on(signal, () => undefined);
+  process.on('SIGUSR1', () => undefined);
   return first === '--rank' ? (await import('./ranks/rank.js')).runRank(folder) : runPod(first);
 }
 

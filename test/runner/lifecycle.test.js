@@ -105,7 +105,7 @@ describe('the runner through a pod\'s life', () => {
     expect(reasons(status)).to.include.members(['main FailedPostStartHook', 'main Killing', 'main FailedPreStopHook']);
   });
 
-  for (const [signal, reason] of [['SIGTERM', 'Terminated'], ['SIGUSR2', 'TimeLimit']]) {
+  for (const [signal, reason] of [['SIGTERM', 'Terminated'], ['SIGURG', 'TimeLimit']]) {
     it(`stops gracefully on ${signal}, and fails the pod as ${reason} though it exits 0`, async () => {
       const trial = await start({ restartPolicy: 'Always', containers: [sh(`trap "exit 0" TERM; echo up; ${IDLE}`)] });
       await trial.logged(/up/);
@@ -124,7 +124,7 @@ describe('the runner through a pod\'s life', () => {
     for (const [trial, seconds, reason] of [[distant, 3600, undefined], [near, 3, 'TimeLimit']]) {
       await trial.start().running();
       setEnd(seconds);
-      trial.runner.kill('SIGUSR2');
+      trial.runner.kill('SIGURG');
       expect((await trial.done()).failure?.reason).to.equal(reason);
     }
     expect(words()).to.have.length.of.at.least(2);

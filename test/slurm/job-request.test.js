@@ -13,7 +13,7 @@ const request = (pod, options) => jobRequestOf(podOf(pod), settingsOf({ director
 
 function flagsOf(pod, options) {
   const { signal, 'job-name': name, ...flags } = Object.fromEntries(request(pod, options).flags);
-  expect(signal).to.match(/^B:USR2@\d+$/);
+  expect(signal).to.match(/^B:URG@\d+$/);
   return name.startsWith(`${pod.namespace ?? 'default'}/`) ? flags : { ...flags, 'job-name': name };
 }
 

@@ -1,4 +1,4 @@
-import { chmodSync, mkdirSync, writeFileSync } from 'node:fs';
+import { accessSync, chmodSync, constants, mkdirSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, isAbsolute, join } from 'node:path';
 import type { Container, Pod } from '../../provider/index.js';
 import type { HostMount, Launch } from '../launch/launcher.js';
@@ -56,6 +56,16 @@ function hostEnv(program: string, folder: string): NodeJS.ProcessEnv {
   return { ...Object.fromEntries(kept), PATH, APPTAINER_TMPDIR: folder };
 }
 
+/** Without privilege a SIF is mounted through FUSE. Where that is closed to users, it has to be unpacked. */
+function mustUnpack(image: string): boolean {
+  try {
+    accessSync('/dev/fuse', constants.R_OK | constants.W_OK);
+    return false;
+  } catch {
+    return statSync(image).isFile();
+  }
+}
+
 /** The command that sets a container up as far as the gate. */
 export function apptainerCommand(folder: string, plan: ApptainerPlan, sandbox: Sandbox, spec: Container, image: string, mounts: Bind[]): Command {
   const { program = 'apptainer', options = [] } = plan;
@@ -69,6 +79,7 @@ export function apptainerCommand(folder: string, plan: ApptainerPlan, sandbox: S
     ...BASE_MOUNTS,
     ...sandbox.hostname === undefined ? ['--uts'] : ['--hostname', sandbox.hostname],
     ...spec.securityContext?.readOnlyRootFilesystem ? [] : ['--overlay', join(folder, 'root')],
+    ...mustUnpack(image) ? ['--unsquash'] : [],
     ...mounts.flatMap(mountArguments),
     ...options,
     // The gate replaces this command, which can only fail if the gate was never reached.

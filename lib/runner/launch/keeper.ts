@@ -5,7 +5,7 @@ import type { Readable, Writable } from 'node:stream';
 
 // Requests are lines on its input, and an answer ends with a dot. The end of the input means that the runner is gone.
 const SCRIPT = `
-trap '' HUP INT TERM USR2 PIPE
+trap '' HUP INT TERM PIPE
 exec 9<&0
 while read -r verb rest; do
   case $verb in

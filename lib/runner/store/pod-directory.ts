@@ -60,7 +60,7 @@ export class PodDirectory {
 
   /**
    * The command that runs the pod; however often it is started, the pod runs once. It exits 0 unless the runner itself fails.
-   * SIGUSR2 (the time limit is near) and SIGTERM (the job is being ended) stop the pod gracefully, with a `failure`.
+   * SIGURG (the time limit is near) and SIGTERM (the job is being ended) stop the pod gracefully, with a `failure`.
    * `PODFERRY_HOST` in its env is the host's name to report, where the batch system has a name of its own for it.
    */
   runnerCommand(node: string = process.execPath): [string, ...string[]] {
