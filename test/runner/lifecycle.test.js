@@ -41,7 +41,7 @@ describe('the runner through a pod\'s life', () => {
   });
 
   it('starts sidecars in order and stops them in reverse, after the app', async () => {
-    const { note, words } = journal();
+    const { path, note, words } = journal();
     const sidecar = (name) => sh(`trap "sleep 0.2; ${note(`${name}-term`)}; exit 0" TERM; ${note(name)}; touch up; while :; do sleep 0.1; done`, {
       name,
       restartPolicy: 'Always',
@@ -49,7 +49,7 @@ describe('the runner through a pod\'s life', () => {
     });
     const trial = await start({
       initContainers: [sidecar('a'), sh(note('init'), { name: 'init' }), { ...sidecar('b'), lifecycle: { preStop: exec(note('b-hook')) } }],
-      containers: [sh(`trap "until grep -q b-hook ${note('').split('>> ')[1]}; do sleep 0.1; done; ${note('main-term')}; exit 0" TERM; echo up; while :; do sleep 0.1; done`)],
+      containers: [sh(`trap "until grep -q b-hook ${path}; do sleep 0.1; done; ${note('main-term')}; exit 0" TERM; echo up; while :; do sleep 0.1; done`)],
     });
     await trial.logged(/up/);
     await trial.directory.stop(60);

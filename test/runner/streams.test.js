@@ -44,7 +44,7 @@ describe('the runner\'s streams', () => {
   it('kills a command whose caller has gone, even one that reads no input', async () => {
     const stdin = new PassThrough();
     const session = idle.open(['sh', '-c', 'sleep 888 & echo up; wait'], { stdin });
-    stdin.write(Buffer.alloc(8 * MIB).subarray(0, MIB));
+    stdin.write(Buffer.alloc(MIB));
     await session.shown(/up/);
     session.leave();
     expect(await failureOf(session.result)).to.include({ name: 'AbortError' });

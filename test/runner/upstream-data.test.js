@@ -86,7 +86,7 @@ describe('upstream cases on Slurm: env, commands and volumes', () => {
   const withSubPath = (valueFrom, rest) =>
     ({ ...scratch, containers: [sh('ls /all', { env: [{ name: 'P', ...valueFrom }], volumeMounts: [mount('scratch', '/s', { subPathExpr: '$(P)' }), mount('scratch', '/all')] })], ...rest });
   for (const [name, value] of [['backstep', '..'], ['absolute', '/tmp']]) {
-    it(`expansion: an ${name} subPathExpr is refused`, async () => {
+    it(`expansion: the subPathExpr ${value} is refused`, async () => {
       await t.pod(withSubPath({ value }), { name });
       expect((await t.wait(waitingFor('CreateContainerConfigError'), name)).status.phase).to.equal('Pending');
     });

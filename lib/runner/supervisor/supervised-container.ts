@@ -43,7 +43,7 @@ export const graceOf = ({ pod }: ResolvedPod): number => pod.spec.terminationGra
 export class SupervisedContainer {
   /** The present run, while it has not ended. */
   run: ContainerRun | undefined;
-  /** Resolves when the container will not run again: true if it last exited with 0. Unless it was begun, it has. */
+  /** Resolves when the container will not run again: true if it last exited with 0. Resolved until `begin`. */
   finished: Promise<boolean> = Promise.resolve(false);
   /** The first `postStart` hook is over. */
   readonly hooked = latch();

@@ -18,16 +18,22 @@ export class SupervisedPod {
     return [...this.#init, ...this.#apps];
   }
 
-  /** Resolves when no container runs and none will. */
+  /** Settles when no container runs and none will. */
   async run(): Promise<void> {
-    if (await this.#initialize()) await this.#runApps();
-    this.stop(graceOf(this.context.resolved), { keepDeadline: true });
-    await Promise.all(this.containers.map(({ finished }) => finished));
+    const ends = (): Promise<boolean>[] => this.containers.map(({ finished }) => finished);
+    try {
+      if (await this.#initialize()) await this.#runApps();
+      if (!this.#isStopping) this.stop(graceOf(this.context.resolved));
+      await Promise.all(ends());
+    } catch (error) {
+      this.kill();
+      await Promise.allSettled(ends());
+      throw error;
+    }
   }
 
   /** Ends all containers by one deadline. Sidecars get their SIGTERM after the others have exited, the last one first. */
-  stop(graceSeconds: number, { keepDeadline = false } = {}): void {
-    if (keepDeadline && this.#isStopping) return;
+  stop(graceSeconds: number): void {
     this.#isStopping = true;
     const sidecars = this.#init.filter(({ spec }) => isSidecar(spec));
     const earlier = this.containers.filter((container) => !sidecars.includes(container));
