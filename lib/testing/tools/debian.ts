@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, rm, symlink, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { quote } from 'shlex';
 import { run } from '../host/run.js';
@@ -27,10 +27,11 @@ async function writeLaunchers(root: string, bin: string): Promise<void> {
   const libraryPath = [...new Set(libraries.map((file) => join(root, file, '..')))].join(':');
   await mkdir(bin);
   for (const folder of PROGRAM_FOLDERS.map((name) => join(root, name)).filter((path) => existsSync(path))) {
-    for (const name of await readdir(folder)) {
-      const script = `#!/bin/sh\nLD_LIBRARY_PATH=${quote(libraryPath)} exec ${quote(join(folder, name))} "$@"\n`;
-      // Slurm's daemons get their plain names from update-alternatives, which only an installation runs.
-      await writeFile(join(bin, name.replace(/-wlm$/, '')), script, { mode: 0o755 });
+    for (const file of await readdir(folder)) {
+      // Slurm's daemons get their plain names from update-alternatives, which only an installation runs. Under any other they ignore GRES.
+      const name = file.replace(/-wlm$/, '');
+      if (name !== file) await symlink(file, join(folder, name));
+      await writeFile(join(bin, name), `#!/bin/sh\nLD_LIBRARY_PATH=${quote(libraryPath)} exec ${quote(join(folder, name))} "$@"\n`, { mode: 0o755 });
     }
   }
 }
