@@ -1,11 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import { dirname } from 'node:path';
 import { RemoteProvider, serveProvider } from 'podferry';
 import slurmProvider from 'podferry/slurm';
 import { behavesLikeAProvider, MemoryProvider } from 'podferry/testing';
 import processProvider from '#examples/process/index.js';
 import { silentLogger } from '#lib/common/logger.js';
-import { findTool, IMAGE, sharedSandbox, tempDir, together } from '../support/index.js';
+import { IMAGE, sharedSandbox, tempDir, together } from '../support/index.js';
 
 const SIMULATED_HOOKS = ['features', 'stopPod', 'updatePod', 'watchPods', 'nodeStatus', 'logs'];
 const ALL_HOOKS = [...SIMULATED_HOOKS, 'exec', 'attach', 'portForward', 'stats'];
@@ -28,16 +27,10 @@ describe('the contract is kept by', () => {
   const it = together(16);
   const [processDir, slurmDir, sharedDir] = [tempDir(), tempDir(), tempDir()];
   const memory = new MemoryProvider();
-  const { PATH } = process.env;
   let slurmOptions;
   before(async () => {
     const { providerOptions } = await sharedSandbox();
     slurmOptions = { ...providerOptions, directory: slurmDir, allowedFolders: [...providerOptions.allowedFolders, sharedDir] };
-    // The process provider's pods find their web server on this host.
-    process.env.PATH = `${PATH}:${dirname(await findTool('busybox'))}`;
-  });
-  after(() => {
-    process.env.PATH = PATH;
   });
 
   const providers = {

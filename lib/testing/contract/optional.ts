@@ -1,4 +1,5 @@
 import { PassThrough, Readable } from 'node:stream';
+import { quote } from 'shlex';
 import { ALL_FEATURES } from '../../common/features.js';
 import { refOf } from '../../common/pods.js';
 import { isQuantity } from '../../common/quantity.js';
@@ -7,6 +8,10 @@ import { claimPort } from '../host/claims.js';
 import type { OptionalHook } from './options.js';
 import { IDLE } from './sample-pod.js';
 import { type Case, check, isRunning, settle, type Trial } from './trial.js';
+
+/** A provider that runs commands on this host may find no busybox there, but has this Node. */
+const webServer = (port: number): string => `command -v busybox && exec busybox httpd -f -p 127.0.0.1:${port}
+exec ${quote(process.execPath)} -e 'http.createServer((_, reply) => reply.end()).listen(${port}, "127.0.0.1")'`;
 
 const WHOLE_LOG: LogOptions = { attempt: 0, previous: false, follow: false, timestamps: false };
 
@@ -177,7 +182,7 @@ export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
         }));
       let answer = '';
       try {
-        const pod = await trial.start({ script: `exec $(command -v httpd || echo busybox httpd) -f -p 127.0.0.1:${port}` });
+        const pod = await trial.start({ script: webServer(port) });
         await trial.until(() => `portForward has not reached the pod's web server: ${answer}`, async () => {
           answer = await ask(pod).catch(unlessUnsupported);
           return answer.startsWith('HTTP/');
