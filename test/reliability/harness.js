@@ -98,7 +98,11 @@ export function withNode(...args) {
     rig.t = await openNamespace(rig.cluster, rig.name);
     rig.proxy = await ApiProxy.start(rig.cluster, await identity?.(rig));
     try {
-      if (started) await rig.start();
+      if (started) {
+        await rig.start();
+        // A pod in the node's first list may have been handed over before, and takes another path than a new one.
+        await until('the watch of pods', () => rig.proxy.seen(/^GET \S*\/pods\?.*watch=true/)[0]);
+      }
       await work(rig);
     } catch (error) {
       error.message += `\nThe node's log:\n${rig.logger.lines.slice(-15).join('\n')}`;

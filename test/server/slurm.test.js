@@ -21,7 +21,7 @@ function procFile(pid, name) {
 }
 
 const residentBytes = (pid) => 1024 * /RssAnon:\s+(\d+)/.exec(procFile(pid, 'status'))[1];
-const runnerOf = (uid) => readdirSync('/proc').find((pid) => /runner\/main\.js/.test(procFile(pid, 'cmdline')) && procFile(pid, 'cmdline').includes(uid));
+const runnerOf = (uid) => readdirSync('/proc').find((pid) => new RegExp(`/runner\\.cjs\0.*${uid}`).test(procFile(pid, 'cmdline')));
 
 /** How far the memory of each process rose above its start while `work` ran. */
 async function growth(pids, work) {

@@ -84,7 +84,7 @@ describe('images on Slurm', () => {
   }));
 
   it('picks its architecture from an index, behind a token service, and converts in a job', onSite({ images: { convertInJob: { time: '5' } } }, async (site) => {
-    const [other, own] = await Promise.all(['other', 'own'].map((tag) => registry.push('token/multi', { tag, says: tag })));
+    const [other, own] = [await registry.push('token/multi', { tag: 'other', says: 'other' }), await registry.push('token/multi', { tag: 'own', says: 'own' })];
     await registry.pushIndex('token/multi', '1', { mips: other, [GO_ARCH]: own });
     const pullCredentials = [{ registry: registry.host, ...LOGIN }];
     expect((await site.run(podFrom(`${registry.host}/token/multi:1`, 'Always', { pullCredentials }))).log).to.equal('own in /etc\n');

@@ -26,7 +26,6 @@ import {
   capabilitiesSchema,
   encodeVolume,
   type Method,
-
   notSupported,
   type Params,
   PATHS,
