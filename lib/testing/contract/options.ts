@@ -6,7 +6,7 @@ export type OptionalHook =
 export interface ContractOptions {
   /** The hooks to test; a missing one fails. Default: all, and those that the provider lacks show as pending. */
   hooks?: OptionalHook[];
-  /** The image of every container. It needs `sh`, `sleep` and `cat`, and for `portForward` `busybox`, unless it runs on this host. Default `busybox`. */
+  /** The image of every container. It needs `sh`, `sleep` and `cat`, and `busybox` for `portForward` on another host. Default `busybox`. */
   image?: string;
   /** False for a provider that only pretends to run containers: nothing is then expected of their commands. Default true. */
   runsCommands?: boolean;
