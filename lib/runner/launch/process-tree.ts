@@ -32,7 +32,11 @@ export function descendants(roots: number[]): number[] {
 
 /** The first process below `root` that passes the test. Younger processes are tried first, so a busy host is seldom read whole. */
 export function findDescendant(root: number, test: (pid: number) => boolean): number | undefined {
-  const isBelow = (pid: number): boolean => pid > 1 && ((parent) => parent === root || isBelow(parent))(parentOf(pid));
+  const known = new Map<number, boolean>();
+  const isBelow = (pid: number): boolean => {
+    if (!known.has(pid)) known.set(pid, pid > 1 && ((parent) => parent === root || isBelow(parent))(parentOf(pid)));
+    return known.get(pid) === true;
+  };
   const pids = allPids();
   return [...pids.filter((pid) => pid > root), ...pids.filter((pid) => pid < root)].find((pid) => isBelow(pid) && test(pid));
 }
