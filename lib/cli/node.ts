@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import { nodeOptionsSchema } from '../virtual-node-options.js';
 import { VirtualNode } from '../virtual-node.js';
 import { loadConfig } from './config.js';
@@ -6,6 +7,8 @@ import { createProvider } from './provider-module.js';
 import { runUntilSignal } from './service.js';
 
 export async function runNode(flags: ConfigFlags): Promise<void> {
+  // Left alone, V8 lets the heap grow to four times what is live before it collects.
+  setFlagsFromString('--heap-growing-percent=30');
   // Without the section, the error should name the key that it lacks.
   const { config, module, logger } = await loadConfig(flags, { node: nodeOptionsSchema.prefault({} as never) });
   await runUntilSignal(async (onStop) => {

@@ -122,6 +122,11 @@ export class KubeClient {
     return this.slots.quietForMs();
   }
 
+  /** @internal Whether calls are waiting for others to end. */
+  isBackedUp(): boolean {
+    return this.slots.isBackedUp();
+  }
+
   private request<T>(method: string, path: string, object: object | undefined, call: Call = {}): Promise<T> {
     const { signal, lane = 'work', timeoutMs = this.timeoutMs } = call;
     const contentType = method === 'PATCH' ? 'application/strategic-merge-patch+json' : 'application/json';

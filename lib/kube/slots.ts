@@ -14,6 +14,11 @@ export class Slots {
     return this.waiting.finish.size + this.waiting.work.size > 0 ? 0 : performance.now() - this.lastBusyAt;
   }
 
+  /** Whether any call is waiting. */
+  isBackedUp(): boolean {
+    return Object.values(this.waiting).some(({ size }) => size > 0);
+  }
+
   async run<T>(lane: Lane, signal: AbortSignal | undefined, call: () => Promise<T>): Promise<T> {
     signal?.throwIfAborted();
     if (lane === 'lease') return call();

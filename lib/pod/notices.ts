@@ -23,7 +23,7 @@ function resourcesOf({ resources: { limits = {}, requests = {} } = {} }: Contain
 }
 
 /** Edits to a pod that the provider already has, which cannot reach it. */
-export function editWarnings(pod: Pod, before: Pod | undefined): PodEvent[] {
+export function editWarnings(pod: Pod, before: Pick<Pod, 'spec'> | undefined): PodEvent[] {
   const running = statusesOf(pod.status);
   const earlier = before ? allContainers(before) : [];
   const edits = allContainers(pod).flatMap((container) => {

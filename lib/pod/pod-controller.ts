@@ -10,6 +10,7 @@ import { TokenRequester } from '../resolve/token-requester.js';
 import { WatchedObjects } from '../resolve/watched-objects.js';
 import type { PodTools } from './pod-tools.js';
 import { ReportFeed } from './report-feed.js';
+import { Turns } from './turns.js';
 import { PodWorker } from './worker.js';
 
 /** Short, since a silent watch here means that new pods wait. */
@@ -55,6 +56,7 @@ export class PodController {
       ...options,
       node: { hostIP, runOwnerlessPodsOnce, features: () => calls.features },
       surroundings: { objects: new WatchedObjects(client), services: new Services(client, options.apiService), tokens, podCa, hostIP, allocatable },
+      turns: new Turns(() => client.isBackedUp()),
       accounts: { prompt: new Accounts(client, signal, 0), gathered: new Accounts(client, signal, ACCOUNT_GATHER_MS) },
       listSoon: () => this.feed.listSoon(),
       outdate: (uid) => this.feed.outdate(uid),

@@ -73,7 +73,8 @@ export class PodState {
   }
 
   takePod(pod: Pod): void {
-    this.pod = pod;
+    // The supplier keeps the spec that it handed over, so sharing that saves a copy for each pod.
+    this.pod = sameJson(pod.spec, this.pod.spec) ? { ...pod, spec: this.pod.spec } : pod;
     // Containers that ran count too, for pods that another kind of virtual node started.
     if (this.handedOver || !(conditionOf(pod, HANDED_OVER) ?? anyHasRun(pod))) return;
     this.handOver(Date.parse(conditionOf(pod, HANDED_OVER)?.lastTransitionTime ?? '') || 0);

@@ -7,6 +7,7 @@ import type { PodAmender } from '../resolve/amender.js';
 import type { Surroundings } from '../resolve/pod-resolver.js';
 import type { NodeFacts } from './pod-state.js';
 import type { ProviderCalls } from './provider-calls.js';
+import type { Turns } from './turns.js';
 
 /** What the workers of one node share. */
 export interface PodTools {
@@ -20,6 +21,7 @@ export interface PodTools {
   logger: Logger;
   telemetry: Telemetry;
   surroundings: Surroundings;
+  turns: Turns;
   amenders: PodAmender[];
   /** `prompt` serves amenders, which a pod waits for; `gathered` serves checks that can share a read. */
   accounts: { prompt: Accounts; gathered: Accounts };

@@ -17,8 +17,8 @@ export class Supplier {
   private stale = false;
   private resolver: PodResolver | undefined;
   private readonly delivery = new Delivery();
-  /** The pod as it was handed over, amendments included. Undefined while it is not known what the provider holds. */
-  private given: Pod | undefined;
+  /** The spec as it was handed over, amendments included. Undefined while it is not known what the provider holds. */
+  private given: Pick<Pod, 'spec'> | undefined;
   private said: Set<string> | undefined;
 
   constructor(
@@ -67,7 +67,7 @@ export class Supplier {
     const features = calls.features ?? await calls.readFeatures(signal);
     // After a restart all pods ask at once, and must not hold up new ones.
     const lane = this.given ? 'work' : 'background';
-    this.given ??= await this.adopted(signal);
+    this.given ??= { spec: (await this.adopted(signal)).spec };
     const resolution = await this.resolve({ ...state.pod, spec: this.given.spec }, features, signal, lane);
     // A container's env is needed only if it starts again, so its problems are not worth a warning or a retry.
     const problems = resolution.problems.filter(({ about }) => about === 'volume');
@@ -117,7 +117,7 @@ export class Supplier {
     state.handOver(Date.now());
     // Otherwise the provider may have kept an earlier offer, with an older token, and is brought up to date like any adopted pod.
     if (isFirstOffer) {
-      this.given = pod;
+      this.given = { spec: pod.spec };
       this.delivery.changes(resolution)?.commit();
     }
     this.checkIdentity(pod);
@@ -153,10 +153,13 @@ export class Supplier {
   }
 
   private async resolve(pod: Pod, features: readonly Feature[], signal: AbortSignal, lane: 'work' | 'background'): Promise<Resolution> {
-    signal.throwIfAborted();
     this.stale = false;
-    this.resolver ??= new PodResolver(this.tools.surroundings, pod.metadata.namespace, this.onStale);
-    const resolution = await this.resolver.resolve(pod, features, signal, lane);
+    const resolution = await this.tools.turns.take(lane, signal, async () => {
+      // A pod that was released while it waited must not get a resolver that nobody would release.
+      signal.throwIfAborted();
+      this.resolver ??= new PodResolver(this.tools.surroundings, pod.metadata.namespace, this.onStale);
+      return this.resolver.resolve(pod, features, signal, lane);
+    });
     for (const event of resolution.warnings) this.say(event);
     return resolution;
   }
