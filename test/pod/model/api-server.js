@@ -31,7 +31,7 @@ export class ModelApiServer {
   deletePod(name, grace) {
     const pod = this.pods.get(name);
     if (!pod) return;
-    if (grace === 0 || isTerminal(pod)) return this.#store('DELETED', pod);
+    if (grace === 0 || isTerminal(pod)) return this.#erase(pod);
     const deletion = { deletionTimestamp: new Date().toISOString(), deletionGracePeriodSeconds: grace, generation: 2 };
     if (!pod.metadata.deletionTimestamp) this.#store('MODIFIED', { ...pod, metadata: { ...pod.metadata, ...deletion } });
   }
@@ -69,6 +69,7 @@ export class ModelApiServer {
       delete: call((url, body) => this.#remove(url.pathname.split('/').at(-1), body)),
       stream: async (path, signal) => this.#watch(new URL(path, 'http://api'), signal),
       dropIdleSockets() {},
+      isBackedUp: () => false,
     };
   }
 
@@ -106,7 +107,15 @@ export class ModelApiServer {
   #remove(name, { preconditions }) {
     const pod = this.#existing(name, preconditions?.uid ?? this.pods.get(name)?.metadata.uid, 409);
     if (!pod.metadata.deletionTimestamp || !isTerminal(pod)) this.world.violation(`${pod.metadata.uid} was removed too early`);
-    return this.#store('DELETED', pod);
+    if (!this.#erase(pod)) throw new Error('the delete was cut short');
+    return pod;
+  }
+
+  /** A real one takes two writes, and stops after the first if it or its caller dies. */
+  #erase(pod) {
+    const deletion = { deletionTimestamp: new Date().toISOString(), deletionGracePeriodSeconds: 0 };
+    const marked = this.#store('MODIFIED', { ...pod, metadata: { ...pod.metadata, ...deletion } });
+    return this.world.fault('api') ? undefined : this.#store('DELETED', marked);
   }
 
   #store(type, pod) {

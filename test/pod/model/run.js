@@ -4,7 +4,7 @@ import FakeTimers from '@sinonjs/fake-timers';
 import fc from 'fast-check';
 import { World } from './world.js';
 
-const clock = FakeTimers.install({ now: Date.UTC(2030, 0), toFake: ['setTimeout', 'clearTimeout', 'setImmediate', 'Date', 'performance'] });
+const clock = FakeTimers.install({ now: Date.UTC(2030, 0), toFake: ['setTimeout', 'clearTimeout', 'setInterval', 'clearInterval', 'setImmediate', 'Date', 'performance'] });
 const name = fc.constantFrom('a', 'b');
 const step = (weight, ...parts) => ({ weight, arbitrary: fc.tuple(fc.constant(parts[0]), ...parts.slice(1)) });
 
