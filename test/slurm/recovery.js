@@ -35,6 +35,22 @@ export function recoveryCases(it) {
     const pod = site.counted();
     site.inject('sbatch', 'kill -9 $PPID; exit 1');
     await createAndDie(site, pod);
+    await site.wait(pod, ({ waiting }) => waiting?.reason === 'SubmissionInDoubt');
+    await expectOneRun(site, pod);
+  }));
+
+  it('when it is killed there, and each later one lives for only a few queries', onSite({}, async (site) => {
+    const pod = site.counted();
+    site.inject('sbatch', 'kill -9 $PPID; exit 1');
+    await createAndDie(site, pod);
+    const isSubmitted = () => site.calls('sbatch').length > 1;
+    await until('a second sbatch', async () => {
+      await site.provider.close();
+      site.start();
+      const asked = site.calls('squeue').length;
+      await site.wait(pod, () => isSubmitted() || site.calls('squeue').length > asked + 4);
+      return isSubmitted();
+    });
     await expectOneRun(site, pod);
   }));
 

@@ -1,4 +1,4 @@
-import { open, rm } from 'node:fs/promises';
+import { open, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Cause } from '../../provider/index.js';
 import { ifAbsent, readJson, writeAtomically, writeOnce } from '../store/files.js';
@@ -21,6 +21,12 @@ export class JobFiles {
   /** The mark of the submission that was begun, if any. While it exists a job may exist. */
   submission(): Promise<string | undefined> {
     return readJson(this.#path('submission'));
+  }
+
+  /** Never negative, though the file system's clock may be ahead. */
+  async submissionAgeMs(): Promise<number> {
+    const stats = await stat(this.#path('submission')).catch(ifAbsent);
+    return stats ? Math.max(0, Date.now() - stats.mtimeMs) : 0;
   }
 
   /** False if another submission was begun first. */

@@ -55,7 +55,7 @@ export class Launcher {
     await job.reload();
     const mark = await job.files.submission();
     if (mark !== undefined) {
-      if (mark !== this.#mark) await pause(FOREIGN_SUBMISSION_MS, signal);
+      if (mark !== this.#mark) await this.#awaitForeignSubmission(job);
       signal.throwIfAborted();
       // Twice: a controller that wakes up may answer a query before a submission that had been waiting longer.
       await this.queue.nextListing(signal);
@@ -65,6 +65,15 @@ export class Launcher {
       if (!signal.aborted) await job.files.forgetSubmission(mark);
     }
     signal.throwIfAborted();
+  }
+
+  /** Counted from when it was begun: a wait that began anew with each process would never end for one that keeps being killed. */
+  async #awaitForeignSubmission(job: PodJob): Promise<void> {
+    const { signal } = job.launch;
+    if (signal.aborted) return;
+    job.wait({ reason: 'SubmissionInDoubt', message: `Waiting to see whether a submission by another process has made a ${this.system.name} job` });
+    const ageMs = await job.files.submissionAgeMs();
+    if (ageMs < FOREIGN_SUBMISSION_MS) await pause(FOREIGN_SUBMISSION_MS - ageMs, signal);
   }
 
   async #plan(job: PodJob, fresh: ResolvedPod | undefined): Promise<ResolvedPod> {
