@@ -39,7 +39,10 @@ describe('the runner\'s probes and hooks', () => {
     ports.https = await listen(createHttpsServer(await (await createAuthority()).issue({ user: 'stranger' }), answer));
     ports.grpc = await listen(createHttp2Server().on('stream', healthService));
   });
-  after(() => servers.forEach((server) => server.close().closeAllConnections?.()));
+  after(() => servers.forEach((server) => {
+    server.close();
+    server.closeAllConnections?.();
+  }));
 
   it('judges readiness by each kind of probe', async () => {
     const get = (path, rest) => ({ httpGet: { port: 'web', path, ...rest } });
