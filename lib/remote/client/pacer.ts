@@ -1,5 +1,5 @@
 /** In a burst, requests go out this far apart. */
-const LINGER_MS = 50;
+const LINGER_MS = 25;
 /** So many calls in one request, or so many requests that the executor has yet to accept, show a burst. */
 const BURST_CALLS = 3;
 const BURST_REQUESTS = 2;
