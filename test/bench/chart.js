@@ -23,11 +23,11 @@ export function chart(all) {
     upright(xOf(2 ** power), TOP - 4, bottom, power === 0 ? COLORS.text : COLORS.grid) + text(xOf(2 ** power), TOP - 9, `${2 ** power}x`, 'text-anchor="middle"'));
   const bars = figures.map(({ id, subject, title, ratio }, line) => {
     const [y, isOurs] = [TOP + line * LINE, subject === OURS];
-    const limitX = xOf(MEASURES[id].limit);
+    const limitX = isOurs && MEASURES[id].limit ? xOf(MEASURES[id].limit) : 0;
     return text(LEFT - 8, y + 13, isOurs ? title : subject, `text-anchor="end"${isOurs ? ' font-weight="bold"' : ''}`)
       + `<rect x="${LEFT}" y="${y + 2}" width="${xOf(ratio) - LEFT}" height="${LINE - 5}" fill="${isOurs ? COLORS.ours : COLORS.peer}"/>`
-      + (isOurs ? upright(limitX, y, y + LINE - 1, COLORS.target, 2) : '')
-      + text(Math.max(xOf(ratio), isOurs ? limitX : 0) + 6, y + 13, times(ratio));
+      + (limitX ? upright(limitX, y, y + LINE - 1, COLORS.target, 2) : '')
+      + text(Math.max(xOf(ratio), limitX) + 6, y + 13, times(ratio));
   });
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${bottom + 10}" font-family="sans-serif" font-size="12" fill="${COLORS.text}">`,

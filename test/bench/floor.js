@@ -21,9 +21,13 @@ function writeStatus(pod, phase, state) {
   return api.text('PATCH', `${pathOf(pod)}/status`, { status: { phase, conditions, containerStatuses, startTime: pod.status.startTime ?? now() } });
 }
 
-async function start(pod) {
+function requestToken(pod) {
   const boundObjectRef = { apiVersion: 'v1', kind: 'Pod', name: pod.metadata.name, uid: pod.metadata.uid };
-  await api.text('POST', namespaced(pod, `serviceaccounts/${pod.spec.serviceAccountName}/token`), { spec: { boundObjectRef, expirationSeconds: 3607 } });
+  return api.text('POST', namespaced(pod, `serviceaccounts/${pod.spec.serviceAccountName}/token`), { spec: { boundObjectRef, expirationSeconds: 3607 } });
+}
+
+async function start(pod) {
+  if (pod.spec.automountServiceAccountToken !== false) await requestToken(pod);
   await writeStatus(pod, 'Running', { running: { startedAt: now() } });
 }
 

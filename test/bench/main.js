@@ -2,14 +2,23 @@ import { InvalidArgumentError, program } from 'commander';
 import { wholeNumber } from './flags.js';
 import { publish, PUBLISHED } from './publish.js';
 import { inOrder, labelled, mergeResults, OURS } from './results.js';
-import { burst } from './rows/burst.js';
+import { burst, tokenlessBurst } from './rows/burst.js';
 import { churn } from './rows/churn.js';
-import { latency } from './rows/latency.js';
+import { latency, tokenlessLatency } from './rows/latency.js';
 import { scale } from './rows/scale.js';
 import { slurmBurst, slurmOne } from './rows/slurm.js';
 import { targetTable } from './tables.js';
 
-const ROWS = { burst, latency, 'slurm-one': slurmOne, 'slurm-burst': slurmBurst, scale, churn };
+const ROWS = {
+  burst,
+  latency,
+  'tokenless-burst': tokenlessBurst,
+  'tokenless-latency': tokenlessLatency,
+  'slurm-one': slurmOne,
+  'slurm-burst': slurmBurst,
+  scale,
+  churn,
+};
 /** They read the node's process, so they start it themselves. */
 const OWN_NODE_ONLY = ['scale', 'churn'];
 

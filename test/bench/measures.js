@@ -10,6 +10,8 @@ export const MEASURES = {
   start: { title: '# pods, first create to all Running', unit: 's', baseline: FLOOR, limit: 1.5 },
   p50: { title: 'One pod to Running, p50 of #', unit: 'ms', baseline: FLOOR, limit: 2 },
   p99: { title: 'One pod to Running, p99 of #', unit: 'ms', baseline: FLOOR, limit: 2 },
+  tokenlessStart: { title: 'Without tokens: # pods to Running', unit: 's', baseline: FLOOR },
+  tokenlessP50: { title: 'Without tokens: one pod, p50 of #', unit: 'ms', baseline: FLOOR },
   linkStart: { title: 'Over the link: # pods to Running', unit: 's', baseline: IN_PROCESS, limit: 1.25 },
   linkP50: { title: 'Over the link: one pod, p50 of #', unit: 'ms', baseline: IN_PROCESS, limit: 1.25 },
   linkP99: { title: 'Over the link: one pod, p99 of #', unit: 'ms', baseline: IN_PROCESS, limit: 1.25 },

@@ -102,3 +102,10 @@ export async function contestants(stage, { node, image }) {
   if (node) return { floor, node: await stage.subject(node, image) };
   return { floor, node: await stage.podferry(), link: await stage.podferry({ link: true }) };
 }
+
+/** The floor and the node, for pods that ask for no token: the same work for a node that never requests one. */
+export async function tokenlessContestants(stage, { node, image }) {
+  const all = { floor: await stage.floor(), node: node ? await stage.subject(node, image) : await stage.podferry() };
+  for (const subject of Object.values(all)) subject.podSpec = { automountServiceAccountToken: false };
+  return all;
+}

@@ -8,6 +8,8 @@ export const WAIT_LIMIT_MS = 600_000;
 
 /** A node under test, seen through the API server alone. Each method resolves once a watch shows that every pod has got there. */
 export class Subject {
+  /** Laid over the spec of each new pod. */
+  podSpec = {};
   #serial = 0;
   #limit = pLimit(CALLS_IN_FLIGHT);
 
@@ -38,7 +40,7 @@ export class Subject {
 
   #create(count, command, isThere) {
     const containers = [{ name: 'main', image: this.image, command }];
-    const spec = { nodeName: this.node, tolerations: [{ operator: 'Exists' }], restartPolicy: 'Never', containers };
+    const spec = { nodeName: this.node, tolerations: [{ operator: 'Exists' }], restartPolicy: 'Never', containers, ...this.podSpec };
     return Promise.all(Array.from({ length: count }, async () => {
       const name = `pod-${this.#serial += 1}`;
       await this.#limit(() => this.api.text('POST', this.view.path, { metadata: { name }, spec }));

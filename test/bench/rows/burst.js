@@ -1,6 +1,6 @@
 import { settle } from '../requests.js';
 import { alternate, timed } from '../rounds.js';
-import { contestants, onStage } from '../stage.js';
+import { contestants, onStage, tokenlessContestants } from '../stage.js';
 
 /** The share of a burst that is run first and not counted, so that no contestant pays for cold code. */
 const WARM_UP = 0.1;
@@ -22,15 +22,24 @@ async function measure(subject, pods) {
   };
 }
 
+const compare = (flags, gather) => onStage(flags.kubeconfig, async (stage) => {
+  const all = await gather(stage, flags);
+  for (const subject of Object.values(all)) await subject.delete(await subject.start(Math.ceil(flags.pods * WARM_UP)));
+  return alternate(all, flags.rounds, (subject) => measure(subject, flags.pods));
+});
+
 /** Many pods started at once, and then deleted at once. */
-export const burst = (flags) => onStage(flags.kubeconfig, async (stage) => {
+export async function burst(flags) {
   const size = flags.pods;
-  const all = await contestants(stage, flags);
-  for (const subject of Object.values(all)) await subject.delete(await subject.start(Math.ceil(size * WARM_UP)));
-  const of = await alternate(all, flags.rounds, (subject) => measure(subject, size));
+  const of = await compare(flags, contestants);
   return [
     ...['start', 'delete', 'startRequests', 'deleteRequests'].map((id) => ({ id, size, values: of('node', id), baselines: of('floor', id) })),
     { id: 'events', size, values: of('node', 'events') },
     { id: 'linkStart', size, values: of('link', 'start'), baselines: of('node', 'start') },
   ];
-});
+}
+
+export async function tokenlessBurst(flags) {
+  const of = await compare(flags, tokenlessContestants);
+  return [{ id: 'tokenlessStart', size: flags.pods, values: of('node', 'start'), baselines: of('floor', 'start') }];
+}
