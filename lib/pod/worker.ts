@@ -18,9 +18,12 @@ import { Supplier } from './supplier.js';
 const RETRY = { firstMs: 250, longestMs: 15_000 };
 /** A pod that reaches its provider quickly gets one status write, not two. One that does not shows as `ContainerCreating` after this long. */
 const SLOW_CREATE_MS = 2000;
-/** How long the record of a hand-over waits for the first report, to share its write. */
-const FIRST_REPORT_MS = 250;
+/** How long a hand-over, or a report of only where the pod is, waits for the next report to share its write. */
+const NEXT_REPORT_MS = 250;
 const FAILURE_REASONS: Partial<Record<Step['kind'], string>> = { tend: 'FailedUpdatePod', stop: 'FailedKillPod', release: 'FailedKillPod' };
+
+const tellsOnlyPlace = (report: PodReport | undefined): boolean =>
+  !report || !(report.containers.length > 0 || report.waiting || report.done || report.failure);
 
 const resolvesAlike = ({ metadata: a }: Pod, { metadata: b }: Pod): boolean =>
   sameJson([a.generation, a.labels, a.annotations], [b.generation, b.labels, b.annotations]);
@@ -90,7 +93,7 @@ export class PodWorker {
     const { state } = this;
     if (!state.takeReport(report)) return;
     for (const event of this.reportEvents.newIn(report, state.pod)) if (!state.gone) this.tools.events.onPod(state.pod, event);
-    if (state.handedOver) this.writer.schedule();
+    if (state.handedOver) this.writer.schedule(tellsOnlyPlace(report) ? NEXT_REPORT_MS : 0);
     this.advance();
   }
 
@@ -210,9 +213,8 @@ export class PodWorker {
   private async startPod(signal: AbortSignal): Promise<boolean> {
     const { state, writer } = this;
     const settled = await this.supplier.start(signal, () => writer.schedule(SLOW_CREATE_MS));
-    const awaitsReport = state.handedOver && !state.report;
-    writer.schedule(awaitsReport ? FIRST_REPORT_MS : 0);
-    if (awaitsReport) setTimeout(() => state.report ?? this.tools.listSoon(), FIRST_REPORT_MS).unref();
+    writer.schedule(state.handedOver && tellsOnlyPlace(state.report) ? NEXT_REPORT_MS : 0);
+    if (state.handedOver && !state.report) setTimeout(() => state.report ?? this.tools.listSoon(), NEXT_REPORT_MS).unref();
     return settled;
   }
 

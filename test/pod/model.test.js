@@ -12,4 +12,16 @@ describe('the pod controller, against a model', () => {
     expect(totals.runs).to.equal(runs);
     expect(totals.starts).to.be.above(runs);
   }).timeout(runs * 1000);
+
+  it('lets reports of only where a pod is share a write, and holds back no other', async () => {
+    const [shown] = await once(new Worker(new URL('model/writes.js', import.meta.url)), 'message');
+    expect(shown).to.deep.equal([
+      ['Pending', 'unwritten'],
+      ['Pending', 'unwritten'],
+      ['Pending', 'job 1'],
+      ['Pending: queued', 'job 1'],
+      ['Pending: queued', 'job 1'],
+      ['Running', 'job 1 on c1'],
+    ]);
+  });
 });

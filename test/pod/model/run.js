@@ -1,10 +1,9 @@
 // Runs in a worker thread, since it replaces the clock and Math.random.
 import { parentPort, workerData } from 'node:worker_threads';
-import FakeTimers from '@sinonjs/fake-timers';
 import fc from 'fast-check';
+import { clock } from './clock.js';
 import { World } from './world.js';
 
-const clock = FakeTimers.install({ now: Date.UTC(2030, 0), toFake: ['setTimeout', 'clearTimeout', 'setInterval', 'clearInterval', 'setImmediate', 'Date', 'performance'] });
 const name = fc.constantFrom('a', 'b');
 const step = (weight, ...parts) => ({ weight, arbitrary: fc.tuple(fc.constant(parts[0]), ...parts.slice(1)) });
 
