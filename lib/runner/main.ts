@@ -1,4 +1,5 @@
 // The program that a job runs, bundled into runner.cjs: one file loads in a fraction of the time, and an upgrade cannot change half of it.
+// The bundle turns each `import()` into a `require`, which spares it the start of Node's module loader.
 // `runner.cjs POD_DIRECTORY` runs a pod, and `runner.cjs --rank FOLDER` one rank of a container.
 import { existsSync, realpathSync } from 'node:fs';
 import { messageOf } from '../common/logger.js';
