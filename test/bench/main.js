@@ -7,7 +7,7 @@ import { churn } from './rows/churn.js';
 import { latency, tokenlessLatency } from './rows/latency.js';
 import { scale } from './rows/scale.js';
 import { slurmBurst, slurmOne } from './rows/slurm.js';
-import { targetTable } from './tables.js';
+import { peerTable, targetTable } from './tables.js';
 
 const ROWS = {
   burst,
@@ -44,6 +44,7 @@ const flags = program
   .option('--churn-pods <count>', 'churn: pods in all', count, 50_000)
   .option('--node <name>', 'measure this running node instead of starting podferry')
   .option('--kubeconfig <file>', 'with --node: an administrator\'s, for a cluster that is otherwise idle')
+  .option('--beside <name>', 'with --node: a second running node, which takes part in the same rounds')
   .option('--label <text>', 'with --node: its name in the results (default: the node\'s name)')
   .option('--image <reference>', 'with --node: the pods\' image, which needs "sleep" and "true"')
   .option('--job <command>', 'with --node: what the Slurm rows\' baseline submits with the sbatch on PATH')
@@ -55,7 +56,7 @@ const flags = program
 const rows = flags.rows ?? (flags.node ? ['burst', 'latency'] : Object.keys(ROWS));
 if (flags.node && !flags.kubeconfig) program.error('error: --node needs --kubeconfig');
 if (flags.node && rows.some((row) => OWN_NODE_ONLY.includes(row))) program.error(`error: the rows ${OWN_NODE_ONLY.join(' and ')} cannot take --node`);
-for (const name of ['kubeconfig', 'label', 'image', 'job']) if (flags[name] && !flags.node) program.error(`error: --${name} needs --node`);
+for (const name of ['kubeconfig', 'beside', 'label', 'image', 'job']) if (flags[name] && !flags.node) program.error(`error: --${name} needs --node`);
 
 const all = [];
 for (const row of rows) {
@@ -65,4 +66,4 @@ for (const row of rows) {
   all.push(...figures);
 }
 if (flags.publish) await publish();
-if (all.length > 0) console.log(targetTable(inOrder(all)));
+if (all.length > 0) console.log(flags.beside ? peerTable(inOrder(all), flags.beside) : targetTable(inOrder(all)));

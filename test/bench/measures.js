@@ -33,11 +33,15 @@ export const MEASURES = {
   timers: { title: '# pods created and deleted: timers', unit: '', baseline: FIRST_TENTH, limit: 1 },
 };
 
-/** A figure's medians. The ratio is the median of each round's own ratio, so that drift of the machine cancels. */
-export function summarize({ id, size, values, baselines }) {
+/** The median of each round's own ratio, so that drift of the machine cancels. */
+const ratioOf = (values, others) => others && median(values.map((value, round) => value / others[round]));
+
+/** A figure's medians. */
+export function summarize({ id, size, values, baselines, besides }) {
   const { title, limit } = MEASURES[id];
-  const ratio = baselines && median(values.map((value, round) => value / baselines[round]));
+  const ratio = ratioOf(values, baselines);
+  const beside = besides && { value: median(besides), ratio: ratioOf(values, besides) };
   const value = median(values);
   const met = limit === undefined ? undefined : (ratio ?? value) <= limit;
-  return { title: title.replace('#', size.toLocaleString('en')), value, baseline: baselines && median(baselines), ratio, met };
+  return { title: title.replace('#', size.toLocaleString('en')), value, baseline: baselines && median(baselines), ratio, met, beside };
 }

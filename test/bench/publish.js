@@ -13,10 +13,9 @@ const between = (page, name, table) => page.replace(new RegExp(`(<!-- ${name} --
 /** Writes the chart and the page's two tables from the published figures. */
 export async function publish() {
   const figures = await readResults(PUBLISHED);
-  const contested = new Set(figures.filter(({ subject }) => subject !== OURS).map(({ id }) => id));
   let page = await readFile(`${DOCS}.md`, 'utf8');
   page = between(page, 'targets', targetTable(figures.filter(({ subject }) => subject === OURS)));
-  page = between(page, 'peers', peerTable(figures.filter(({ id }) => contested.has(id))));
+  page = between(page, 'peers', peerTable(figures.filter(({ subject }) => subject !== OURS), OURS));
   await writeFile(`${DOCS}.md`, page);
   await writeFile(`${DOCS}.svg`, chart(figures));
 }

@@ -22,3 +22,6 @@ export async function alternate(contestants, rounds, measure) {
   }
   return (name, key) => results[name]?.map((result) => result[key]);
 }
+
+/** The node's rounds of one key, with those of its baseline and of the node beside it. */
+export const against = (of, baseline, key) => ({ values: of('node', key), baselines: of(baseline, key), besides: of('beside', key) });

@@ -96,16 +96,21 @@ export async function onStage(kubeconfig, work) {
   }
 }
 
-/** The floor and what is held against it: the node that the flags name, or else podferry in process and over the link. */
-export async function contestants(stage, { node, image }) {
-  const floor = await stage.floor();
-  if (node) return { floor, node: await stage.subject(node, image) };
-  return { floor, node: await stage.podferry(), link: await stage.podferry({ link: true }) };
+/** The running nodes that the flags name. */
+export async function namedNodes(stage, { node, beside, image }) {
+  return { node: await stage.subject(node, image), ...beside && { beside: await stage.subject(beside, image) } };
 }
 
-/** The floor and the node, for pods that ask for no token: the same work for a node that never requests one. */
-export async function tokenlessContestants(stage, { node, image }) {
-  const all = { floor: await stage.floor(), node: node ? await stage.subject(node, image) : await stage.podferry() };
+/** The floor and what is held against it: the nodes that the flags name, or else podferry in process and over the link. */
+export async function contestants(stage, flags, { link = true } = {}) {
+  const floor = await stage.floor();
+  if (flags.node) return { floor, ...await namedNodes(stage, flags) };
+  return { floor, node: await stage.podferry(), ...link && { link: await stage.podferry({ link }) } };
+}
+
+/** With pods that ask for no token, which makes the work the same for a node that never requests one. */
+export async function tokenlessContestants(stage, flags) {
+  const all = await contestants(stage, flags, { link: false });
   for (const subject of Object.values(all)) subject.podSpec = { automountServiceAccountToken: false };
   return all;
 }

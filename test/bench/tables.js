@@ -21,4 +21,12 @@ const MEASURED = ['Result', 'Baseline', 'Ratio', 'Rounds'];
 
 export const targetTable = (figures) => markdown(['Measure', ...MEASURED, 'Target'], figures.map((each) => [each.title, ...measured(each), target(each)]));
 
-export const peerTable = (figures) => markdown(['Measure', 'Node', ...MEASURED], figures.map((each) => [each.title, each.subject, ...measured(each)]));
+function peerRow({ id, title, subject, value, ratio, beside, values }) {
+  const { unit, baseline } = MEASURES[id];
+  const toBaseline = baseline ? `${times(ratio)} ${baseline}` : '';
+  return [title, subject, amount(value, unit), toBaseline, beside ? amount(beside.value, unit) : '', beside ? times(beside.ratio) : '', values.length];
+}
+
+/** `beside` names the node that took part in the same rounds. */
+export const peerTable = (figures, beside) =>
+  markdown(['Measure', 'Node', 'Result', 'Against the baseline', beside, `Against ${beside}`, 'Rounds'], figures.map(peerRow));

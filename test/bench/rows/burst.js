@@ -1,5 +1,5 @@
 import { settle } from '../requests.js';
-import { alternate, timed } from '../rounds.js';
+import { against, alternate, timed } from '../rounds.js';
 import { contestants, onStage, tokenlessContestants } from '../stage.js';
 
 /** The share of a burst that is run first and not counted, so that no contestant pays for cold code. */
@@ -33,13 +33,13 @@ export async function burst(flags) {
   const size = flags.pods;
   const of = await compare(flags, contestants);
   return [
-    ...['start', 'delete', 'startRequests', 'deleteRequests'].map((id) => ({ id, size, values: of('node', id), baselines: of('floor', id) })),
-    { id: 'events', size, values: of('node', 'events') },
+    ...['start', 'delete', 'startRequests', 'deleteRequests'].map((id) => ({ id, size, ...against(of, 'floor', id) })),
+    { id: 'events', size, values: of('node', 'events'), besides: of('beside', 'events') },
     { id: 'linkStart', size, values: of('link', 'start'), baselines: of('node', 'start') },
   ];
 }
 
 export async function tokenlessBurst(flags) {
   const of = await compare(flags, tokenlessContestants);
-  return [{ id: 'tokenlessStart', size: flags.pods, values: of('node', 'start'), baselines: of('floor', 'start') }];
+  return [{ id: 'tokenlessStart', size: flags.pods, ...against(of, 'floor', 'start') }];
 }

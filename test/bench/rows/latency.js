@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { settle } from '../requests.js';
-import { alternate, percentile, timed } from '../rounds.js';
+import { against, alternate, percentile, timed } from '../rounds.js';
 import { contestants, onStage, tokenlessContestants } from '../stage.js';
 
 async function measure(subject, { samples, gapMs }) {
@@ -24,8 +24,8 @@ export async function latency(flags) {
   const size = flags.samples;
   const of = await compare(flags, contestants);
   return [
-    { id: 'p50', size, values: of('node', 'p50'), baselines: of('floor', 'p50') },
-    { id: 'p99', size, values: of('node', 'p99'), baselines: of('floor', 'p99') },
+    { id: 'p50', size, ...against(of, 'floor', 'p50') },
+    { id: 'p99', size, ...against(of, 'floor', 'p99') },
     { id: 'linkP50', size, values: of('link', 'p50'), baselines: of('node', 'p50') },
     { id: 'linkP99', size, values: of('link', 'p99'), baselines: of('node', 'p99') },
   ];
@@ -33,5 +33,5 @@ export async function latency(flags) {
 
 export async function tokenlessLatency(flags) {
   const of = await compare(flags, tokenlessContestants);
-  return [{ id: 'tokenlessP50', size: flags.samples, values: of('node', 'p50'), baselines: of('floor', 'p50') }];
+  return [{ id: 'tokenlessP50', size: flags.samples, ...against(of, 'floor', 'p50') }];
 }

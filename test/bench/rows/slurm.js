@@ -4,9 +4,9 @@ import { join as commandLine, quote } from 'shlex';
 import { run } from '#lib/testing/host/run.js';
 import { startSandbox, until } from '../../support/index.js';
 import { settle } from '../requests.js';
-import { alternate, timed } from '../rounds.js';
+import { against, alternate, timed } from '../rounds.js';
 import { plainJobs } from '../sbatch.js';
-import { onStage } from '../stage.js';
+import { namedNodes, onStage } from '../stage.js';
 
 const TICK_MS = 1000;
 
@@ -25,17 +25,16 @@ async function compare(flags, measure) {
   const site = await openSite(flags);
   return onStage(site.kubeconfig, async (stage) => {
     const sbatch = plainJobs((args, script) => site.slurm('sbatch', args, script), site.job, stage.workspace.dir);
-    const all = { sbatch, node: await stage.subject(site.node, flags.image) };
+    const all = { sbatch, ...await namedNodes(stage, { ...flags, node: site.node }) };
     const round = async (subject, work) => {
       await until('Slurm\'s queue to empty', async () => await site.slurm('squeue', ['--noheader', '--me']) === '');
       await settle(stage.api);
       const { ms, result } = await work(subject);
       await subject.delete(result);
-      return { ms };
+      return { ms, seconds: ms / 1000 };
     };
     for (const subject of Object.values(all)) await round(subject, () => timed(() => subject.complete(1)));
-    const of = await alternate(all, flags.rounds, (subject) => round(subject, measure));
-    return { values: of('node', 'ms'), baselines: of('sbatch', 'ms') };
+    return alternate(all, flags.rounds, (subject) => round(subject, measure));
   }).finally(() => site.stop?.());
 }
 
@@ -54,12 +53,12 @@ async function oneByOne(subject, samples) {
 
 /** One one-line pod at a time, from its create to Succeeded. */
 export async function slurmOne(flags) {
-  return [{ id: 'slurmOne', size: flags.slurmSamples, ...await compare(flags, (subject) => oneByOne(subject, flags.slurmSamples)) }];
+  const of = await compare(flags, (subject) => oneByOne(subject, flags.slurmSamples));
+  return [{ id: 'slurmOne', size: flags.slurmSamples, ...against(of, 'sbatch', 'ms') }];
 }
 
 /** Many at once. */
 export async function slurmBurst(flags) {
-  const { values, baselines } = await compare(flags, (subject) => timed(() => subject.complete(flags.slurmPods)));
-  const inSeconds = (times) => times.map((ms) => ms / 1000);
-  return [{ id: 'slurmBurst', size: flags.slurmPods, values: inSeconds(values), baselines: inSeconds(baselines) }];
+  const of = await compare(flags, (subject) => timed(() => subject.complete(flags.slurmPods)));
+  return [{ id: 'slurmBurst', size: flags.slurmPods, ...against(of, 'sbatch', 'seconds') }];
 }
