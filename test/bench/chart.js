@@ -21,10 +21,12 @@ export function chart(all) {
   const bottom = TOP + figures.length * LINE;
   const grid = Array.from({ length: doublings }, (_, power) =>
     upright(xOf(2 ** power), TOP - 4, bottom, power === 0 ? COLORS.text : COLORS.grid) + text(xOf(2 ** power), TOP - 9, `${2 ** power}x`, 'text-anchor="middle"'));
-  const bars = figures.map(({ id, subject, title, ratio }, line) => {
+  const bars = figures.map(({ id, subject, title, size, ratio }, line) => {
     const [y, isOurs] = [TOP + line * LINE, subject === OURS];
     const limitX = isOurs && MEASURES[id].limit ? xOf(MEASURES[id].limit) : 0;
-    return text(LEFT - 8, y + 13, isOurs ? title : subject, `text-anchor="end"${isOurs ? ' font-weight="bold"' : ''}`)
+    const isOtherSize = figures.some((other) => other.id === id && other.subject === OURS && other.size !== size);
+    const peer = isOtherSize ? `${subject} (${size} pods)` : subject;
+    return text(LEFT - 8, y + 13, isOurs ? title : peer, `text-anchor="end"${isOurs ? ' font-weight="bold"' : ''}`)
       + `<rect x="${LEFT}" y="${y + 2}" width="${xOf(ratio) - LEFT}" height="${LINE - 5}" fill="${isOurs ? COLORS.ours : COLORS.peer}"/>`
       + (limitX ? upright(limitX, y, y + LINE - 1, COLORS.target, 2) : '')
       + text(Math.max(xOf(ratio), limitX) + 6, y + 13, times(ratio));
