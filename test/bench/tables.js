@@ -6,20 +6,19 @@ export const times = (ratio) => `${ratio < 10 ? ratio.toFixed(2) : number(ratio)
 
 const markdown = (head, rows) => [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 
-function measured({ id, value, baseline, ratio, values }) {
-  const { unit, baseline: against } = MEASURES[id];
-  return [amount(value, unit), against ? `${amount(baseline, unit)}, ${against}` : '', against ? times(ratio) : '', values.length];
-}
-
 function target({ id, met }) {
   const { limit, unit, baseline } = MEASURES[id];
   if (limit === undefined) return '';
   return `${met ? 'met' : '**missed**'}: ≤ ${baseline ? `${limit}x` : amount(limit, unit)}`;
 }
 
-const MEASURED = ['Result', 'Baseline', 'Ratio', 'Rounds'];
+function targetRow(figure) {
+  const { id, title, value, baseline, ratio, values } = figure;
+  const { unit, baseline: against } = MEASURES[id];
+  return [title, amount(value, unit), against ? `${amount(baseline, unit)}, ${against}` : '', against ? times(ratio) : '', values.length, target(figure)];
+}
 
-export const targetTable = (figures) => markdown(['Measure', ...MEASURED, 'Target'], figures.map((each) => [each.title, ...measured(each), target(each)]));
+export const targetTable = (figures) => markdown(['Measure', 'Result', 'Baseline', 'Ratio', 'Rounds', 'Target'], figures.map(targetRow));
 
 function peerRow({ id, title, subject, value, ratio, beside, values }) {
   const { unit, baseline } = MEASURES[id];
