@@ -3,9 +3,9 @@ import { silentLogger } from './common/logger.js';
 import { parseOptions } from './common/options.js';
 import { interlinkRoutes } from './interlink/plugin/routes.js';
 import type { Provider } from './provider/index.js';
-import { type Executor, listen } from './remote/executor/listen.js';
-import { listenChecks, type ListenOptions, listenShape } from './remote/executor/options.js';
-import { listenOnStdio, type StdioExecutor } from './remote/executor/stdio.js';
+import { type Executor, listen } from './link/executor/listen.js';
+import { listenChecks, type ListenOptions, listenShape } from './link/executor/options.js';
+import { listenOnStdio, type StdioExecutor } from './link/executor/stdio.js';
 
 /** The settings of `serveProvider`. All but `logger` are also the keys under `executor` in the configuration file. */
 export interface ServeOptions extends ListenOptions {

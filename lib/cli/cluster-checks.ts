@@ -1,8 +1,8 @@
 import { setMaxListeners } from 'node:events';
 import { messageOf } from '../common/logger.js';
-import { KubeClient } from '../kube/client.js';
-import { describePermission, missingPermissions, neededPermissions, type Permission } from '../kube/permissions.js';
-import { preflight, type Settings } from '../preflight.js';
+import { KubeClient } from '../node/kube/client.js';
+import { describePermission, missingPermissions, neededPermissions, type Permission } from '../node/kube/permissions.js';
+import { preflight, type Settings } from '../node/preflight.js';
 import type { Finding } from '../provider/index.js';
 
 const NODE_USER = 'system:node:';

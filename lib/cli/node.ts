@@ -1,6 +1,6 @@
 import { setFlagsFromString } from 'node:v8';
-import { nodeOptionsSchema } from '../virtual-node-options.js';
-import { VirtualNode } from '../virtual-node.js';
+import { nodeOptionsSchema } from '../node/virtual-node-options.js';
+import { VirtualNode } from '../node/virtual-node.js';
 import { loadConfig } from './config.js';
 import type { ConfigFlags } from './program.js';
 import { createProvider } from './provider-module.js';

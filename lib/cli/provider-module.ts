@@ -14,7 +14,7 @@ export interface ProviderModule {
 
 /** The providers that come with the package, as this file would import them. */
 export const BUILT_IN: Record<string, string> = {
-  remote: '../remote/module.js',
+  remote: '../link/module.js',
   interlink: '../interlink/module.js',
   memory: '../testing/memory-provider.js',
   'podferry/slurm': 'podferry/slurm',

@@ -1,6 +1,6 @@
 import { parseOptions } from '../common/options.js';
 import type { Finding, Logger } from '../provider/index.js';
-import { encryptionFindings } from '../remote/client/findings.js';
+import { encryptionFindings } from '../link/client/findings.js';
 import { InterlinkProvider } from './client/interlink-provider.js';
 import { type InterlinkOptions, interlinkOptionsSchema } from './client/options.js';
 

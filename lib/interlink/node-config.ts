@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { parseOptions } from '../common/options.js';
-import { isQuantity } from '../common/quantity.js';
+import { isQuantity } from '../pod-spec/quantity.js';
 import type { InterlinkOptions } from './client/options.js';
 
 /** Go reads a bare number as text, and an empty value as not set. */

@@ -1,6 +1,6 @@
 import { createInterface } from 'node:readline';
 import { stringify } from 'yaml';
-import { hasEnded } from '../common/pods.js';
+import { hasEnded } from '../pod-spec/pods.js';
 import { withDeadline } from '../common/time.js';
 import type { Pod } from '../provider/index.js';
 import { interruptibly } from './host/interrupt.js';

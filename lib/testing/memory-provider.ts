@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { PassThrough, type Readable } from 'node:stream';
 import { z } from 'zod';
-import { ALL_FEATURES } from '../common/features.js';
-import { allContainers, hasEnded, isSidecar } from '../common/pods.js';
+import { ALL_FEATURES } from '../pod-spec/features.js';
+import { allContainers, hasEnded, isSidecar } from '../pod-spec/pods.js';
 import {
   type ContainerReport,
   type Context,

@@ -1,5 +1,5 @@
 import { manifest } from '#lib/cli/manifest.js';
-import { neededPermissions } from '#lib/kube/permissions.js';
+import { neededPermissions } from '#lib/node/kube/permissions.js';
 import { expect } from 'chai';
 import { parse } from 'yaml';
 import { readRepo } from '../package/paths.js';

@@ -1,4 +1,4 @@
-import { startHttp } from '../remote/link.js';
+import { startHttp } from '../link/link.js';
 
 const entryOf = ({ metadata: { uid, name, namespace }, spec }, state = {}) =>
   ({ UID: uid, name, namespace, containers: spec.containers.map((container) => ({ name: container.name, state })), initContainers: null });

@@ -4,7 +4,7 @@ import { parse } from 'yaml';
 import { silentLogger } from '#lib/common/logger.js';
 import createProvider from '#lib/interlink/module.js';
 import { fromInterlinkNodeConfig } from '#lib/interlink/node-config.js';
-import { closer } from '../remote/link.js';
+import { closer } from '../link/link.js';
 import { api, ended, inNamespace, sh, sharedCluster, uniqueName, until } from '../support/index.js';
 import { startBackend } from './backend.js';
 

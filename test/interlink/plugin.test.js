@@ -2,7 +2,7 @@ import { PassThrough, Readable } from 'node:stream';
 import { expect } from 'chai';
 import { ProviderError, RemoteProvider, serveProvider } from 'podferry';
 import { MemoryProvider } from 'podferry/testing';
-import { aborted, call, closer, context, providerWith, TOKEN } from '../remote/link.js';
+import { aborted, call, closer, context, providerWith, TOKEN } from '../link/link.js';
 import { until } from '../support/index.js';
 import { captured } from './fixtures.js';
 

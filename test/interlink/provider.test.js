@@ -5,7 +5,7 @@ import { expect } from 'chai';
 import { serveProvider } from 'podferry';
 import { silentLogger } from '#lib/common/logger.js';
 import createProvider, { doctor } from '#lib/interlink/module.js';
-import { closer, context, failureOf, filesVolume, LOG_OPTIONS, providerWith, resolvedPod, startHttp } from '../remote/link.js';
+import { closer, context, failureOf, filesVolume, LOG_OPTIONS, providerWith, resolvedPod, startHttp } from '../link/link.js';
 import { tempDir, until } from '../support/index.js';
 import { startBackend } from './backend.js';
 import { captured } from './fixtures.js';

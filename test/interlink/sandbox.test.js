@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { expect } from 'chai';
-import { call } from '../remote/link.js';
+import { call } from '../link/link.js';
 import { IMAGE, sharedSandbox, until } from '../support/index.js';
 import { captured } from './fixtures.js';
 

@@ -1,7 +1,7 @@
 import { cpSync, mkdirSync, readdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
-import { procFile } from '#lib/runner/launch/process-tree.js';
+import { procFile } from '#lib/runner/process/process-tree.js';
 import { canMountSif } from '#lib/testing/sandbox/images.js';
 import { IDLE, descendantsOf, isAlive, sh, tempDir, testImages, together, until } from '../support/index.js';
 import { at, emptyDir, files, inApptainer, trials } from './harness.js';

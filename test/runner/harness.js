@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { readdirSync, realpathSync } from 'node:fs';
 import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { PodStore } from '#lib/runner/store/pod-store.js';
+import { PodStore } from '#lib/batch/store/pod-store.js';
 import { findTool, launch, tempDir, testImages, until } from '../support/index.js';
 
 export const files = (name, content, rest = {}) =>

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
-import { PodStore } from '#lib/runner/store/pod-store.js';
+import { PodStore } from '#lib/batch/store/pod-store.js';
 import { IDLE, descendantsOf, isAlive, sh, tempDir, together, until } from '../support/index.js';
 import { at, exec, files, onHost, resolvedPod, trials } from './harness.js';
 

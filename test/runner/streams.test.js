@@ -6,8 +6,8 @@ import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect as connectTls } from 'node:tls';
 import { expect } from 'chai';
-import { procFile } from '#lib/runner/launch/process-tree.js';
-import { RunnerClient } from '#lib/runner/link/runner-client.js';
+import { procFile } from '#lib/runner/process/process-tree.js';
+import { RunnerClient } from '#lib/batch/control/runner-client.js';
 import { IDLE, freePort, sh, together, until } from '../support/index.js';
 import { inApptainer, onHost, trials } from './harness.js';
 

@@ -1,6 +1,6 @@
 // The cases of Kubernetes' own node conformance tests that concern env, commands and volumes, many to a pod.
 import { expect } from 'chai';
-import { parseQuantity } from '#lib/common/quantity.js';
+import { parseQuantity } from '#lib/pod-spec/quantity.js';
 import { ENTRYPOINT_IMAGE, IDLE, IMAGE, mount, openNamespace, ready, sh, sharedSandbox, together, waitingFor } from '../support/index.js';
 import { field, inCases } from './upstream.js';
 

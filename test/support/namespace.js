@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { dirname, join } from 'node:path';
-import { undefinedIfAbsent } from '#lib/kube/api-error.js';
+import { undefinedIfAbsent } from '#lib/node/kube/api-error.js';
 import { ended, summary } from './pods.js';
 import { until, WAIT_MS } from './until.js';
 

@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect } from 'chai';
-import { KubeClient } from '#lib/kube/client.js';
+import { KubeClient } from '#lib/node/kube/client.js';
 import { run } from '#lib/testing/host/run.js';
 import { api, descendantsOf, IDLE, isAlive, launchCli, mount, openNamespace, ready, sh, tempDir, until } from '../support/index.js';
 

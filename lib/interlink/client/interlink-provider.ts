@@ -16,8 +16,8 @@ import {
   ProviderError,
   type ResolvedPod,
 } from '../../provider/index.js';
-import { Refused } from '../../remote/client/connection.js';
-import { Unreachable } from '../../remote/client/http.js';
+import { Refused } from '../../link/client/connection.js';
+import { Unreachable } from '../../link/client/http.js';
 import { JOB_ANNOTATION } from '../wire.js';
 import { Job, type Presence } from './job.js';
 import type { InterlinkSettings } from './options.js';

@@ -1,4 +1,4 @@
-import { hasEnded } from '../../common/pods.js';
+import { hasEnded } from '../../pod-spec/pods.js';
 import type { ContainerReport, Pod, PodRef, PodReport } from '../../provider/index.js';
 import { JOB_ANNOTATION } from '../wire.js';
 import { progressOf, statedContainers, type Status } from './replies.js';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { isQuantity } from '../../common/quantity.js';
-import { connectionChecks, connectionShape } from '../../remote/client/options.js';
+import { isQuantity } from '../../pod-spec/quantity.js';
+import { connectionChecks, connectionShape } from '../../link/client/options.js';
 
 const quantity = z.coerce.string().refine(isQuantity, 'expected a quantity such as 2, 500m or 20Gi');
 

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { isSidecar } from '../../common/pods.js';
-import { isQuantity } from '../../common/quantity.js';
+import { isSidecar } from '../../pod-spec/pods.js';
+import { isQuantity } from '../../pod-spec/quantity.js';
 import type { ContainerReport, ContainerState, Pod, PodReport, Termination } from '../../provider/index.js';
-import { nameSchema } from '../../remote/schemas.js';
+import { nameSchema } from '../../link/schemas.js';
 import { listOf, loose, timeSchema } from '../wire.js';
 
 const text = z.string().optional().transform((value) => value || undefined);

@@ -1,4 +1,4 @@
-import { isSidecar } from '../../common/pods.js';
+import { isSidecar } from '../../pod-spec/pods.js';
 import { wholeSeconds } from '../../common/time.js';
 import type { Cause, Container, ContainerState, NodeStatus, Pod, PodReport, Termination } from '../../provider/index.js';
 

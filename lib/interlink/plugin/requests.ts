@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Pod } from '../../provider/index.js';
-import { base64Schema, innerPath, nameSchema, podSchema } from '../../remote/schemas.js';
+import { base64Schema, innerPath, nameSchema, podSchema } from '../../link/schemas.js';
 import { listOf, loose, timeSchema } from '../wire.js';
 
 /** Go writes null where the API server would leave a field out. */

@@ -1,14 +1,14 @@
-import { isAutomaticToken, mountedVolumes, type Volume } from '../../common/admission.js';
-import { fieldValue, resourceValue } from '../../common/downward.js';
-import { expand } from '../../common/expand.js';
-import { resolveMounts } from '../../common/mounts.js';
-import { refOf } from '../../common/pods.js';
-import { DEFAULT_FILE_MODE } from '../../common/projection.js';
-import { resolveVolume, type VolumeInputs } from '../../common/volumes.js';
+import { isAutomaticToken, mountedVolumes, type Volume } from '../../pod-spec/admission.js';
+import { fieldValue, resourceValue } from '../../pod-spec/downward.js';
+import { expand } from '../../pod-spec/expand.js';
+import { resolveMounts } from '../../pod-spec/mounts.js';
+import { refOf } from '../../pod-spec/pods.js';
+import { DEFAULT_FILE_MODE } from '../../pod-spec/projection.js';
+import { resolveVolume, type VolumeInputs } from '../../pod-spec/volumes.js';
 import type { Container, Feature, ResolvedContainer, ResolvedPod, ResolvedVolume } from '../../provider/index.js';
-import { checked } from '../../remote/input.js';
-import { encodeVolume } from '../../remote/protocol.js';
-import { resolvedPodSchema } from '../../remote/schemas.js';
+import { checked } from '../../link/input.js';
+import { encodeVolume } from '../../link/protocol.js';
+import { resolvedPodSchema } from '../../link/schemas.js';
 import { EXPANDED_ANNOTATION } from '../wire.js';
 import type { CreateRequest } from './requests.js';
 

@@ -2,9 +2,9 @@ import type { ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import pRetry from 'p-retry';
-import { DEFAULT_FEATURES, ignoredFields, refusal } from '../../common/admission.js';
+import { DEFAULT_FEATURES, ignoredFields, refusal } from '../../pod-spec/admission.js';
 import { messageOf } from '../../common/logger.js';
-import { refOf } from '../../common/pods.js';
+import { refOf } from '../../pod-spec/pods.js';
 import {
   type Context,
   type Feature,
@@ -17,8 +17,8 @@ import {
 
   type ResolvedPod,
 } from '../../provider/index.js';
-import { HttpError, replyJson, type Routes, type Visit } from '../../remote/executor/http.js';
-import { parsed } from '../../remote/input.js';
+import { HttpError, replyJson, type Routes, type Visit } from '../../link/executor/http.js';
+import { parsed } from '../../link/input.js';
 import { JOB_ANNOTATION, listOf } from '../wire.js';
 import { Holdings } from './holdings.js';
 import { pingBodyOf, podStatusOf } from './pod-status.js';

@@ -1,16 +1,16 @@
 import { accessSync, chmodSync, constants, mkdirSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, isAbsolute, join } from 'node:path';
 import type { Container, Pod } from '../../provider/index.js';
-import type { HostMount, Launch } from '../launch/launcher.js';
-import type { Command } from '../launch/spawn.js';
-import type { ApptainerPlan, Bind, PlannedImage } from '../plan.js';
-import { GATE_SCRIPT } from './gate.js';
+import type { HostMount, Launch } from '../process/launcher.js';
+import type { Command } from '../process/spawn.js';
+import type { ApptainerPlan, Bind, PlannedImage } from '../../pod-dir/plan.js';
+import { GATE_SCRIPT } from './exec-fifo.js';
 import { type CheckedMount, hostsFile, mountArguments, prepareMounts } from './mounts.js';
 import { MESSAGE_FILE } from './set-up.js';
 import { TOOLKIT } from './toolkit.js';
 
 /** What is the same for all containers that one process launches. */
-export interface Sandbox {
+export interface ApptainerContext {
   pod: Pod;
   podIP: string;
   /** Left out, containers have the host's name. */
@@ -30,7 +30,7 @@ const messagePathOf = ({ spec }: Launch): string => spec.terminationMessagePath 
 export const messageLinkOf = (launch: Launch): string | undefined => (dirname(messagePathOf(launch)) === '/dev' ? messagePathOf(launch) : undefined);
 
 /** Fills a run's own folder, and gives all that the container mounts. */
-export function prepareFolder(folder: string, plan: ApptainerPlan, sandbox: Sandbox, launch: Launch, image: PlannedImage): CheckedMount[] {
+export function prepareFolder(folder: string, plan: ApptainerPlan, sandbox: ApptainerContext, launch: Launch, image: PlannedImage): CheckedMount[] {
   const file = (name: string, text: string, destination: string, mode = 0o644): HostMount => {
     writeFileSync(join(folder, name), text);
     chmodSync(join(folder, name), mode);
@@ -67,7 +67,7 @@ function mustUnpack(image: string): boolean {
 }
 
 /** The command that sets a container up as far as the gate. */
-export function apptainerCommand(folder: string, plan: ApptainerPlan, sandbox: Sandbox, spec: Container, image: string, mounts: Bind[]): Command {
+export function apptainerCommand(folder: string, plan: ApptainerPlan, sandbox: ApptainerContext, spec: Container, image: string, mounts: Bind[]): Command {
   const { program = 'apptainer', options = [] } = plan;
   const argv = [
     // For anyone but root, Apptainer would put the account into the image's /etc/passwd and /etc/group.

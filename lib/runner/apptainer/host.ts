@@ -1,11 +1,11 @@
 import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Keeper } from '../launch/keeper.js';
-import type { Launch } from '../launch/launcher.js';
-import type { ApptainerPlan, RunPlan } from '../plan.js';
-import { removeTree } from '../store/remove-tree.js';
+import type { HelperShell } from '../process/helper-shell.js';
+import type { Launch } from '../process/launcher.js';
+import type { ApptainerPlan, RunPlan } from '../../pod-dir/plan.js';
+import { removeTree } from '../../pod-dir/remove-tree.js';
 import { statRealPath } from '../volumes/inside.js';
-import type { Sandbox } from './command.js';
+import type { ApptainerContext } from './command.js';
 import { checkNonRoot } from './identity.js';
 import { type EnterableContainer, Start } from './start.js';
 
@@ -14,7 +14,7 @@ export class ApptainerHost {
   /** The folder of each container's latest run. */
   readonly #folders = new Map<string, string>();
 
-  constructor(readonly plan: RunPlan, readonly settings: ApptainerPlan, readonly sandbox: Sandbox, readonly keeper: Keeper) {}
+  constructor(readonly plan: RunPlan, readonly settings: ApptainerPlan, readonly sandbox: ApptainerContext, readonly helperShell: HelperShell) {}
 
   /** A `Launcher`. */
   async start(launch: Launch, signal: AbortSignal): Promise<EnterableContainer> {
@@ -25,7 +25,7 @@ export class ApptainerHost {
     statRealPath(image.path);
     const previous = this.#folders.get(name);
     if (previous !== undefined) await removeTree(previous);
-    const folder = mkdtempSync(join(this.keeper.scratch, 'run-'));
+    const folder = mkdtempSync(join(this.helperShell.scratch, 'run-'));
     this.#folders.set(name, folder);
     return new Start(this, launch, image, folder).run(signal);
   }

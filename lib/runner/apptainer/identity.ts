@@ -1,5 +1,5 @@
 import type { Container, Pod } from '../../provider/index.js';
-import { CannotCreate } from '../launch/launcher.js';
+import { CannotCreate } from '../process/launcher.js';
 import { podRef } from '../wording.js';
 
 /** Who a container's processes see themselves as. To the host they are always the job's account. */

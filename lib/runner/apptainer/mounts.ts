@@ -1,7 +1,7 @@
 import { type BigIntStats, existsSync, readFileSync } from 'node:fs';
 import { posix } from 'node:path';
 import type { Pod } from '../../provider/index.js';
-import type { HostMount } from '../launch/launcher.js';
+import type { HostMount } from '../process/launcher.js';
 import { makeInside, statRealPath } from '../volumes/inside.js';
 
 /** A mount whose source has been found. */

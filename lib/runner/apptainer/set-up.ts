@@ -1,5 +1,5 @@
-import { type Finding, checkProgram, parseEnv, placesOf } from '../launch/command-line.js';
-import { type Gate, quote, words } from './gate.js';
+import { type Finding, checkProgram, parseEnv, placesOf } from '../process/command-line.js';
+import { type ExecFifo, quote, words } from './exec-fifo.js';
 import type { CheckedMount } from './mounts.js';
 import { TOOLKIT, tool } from './toolkit.js';
 
@@ -15,7 +15,7 @@ const APPTAINERS_OWN = /^(APPTAINER|SINGULARITY|(PS1|PROMPT_COMMAND|HOME|PWD|OLD
 const run = (name: string, ...args: string[]): string => words([...tool(name), ...args]);
 
 /** Apptainer skips some mounts with only a warning, and follows a link that was swapped in meanwhile, so look at what it did. */
-export async function verifyMounts(gate: Gate, mounts: CheckedMount[]): Promise<void> {
+export async function verifyMounts(gate: ExecFifo, mounts: CheckedMount[]): Promise<void> {
   if (mounts.length === 0) return;
   const seen = (await gate.ask(run('stat', '-Lc', '%d:%i', '--', ...mounts.map(({ destination }) => destination)))).split('\n');
   const wrong = mounts.find(({ stats }, i) => seen[i] !== `${stats.dev}:${stats.ino}`);
@@ -23,13 +23,13 @@ export async function verifyMounts(gate: Gate, mounts: CheckedMount[]): Promise<
 }
 
 /** What the image's own scripts have set. */
-export async function scriptedEnv(gate: Gate): Promise<Record<string, string>> {
+export async function scriptedEnv(gate: ExecFifo): Promise<Record<string, string>> {
   const env = parseEnv((await gate.ask(`${run('env', '-0')} 2>/dev/null`)).split('\0'));
   return Object.fromEntries(Object.entries(env).filter(([name]) => !APPTAINERS_OWN.test(name)));
 }
 
 /** The image's users and groups, and whether GPU libraries are mounted. */
-export async function survey(gate: Gate): Promise<{ hasGpuLibraries: boolean; passwd: string; group: string }> {
+export async function survey(gate: ExecFifo): Promise<{ hasGpuLibraries: boolean; passwd: string; group: string }> {
   const print = (path: string): string => `printf '${SEPARATOR}'; [ -f ${path} ] && printf %s "$(<${path})"`;
   const script = `for path in ${GPU_LIBRARIES}/*; do [ -e "$path" ] && printf .; done; ${print('/etc/passwd')}; ${print('/etc/group')}`;
   const [libraries, passwd = '', group = ''] = (await gate.ask(script)).split(SEPARATOR);
@@ -37,14 +37,14 @@ export async function survey(gate: Gate): Promise<{ hasGpuLibraries: boolean; pa
 }
 
 /** Makes the working directory, and the link to the termination message if one is needed. */
-export async function makePaths(gate: Gate, cwd: string, messageLink: string | undefined): Promise<void> {
+export async function makePaths(gate: ExecFifo, cwd: string, messageLink: string | undefined): Promise<void> {
   const link = messageLink === undefined ? '' : run('ln', '-s', MESSAGE_FILE, messageLink);
   const complaint = await gate.ask(`[ -d ${quote(cwd)} ] || ${run('mkdir', '-p', cwd)}\n${link}`);
   if (complaint.includes(`${TOOLKIT}/`)) throw new Error(`unable to start container process: ${complaint.replaceAll(`${TOOLKIT}/`, '').trim()}`);
 }
 
 /** Throws unless the container has the program. */
-export async function findProgram(gate: Gate, program: string, path: string, cwd: string): Promise<void> {
+export async function findProgram(gate: ExecFifo, program: string, path: string, cwd: string): Promise<void> {
   const look = 'if [ -f "$path" ] && [ -x "$path" ]; then echo runnable; elif [ -e "$path" ]; then echo present; else echo absent; fi';
   checkProgram(program, (await gate.ask(`for path in ${words(placesOf(program, path, cwd))}; do ${look}; done`)).split('\n') as Finding[]);
 }

@@ -2,16 +2,16 @@ import { chmodSync, closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { basename, join, posix } from 'node:path';
 import { pause } from '../../common/time.js';
-import { DEFAULT_PATH, argvOf, parseEnv, siteEnv } from '../launch/command-line.js';
-import { type Launch, type Process, type RunningContainer, wiringOf } from '../launch/launcher.js';
-import { findDescendant, killSession, procFile, sessionOf, signalIfAlive } from '../launch/process-tree.js';
-import { outcomeOf } from '../launch/output.js';
-import { type Command, startProcess } from '../launch/spawn.js';
-import { onTerminal } from '../launch/terminal.js';
-import type { PlannedImage } from '../plan.js';
+import { DEFAULT_PATH, argvOf, parseEnv, siteEnv } from '../process/command-line.js';
+import { type Launch, type Process, type RunningContainer, wiringOf } from '../process/launcher.js';
+import { findDescendant, killSession, procFile, sessionOf, signalIfAlive } from '../process/process-tree.js';
+import { outcomeOf } from '../process/output.js';
+import { type Command, startProcess } from '../process/spawn.js';
+import { onTerminal } from '../process/terminal.js';
+import type { PlannedImage } from '../../pod-dir/plan.js';
 import { apptainerCommand, messageLinkOf, prepareFolder } from './command.js';
 import { type Entry, enter } from './enter.js';
-import { GATE_FIFO, Gate } from './gate.js';
+import { GATE_FIFO, ExecFifo } from './exec-fifo.js';
 import type { ApptainerHost } from './host.js';
 import { identityOf, mappingOf, restrictionsOf } from './identity.js';
 import type { CheckedMount } from './mounts.js';
@@ -38,7 +38,7 @@ function readMessage(path: string): string {
 }
 
 /** Returns once PID 1 is the container's command: until then it is not in the namespaces that an exec must join. */
-async function become(gate: Gate, pid: number, command: Command): Promise<void> {
+async function become(gate: ExecFifo, pid: number, command: Command): Promise<void> {
   const interpreter = procFile(pid, 'cmdline');
   const isOnItsWay = (cmdline: string): boolean => cmdline === interpreter || cmdline === '' || cmdline.startsWith(`${TOOLKIT}/`);
   await gate.pass(command);
@@ -61,13 +61,13 @@ export class Start {
   }
 
   async run(signal: AbortSignal): Promise<EnterableContainer> {
-    const { keeper, settings, sandbox } = this.host;
+    const { helperShell, settings, sandbox } = this.host;
     const argv = argvOf(this.launch.container, this.image);
     const { stdin, tty } = wiringOf(this.launch.spec);
     const mounts = prepareFolder(this.folder, settings, sandbox, this.launch, this.image);
     const command = apptainerCommand(this.folder, settings, sandbox, this.launch.spec, this.image.path, mounts);
-    const apptainer = await startProcess(keeper, tty ? onTerminal(command) : command, stdin || tty);
-    const gate = new Gate(apptainer, this.#toolkit, tty);
+    const apptainer = await startProcess(helperShell, tty ? onTerminal(command) : command, stdin || tty);
+    const gate = new ExecFifo(apptainer, this.#toolkit, tty);
     const giveUp = (): void => apptainer.kill();
     signal.addEventListener('abort', giveUp);
     try {
@@ -83,23 +83,23 @@ export class Start {
   }
 
   /** The tools are copied while Apptainer starts. */
-  async #setUp(gate: Gate, mounts: CheckedMount[]): Promise<void> {
-    const { keeper } = this.host;
+  async #setUp(gate: ExecFifo, mounts: CheckedMount[]): Promise<void> {
+    const { helperShell } = this.host;
     const unsure = mounts.filter(({ isOwn, destination }) => !isOwn || /^\/dev\/(?!shm$)/.test(destination));
     const tools = ['env', 'unshare', 'ln', ...this.#cwd === '/' ? [] : ['mkdir'], ...unsure.length > 0 ? ['stat'] : []];
-    await Promise.all([keeper.fifo(`${basename(this.folder)}/toolkit/${GATE_FIFO}`), installTools(keeper, this.#toolkit, tools)]);
+    await Promise.all([helperShell.fifo(`${basename(this.folder)}/toolkit/${GATE_FIFO}`), installTools(helperShell, this.#toolkit, tools)]);
     await gate.reached();
     await verifyMounts(gate, unsure);
     await makePaths(gate, this.#cwd, messageLinkOf(this.launch));
   }
 
   /** `commit` is called when the command is about to run, from which point the container has to be stopped gracefully. */
-  async #startCommand(apptainer: Process, gate: Gate, argv: string[], commit: () => void): Promise<Entry> {
-    const { keeper, settings, sandbox } = this.host;
+  async #startCommand(apptainer: Process, gate: ExecFifo, argv: string[], commit: () => void): Promise<Entry> {
+    const { helperShell, settings, sandbox } = this.host;
     const pid = findDescendant(apptainer.pid, isFirstOfNamespace);
     if (pid === undefined) throw new Error('Apptainer made no PID namespace: its configuration needs "allow pid ns = yes"');
     const session = sessionOf(pid);
-    for (const leader of [pid, session]) keeper.guard(leader, apptainer.exited);
+    for (const leader of [pid, session]) helperShell.guard(leader, apptainer.exited);
     // If Apptainer itself is killed, its FUSE helpers stay behind.
     void apptainer.exited.then((code) => code > 128 && killSession(session));
     const found = await survey(gate);
@@ -109,7 +109,7 @@ export class Start {
     await findProgram(gate, argv[0] ?? '', env.PATH ?? '', this.#cwd);
     const restrictions = restrictionsOf(this.launch.spec, identity);
     const restriction = restrictions.length > 0 ? [...tool('setpriv'), ...restrictions, '--'] : [];
-    if (restriction.length > 0) await installTools(keeper, this.#toolkit, ['setpriv']);
+    if (restriction.length > 0) await installTools(helperShell, this.#toolkit, ['setpriv']);
     const outer = openSync(`/proc/${pid}/ns/user`, 'r');
     void apptainer.exited.then(() => closeSync(outer));
     const command = withExactEnv(argv, env, this.#cwd);
@@ -128,7 +128,7 @@ export class Start {
     return env;
   }
 
-  #running(apptainer: Process, gate: Gate, entry: Entry): EnterableContainer {
+  #running(apptainer: Process, gate: ExecFifo, entry: Entry): EnterableContainer {
     const signal = (name: NodeJS.Signals): void => void (gate.ended.aborted || signalIfAlive(entry.pid, name));
     const roots = new Set([entry.pid]);
     return {
@@ -137,7 +137,7 @@ export class Start {
       terminate: () => signal('SIGTERM'),
       kill: () => signal('SIGKILL'),
       exec: async (command, wiring) => {
-        const started = await enter(this.host.keeper, entry, command, wiring);
+        const started = await enter(this.host.helperShell, entry, command, wiring);
         roots.add(started.pid);
         void started.exited.then(() => roots.delete(started.pid));
         return started;

@@ -1,8 +1,8 @@
 import { copyFileSync, existsSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import type { Keeper } from '../launch/keeper.js';
-import type { Command } from '../launch/spawn.js';
-import type { TerminalTools } from '../launch/terminal.js';
+import type { HelperShell } from '../process/helper-shell.js';
+import type { Command } from '../process/spawn.js';
+import type { TerminalTools } from '../process/terminal.js';
 
 /*
  * An image may hold no shell and no tool at all, and a pod's env (LD_PRELOAD, PATH) must not act on a process outside its container.
@@ -17,10 +17,10 @@ export const TOOLKIT = '/.podferry';
 export const tool = (name: string): string[] => [`${TOOLKIT}/ld.so`, '--library-path', TOOLKIT, `${TOOLKIT}/${name}`];
 
 /** Copies programs, their libraries and the loader into `folder`, unless they are there. */
-export async function installTools(keeper: Keeper, folder: string, programs: string[]): Promise<void> {
+export async function installTools(helperShell: HelperShell, folder: string, programs: string[]): Promise<void> {
   const isMissing = (name: string): boolean => !existsSync(join(folder, name));
   if (!programs.some(isMissing)) return;
-  for (const [, name = 'ld.so', path = ''] of (await keeper.libraries(programs)).matchAll(/^\s*(?:(\S+) => )?(\/.*) \(/gm)) {
+  for (const [, name = 'ld.so', path = ''] of (await helperShell.libraries(programs)).matchAll(/^\s*(?:(\S+) => )?(\/.*) \(/gm)) {
     const copy = name.startsWith('/') ? 'ld.so' : basename(name);
     if (isMissing(copy)) copyFileSync(path, join(folder, copy));
   }
@@ -29,8 +29,8 @@ export async function installTools(keeper: Keeper, folder: string, programs: str
 }
 
 /** Adds what makes a terminal inside the container, so that it is one of the container's own. */
-export async function installTerminalTools(keeper: Keeper, folder: string): Promise<TerminalTools> {
-  await installTools(keeper, folder, ['script', 'stty', 'sh']);
+export async function installTerminalTools(helperShell: HelperShell, folder: string): Promise<TerminalTools> {
+  await installTools(helperShell, folder, ['script', 'stty', 'sh']);
   // `script` runs `$SHELL -c TEXT`, and a copied shell needs its loader in front.
   if (!existsSync(join(folder, 'shell'))) writeFileSync(join(folder, 'shell'), `#!${TOOLKIT}/ld.so ${TOOLKIT}/sh\neval "$2"\n`, { mode: 0o755 });
   return { script: tool('script'), stty: tool('stty'), shell: `${TOOLKIT}/shell` };

@@ -1,7 +1,7 @@
 import type { Pod } from '../../provider/index.js';
 import type { Entry } from '../apptainer/enter.js';
-import type { Launch } from '../launch/launcher.js';
-import type { ApptainerPlan, RunPlan } from '../plan.js';
+import type { Launch } from '../process/launcher.js';
+import type { ApptainerPlan, RunPlan } from '../../pod-dir/plan.js';
 
 /** The files by which the runner and the ranks of one run talk, in a folder among the pod's secrets. */
 export const EXCHANGE = { orders: 'orders.json', signal: 'signal.json', entry: 'entry.', message: 'message.json' };

@@ -4,23 +4,23 @@ import { join } from 'node:path';
 import { pause } from '../../common/time.js';
 import { ApptainerHost } from '../apptainer/host.js';
 import type { EnterableContainer } from '../apptainer/start.js';
-import { Keeper } from '../launch/keeper.js';
-import type { HostMount } from '../launch/launcher.js';
-import { makeScratch } from '../launch/scratch.js';
-import { copyOutput } from '../launch/output.js';
-import { send } from '../link/frames.js';
-import { uniqueSuffix, writeAtomically, writeOnce } from '../store/files.js';
-import { readFresh } from '../store/format.js';
+import { HelperShell } from '../process/helper-shell.js';
+import type { HostMount } from '../process/launcher.js';
+import { makeScratch } from '../process/scratch.js';
+import { copyOutput } from '../process/output.js';
+import { send } from '../../pod-dir/control/frames.js';
+import { uniqueSuffix, writeAtomically, writeOnce } from '../../pod-dir/files.js';
+import { readFresh } from '../../pod-dir/format.js';
 import { EXCHANGE, type RankEntry, type RankOrders, type RankSignal } from './exchange.js';
 
 const SIGNAL_POLL_MS = 500;
 
 /** Ranks on one node talk through its /dev/shm, and to the launcher through PMIx's folder or PMI's descriptor. */
-function startRank({ plan, settings, pod, podIP, launch }: RankOrders, keeper: Keeper, signal: AbortSignal): Promise<EnterableContainer> {
+function startRank({ plan, settings, pod, podIP, launch }: RankOrders, helperShell: HelperShell, signal: AbortSignal): Promise<EnterableContainer> {
   const { PMIX_SERVER_TMPDIR, PMI_FD } = process.env;
   const folders = ['/dev/shm', PMIX_SERVER_TMPDIR ?? ''].filter((path) => existsSync(path));
   const mounts = folders.map((path): HostMount => ({ source: realpathSync(path), destination: path }));
-  const host = new ApptainerHost(plan, settings, { pod, podIP, mounts, passFd: Number(PMI_FD) > 2 ? Number(PMI_FD) : undefined }, keeper);
+  const host = new ApptainerHost(plan, settings, { pod, podIP, mounts, passFd: Number(PMI_FD) > 2 ? Number(PMI_FD) : undefined }, helperShell);
   const own = launch.mounts.filter(({ destination, isOwn }) => !(isOwn && destination === '/dev/shm'));
   return host.start({ ...launch, mounts: own, spec: { ...launch.spec, tty: false } }, signal);
 }
@@ -51,13 +51,13 @@ async function follow(folder: string, container: EnterableContainer): Promise<nu
 export async function runRank(folder: string): Promise<number> {
   const orders = await readFresh<RankOrders>(folder, EXCHANGE.orders);
   if (!orders) throw new Error(`${folder} is not on ${hostname()}: the pod's directory must be on a file system that all nodes share`);
-  const keeper = new Keeper(makeScratch(orders.plan));
+  const helperShell = new HelperShell(makeScratch(orders.plan));
   const terminated = new AbortController();
   process.on('SIGTERM', () => terminated.abort());
   try {
-    return await follow(folder, await startRank(orders, keeper, terminated.signal));
+    return await follow(folder, await startRank(orders, helperShell, terminated.signal));
   } finally {
     const flushed = [process.stdout, process.stderr].map((stream) => new Promise((resolve) => stream.write('', resolve)));
-    await Promise.all([keeper.close(), ...flushed]);
+    await Promise.all([helperShell.close(), ...flushed]);
   }
 }

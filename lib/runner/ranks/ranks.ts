@@ -5,12 +5,12 @@ import { pause } from '../../common/time.js';
 import type { ApptainerHost } from '../apptainer/host.js';
 import { enter } from '../apptainer/enter.js';
 import { checkNonRoot } from '../apptainer/identity.js';
-import type { Launch, Process, RunningContainer } from '../launch/launcher.js';
-import { signalIfAlive } from '../launch/process-tree.js';
-import { outcomeOf } from '../launch/output.js';
-import { startProcess } from '../launch/spawn.js';
-import { writeAtomically } from '../store/files.js';
-import { FILES } from '../store/format.js';
+import type { Launch, Process, RunningContainer } from '../process/launcher.js';
+import { signalIfAlive } from '../process/process-tree.js';
+import { outcomeOf } from '../process/output.js';
+import { startProcess } from '../process/spawn.js';
+import { writeAtomically } from '../../pod-dir/files.js';
+import { FILES } from '../../pod-dir/format.js';
 import { EXCHANGE, type RankEntry, type RankOrders, type RankSignal } from './exchange.js';
 
 const START_POLL_MS = 50;
@@ -23,7 +23,7 @@ function entriesIn(folder: string): RankEntry[] {
   return names.map((name) => JSON.parse(readFileSync(join(folder, name), 'utf8')) as RankEntry);
 }
 
-function asContainer(launcher: Process, folder: string, { keeper }: ApptainerHost): RunningContainer {
+function asContainer(launcher: Process, folder: string, { helperShell }: ApptainerHost): RunningContainer {
   const local = (): RankEntry[] => entriesIn(folder).filter(({ host }) => host === hostname()).sort((a, b) => a.rank - b.rank);
   // A launcher such as srun answers SIGTERM by killing its tasks, so a graceful signal goes round it.
   const tell = (signal: RankSignal): void => void writeAtomically(join(folder, EXCHANGE.signal), JSON.stringify(signal)).catch(() => undefined);
@@ -38,7 +38,7 @@ function asContainer(launcher: Process, folder: string, { keeper }: ApptainerHos
     async exec(command, wiring) {
       const [entry] = local();
       if (!entry) throw new Error('no rank is running on the job\'s first node');
-      return enter(keeper, entry, command, wiring);
+      return enter(helperShell, entry, command, wiring);
     },
     roots: () => local().map(({ pid }) => pid),
     release() {
@@ -55,12 +55,12 @@ export async function startRanks(
   { directory, command, host, launch }: { directory: string; command: string[]; host: ApptainerHost; launch: Launch },
   signal: AbortSignal,
 ): Promise<RunningContainer> {
-  const { plan, settings, sandbox: { pod, podIP }, keeper } = host;
+  const { plan, settings, sandbox: { pod, podIP }, helperShell } = host;
   checkNonRoot(pod, launch.spec, settings.images[launch.spec.name]?.user);
   const folder = mkdtempSync(join(directory, FILES.secret, 'ranks-'));
   await writeAtomically(join(folder, EXCHANGE.orders), JSON.stringify({ plan, settings, pod, podIP, launch } satisfies RankOrders));
   const argv = [...command, ...process.argv.slice(0, 2), '--rank', folder];
-  const launcher = await startProcess(keeper, { argv, env: process.env }, launch.spec.stdin === true);
+  const launcher = await startProcess(helperShell, { argv, env: process.env }, launch.spec.stdin === true);
   const container = asContainer(launcher, folder, host);
   let hasExited = false;
   void launcher.exited.then(() => (hasExited = true));

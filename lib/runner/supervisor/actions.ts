@@ -4,8 +4,8 @@ import { connect, isIPv6 } from 'node:net';
 import { messageOf } from '../../common/logger.js';
 import { pause } from '../../common/time.js';
 import type { Container } from '../../provider/index.js';
-import type { RunningContainer } from '../launch/launcher.js';
-import { collect, finishExec } from '../launch/output.js';
+import type { RunningContainer } from '../process/launcher.js';
+import { collect, finishExec } from '../process/output.js';
 
 const MAX_REDIRECTS = 10;
 

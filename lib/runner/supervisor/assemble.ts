@@ -2,16 +2,16 @@ import { join } from 'node:path';
 import { ApptainerHost } from '../apptainer/host.js';
 import { podHostname } from '../apptainer/mounts.js';
 import type { Pod } from '../../provider/index.js';
-import { Keeper } from '../launch/keeper.js';
-import type { Launcher } from '../launch/launcher.js';
-import { makeMemoryScratch, makeScratch } from '../launch/scratch.js';
-import type { RunPlan } from '../plan.js';
-import { FILES } from '../store/format.js';
+import { HelperShell } from '../process/helper-shell.js';
+import type { Launcher } from '../process/launcher.js';
+import { makeMemoryScratch, makeScratch } from '../process/scratch.js';
+import type { RunPlan } from '../../pod-dir/plan.js';
+import { FILES } from '../../pod-dir/format.js';
 import { Volumes, sharedFolder } from '../volumes/volumes.js';
 
-/** What a pod has on this host. Closing the keeper removes it. */
+/** What a pod has on this host. Closing the helperShell removes it. */
 export interface HostSide {
-  keeper: Keeper;
+  helperShell: HelperShell;
   volumes: Volumes;
   launcher: Launcher;
 }
@@ -21,18 +21,18 @@ export async function assemble(directory: string, plan: RunPlan, pod: Pod, podIP
   const { launcher: settings, ranks, hostPaths = {} } = plan;
   const scratch = makeScratch(plan);
   const memory = makeMemoryScratch(scratch);
-  const keeper = new Keeper(scratch, memory);
+  const helperShell = new HelperShell(scratch, memory);
   // Ranks on other hosts see only the shared file system.
   const shared = ranks && join(directory, FILES.sharedVolumes);
   const volumes = new Volumes({ files: join(directory, FILES.fileVolumes), disk: shared ?? join(scratch, 'volumes'), memory: shared ?? memory, hostPaths });
   if (settings.kind === 'host') {
     if (ranks) throw new Error('a plan with ranks needs the apptainer launcher');
-    return { keeper, volumes, launcher: (await import('../launch/host.js')).hostLauncher(plan, keeper) };
+    return { helperShell, volumes, launcher: (await import('../process/host.js')).hostLauncher(plan, helperShell) };
   }
   const mounts = [{ source: sharedFolder(join(memory, '.shm'), 0o1777), destination: '/dev/shm', isOwn: true }];
-  const host = new ApptainerHost(plan, settings, { pod, podIP, hostname: pod.spec.hostNetwork ? undefined : podHostname(pod), mounts }, keeper);
+  const host = new ApptainerHost(plan, settings, { pod, podIP, hostname: pod.spec.hostNetwork ? undefined : podHostname(pod), mounts }, helperShell);
   const launcher: Launcher = async (launch, signal) => (launch.container.name === ranks?.container
     ? (await import('../ranks/ranks.js')).startRanks({ directory, command: ranks.launch, host, launch }, signal)
     : host.start(launch, signal));
-  return { keeper, volumes, launcher };
+  return { helperShell, volumes, launcher };
 }

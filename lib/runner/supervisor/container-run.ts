@@ -1,9 +1,9 @@
 import { messageOf } from '../../common/logger.js';
 import { LONGEST_TIMER_MS, pause } from '../../common/time.js';
 import type { Container, PodEvent } from '../../provider/index.js';
-import type { RunningContainer } from '../launch/launcher.js';
-import { copyOutput } from '../launch/output.js';
-import type { LogWriter } from '../logs/writer.js';
+import type { RunningContainer } from '../process/launcher.js';
+import { copyOutput } from '../process/output.js';
+import type { LogWriter } from '../../pod-dir/logs/writer.js';
 import { type Action, type Target, perform } from './actions.js';
 import { type ProbeKind, results } from './probes.js';
 

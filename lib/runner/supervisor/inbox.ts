@@ -3,8 +3,8 @@ import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { withDeadline } from '../../common/time.js';
 import type { ResolvedPod } from '../../provider/index.js';
-import { ifAbsent } from '../store/files.js';
-import { FILES, type StopRequest, readFresh, readResolved, updateFiles } from '../store/format.js';
+import { ifAbsent } from '../../pod-dir/files.js';
+import { FILES, type StopRequest, readFresh, readResolved, updateFiles } from '../../pod-dir/format.js';
 
 /** What the executor can ask for through the pod directory. */
 export interface Recipient {

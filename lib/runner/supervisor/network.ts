@@ -1,7 +1,7 @@
 import { hostname, networkInterfaces } from 'node:os';
-import { allContainers } from '../../common/pods.js';
+import { allContainers } from '../../pod-spec/pods.js';
 import type { Pod, PodEvent } from '../../provider/index.js';
-import { procFile } from '../launch/process-tree.js';
+import { procFile } from '../process/process-tree.js';
 
 /** The state of a socket that holds its port, in /proc/net. */
 const BOUND = { tcp: '0A', udp: '07' };

@@ -3,10 +3,10 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
 import type { Cause, ResolvedPod } from '../../provider/index.js';
-import type { Controls } from '../link/runner-server.js';
-import type { RunPlan } from '../plan.js';
-import { readJson, uniqueSuffix, writeOnce } from '../store/files.js';
-import { type Claim, FILES, readResolved } from '../store/format.js';
+import type { Controls } from '../control/runner-server.js';
+import type { RunPlan } from '../../pod-dir/plan.js';
+import { readJson, uniqueSuffix, writeOnce } from '../../pod-dir/files.js';
+import { type Claim, FILES, readResolved } from '../../pod-dir/format.js';
 import { mountFailure } from '../volumes/volumes.js';
 import { type HostSide, assemble } from './assemble.js';
 import { Inbox, type Recipient } from './inbox.js';
@@ -63,7 +63,7 @@ export class PodRunner {
     this.#removeSecrets();
     this.#board.set({ done: true });
     await this.#board.flush();
-    const [isRecorded] = await Promise.all([this.#publisher.close(), this.#loaded?.host.keeper.close()]);
+    const [isRecorded] = await Promise.all([this.#publisher.close(), this.#loaded?.host.helperShell.close()]);
     return isWell && isRecorded;
   }
 

@@ -1,4 +1,4 @@
-import { expand } from '../../common/expand.js';
+import { expand } from '../../pod-spec/expand.js';
 import { messageOf } from '../../common/logger.js';
 import { pause, withDeadline } from '../../common/time.js';
 import { type Action, type Target, type Verdict, perform } from './actions.js';

@@ -2,10 +2,10 @@ import { readFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
 import { pause } from '../../common/time.js';
-import type { Controls, RunnerServer } from '../link/runner-server.js';
-import type { StatusSender } from '../link/status-sender.js';
-import { errnoOf, writeAtomically } from '../store/files.js';
-import { FILES, type RunnerStatus, WATCHERS } from '../store/format.js';
+import type { Controls, RunnerServer } from '../control/runner-server.js';
+import type { StatusSender } from '../control/status-sender.js';
+import { errnoOf, writeAtomically } from '../../pod-dir/files.js';
+import { FILES, type RunnerStatus, WATCHERS } from '../../pod-dir/format.js';
 
 /** How an ended pod waits for room to record its result. */
 const LAST_WRITE = { everyMs: 1000, tries: 600 };
@@ -23,7 +23,7 @@ export class Publisher {
   async publish(report: RunnerStatus): Promise<void> {
     const status = { ...report, endpoint: report.done ? undefined : (await this.#server)?.endpoint };
     const saved = await this.#save(status);
-    this.#sender ??= import('../link/status-sender.js').then(({ StatusSender }) => new StatusSender(join(dirname(this.directory), WATCHERS)));
+    this.#sender ??= import('../control/status-sender.js').then(({ StatusSender }) => new StatusSender(join(dirname(this.directory), WATCHERS)));
     await (await this.#sender).send({ uid: basename(this.directory), status, saved });
     if (status.endpoint) this.#onReachable?.();
     this.#onReachable = undefined;
@@ -36,7 +36,7 @@ export class Publisher {
   /** Opens the runner's port after a delay. Statuses wait for it, so that a container shown as running can be entered. */
   async listen(host: string, controls: Controls, delayMs: number): Promise<void> {
     const server = pause(delayMs)
-      .then(() => Promise.all([import('../link/runner-server.js'), readFile(join(this.directory, FILES.key), 'utf8')]))
+      .then(() => Promise.all([import('../control/runner-server.js'), readFile(join(this.directory, FILES.key), 'utf8')]))
       .then(([{ serveRunner }, key]) => serveRunner(host, key, controls));
     this.#server = server.catch(() => undefined);
     // For what the executor wrote while it had no port to call.

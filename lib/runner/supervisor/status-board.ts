@@ -1,5 +1,5 @@
 import type { Cause, ContainerReport, PodEvent } from '../../provider/index.js';
-import type { RunnerStatus } from '../store/format.js';
+import type { RunnerStatus } from '../../pod-dir/format.js';
 
 const KEPT_EVENTS = 50;
 const EVENT_CHARACTERS = 1024;

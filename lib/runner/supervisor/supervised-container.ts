@@ -1,11 +1,11 @@
 import { join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
-import { withPodIP } from '../../common/pod-ip.js';
-import { allContainers } from '../../common/pods.js';
+import { withPodIP } from '../../pod-spec/pod-ip.js';
+import { allContainers } from '../../pod-spec/pods.js';
 import { pause } from '../../common/time.js';
 import type { Container, ContainerReport, ContainerState, PodEvent, ResolvedPod, Termination } from '../../provider/index.js';
-import { CannotCreate, type Launcher, type RunningContainer } from '../launch/launcher.js';
-import { LogWriter } from '../logs/writer.js';
+import { CannotCreate, type Launcher, type RunningContainer } from '../process/launcher.js';
+import { LogWriter } from '../../pod-dir/logs/writer.js';
 import type { Volumes } from '../volumes/volumes.js';
 import { ContainerRun } from './container-run.js';
 import { oomKills } from './oom.js';
@@ -173,7 +173,7 @@ export class SupervisedContainer {
   }
 
   async #endOfLog(): Promise<Buffer> {
-    const { openLog } = await import('../logs/reader.js');
+    const { openLog } = await import('../../pod-dir/logs/reader.js');
     const options = { attempt: this.#attempt, tailLines: MESSAGE.logLines, previous: false, follow: false, timestamps: false };
     let end = Buffer.alloc(0);
     for await (const chunk of await openLog(join(this.pod.logs.folder, this.spec.name), options, async () => false)) {

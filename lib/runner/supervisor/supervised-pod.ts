@@ -1,4 +1,4 @@
-import { isSidecar } from '../../common/pods.js';
+import { isSidecar } from '../../pod-spec/pods.js';
 import { type PodContext, SupervisedContainer, graceOf } from './supervised-container.js';
 
 /** Starts and stops a pod's containers in the kubelet's order. */

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import type { ContainerStats } from '../../provider/index.js';
-import { descendants, statFields } from '../launch/process-tree.js';
+import { descendants, statFields } from '../process/process-tree.js';
 import type { ContainerRun } from './container-run.js';
 
 /** USER_HZ, which is the same on every Linux. */

@@ -1,6 +1,6 @@
 import { type BigIntStats, chmodSync, closeSync, constants, fstatSync, mkdirSync, openSync, readlinkSync, realpathSync } from 'node:fs';
 import { resolve } from 'node:path';
-import { errnoOf } from '../store/files.js';
+import { errnoOf } from '../../pod-dir/files.js';
 
 /** Linux's flag for a descriptor that only names a file: opening it neither reads, blocks nor needs permission. */
 const O_PATH = 0o10000000;

@@ -2,8 +2,8 @@ import { chmodSync, mkdirSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
 import type { FilesVolume, Mount, ResolvedContainer, ResolvedVolume } from '../../provider/index.js';
-import { CannotCreate, type HostMount } from '../launch/launcher.js';
-import { fileName } from '../store/format.js';
+import { CannotCreate, type HostMount } from '../process/launcher.js';
+import { fileName } from '../../pod-dir/format.js';
 import { makeInside, statRealPath } from './inside.js';
 import { ProjectedFolder, writeFiles } from './projected-folder.js';
 

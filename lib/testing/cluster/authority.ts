@@ -1,4 +1,4 @@
-import type { KeyPair } from '../../server/x509.js';
+import type { KeyPair } from '../../node/server/x509.js';
 
 const HOUR_MS = 3_600_000;
 const YEAR_MS = 365 * 24 * HOUR_MS;
@@ -18,7 +18,7 @@ export interface Authority extends KeyPair {
 export async function createAuthority(): Promise<Authority> {
   // Loaded late, so that a node that only wants the memory provider does not pay for it.
   const x509 = await import('@peculiar/x509');
-  const { ALGORITHM, alternativeNames, newKey } = await import('../../server/x509.js');
+  const { ALGORITHM, alternativeNames, newKey } = await import('../../node/server/x509.js');
   const terms = { notBefore: new Date(Date.now() - HOUR_MS), notAfter: new Date(Date.now() + YEAR_MS), signingAlgorithm: ALGORITHM };
   const own = await newKey();
   const root = await x509.X509CertificateGenerator.createSelfSigned({

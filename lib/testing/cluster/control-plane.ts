@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
-import { KubeClient } from '../../kube/client.js';
+import { KubeClient } from '../../node/kube/client.js';
 import type { Daemon } from '../host/daemon.js';
 import { run } from '../host/run.js';
 import { Workspace } from '../host/workspace.js';

@@ -1,8 +1,8 @@
 import { PassThrough, Readable } from 'node:stream';
 import { quote } from 'shlex';
-import { ALL_FEATURES } from '../../common/features.js';
-import { refOf } from '../../common/pods.js';
-import { isQuantity } from '../../common/quantity.js';
+import { ALL_FEATURES } from '../../pod-spec/features.js';
+import { refOf } from '../../pod-spec/pods.js';
+import { isQuantity } from '../../pod-spec/quantity.js';
 import { type FilesVolume, hasCode, type LogOptions, type PodReport, type ResolvedPod } from '../../provider/index.js';
 import { claimPort } from '../host/claims.js';
 import type { OptionalHook } from './options.js';

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { DEFAULT_FEATURES } from '../../common/admission.js';
+import { DEFAULT_FEATURES } from '../../pod-spec/admission.js';
 import { messageOf, silentLogger } from '../../common/logger.js';
-import { refOf } from '../../common/pods.js';
+import { refOf } from '../../pod-spec/pods.js';
 import { pause, withDeadline } from '../../common/time.js';
 import {
   type ContainerState,

@@ -3,7 +3,7 @@
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { pause } from '../../common/time.js';
-import { removeTree } from '../../runner/store/remove-tree.js';
+import { removeTree } from '../../pod-dir/remove-tree.js';
 
 const ROUNDS = 30;
 const ROUND_MS = 100;

@@ -1,7 +1,7 @@
 import { renameSync, writeFileSync } from 'node:fs';
 import { mkdir, realpath, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { removeTree } from '../../runner/store/remove-tree.js';
+import { removeTree } from '../../pod-dir/remove-tree.js';
 import { claim, type Release } from '../host/claims.js';
 
 /** The user's DIR. It may hold anything else, so only names that are plainly ours are ever removed. */

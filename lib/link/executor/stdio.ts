@@ -1,0 +1,35 @@
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { Logger, Provider } from '../../provider/index.js';
+import { DEFAULT_HEARTBEAT_SECONDS } from '../protocol.js';
+import { GREETING, Multiplexer } from '../multiplexer.js';
+import { Front, SERVER_OPTIONS } from './front.js';
+
+/** A provider that is being served on standard input and output. */
+export interface StdioExecutor {
+  /** Resolves when the node has gone or fallen silent, or after `close`. */
+  readonly closed: Promise<void>;
+  close(): Promise<void>;
+}
+
+/** Serves the link to the process that started this one. SSH has authenticated it. */
+export function listenOnStdio(provider: Provider, maxBodyBytes: number, logger: Logger): StdioExecutor {
+  const { stdin, stdout, stderr } = process;
+  const write = stdout.write.bind(stdout);
+  // One `console.log` in a provider would corrupt the link.
+  stdout.write = stderr.write.bind(stderr);
+  const server = createServer(SERVER_OPTIONS);
+  new Front({ provider, authenticate: () => ({}), maxBodyBytes, logger }).attach(server);
+  const accept = (socket: unknown): unknown => server.emit('connection', socket);
+  const tunnel = new Multiplexer({ input: stdin, write, accept, heartbeatSeconds: DEFAULT_HEARTBEAT_SECONDS });
+  const closed = once(tunnel.signal, 'abort').then(() => void stdin.destroy());
+  for (const stream of [stdout, stderr]) stream.on('error', (error: Error) => tunnel.destroy(error));
+  write(GREETING);
+  return {
+    closed,
+    close() {
+      tunnel.destroy(new Error('the executor is closing'));
+      return closed;
+    },
+  };
+}

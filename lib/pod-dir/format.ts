@@ -1,0 +1,130 @@
+import { readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { FilesVolume, Pod, PodReport, PodUpdate, PullCredential, ResolvedContainer, ResolvedPod } from '../provider/index.js';
+import { ifAbsent, readJson, revalidate, writeAtomically } from './files.js';
+
+/** Rises when a reader of the older format would misread a pod directory. */
+export const FORMAT_VERSION = 1;
+
+/** The names inside a pod directory. All that is under `secret` goes when the pod ends. */
+export const FILES = {
+  record: 'pod.json',
+  plan: 'plan.json',
+  claim: 'claim.json',
+  stop: 'stop.json',
+  status: 'status.json',
+  logs: 'logs',
+  sharedVolumes: 'volumes',
+  secret: 'secret',
+  key: 'secret/key',
+  resolved: 'secret/resolved.json',
+  updates: 'secret/updates',
+  fileVolumes: 'secret/volumes',
+} as const;
+
+/** The folder, beside the pod directories, in which executors leave their addresses. */
+export const WATCHERS = '.watchers';
+
+/** What a pod directory says of its pod for as long as it exists. */
+export interface PodRecord {
+  version: number;
+  uid: string;
+  namespace: string;
+  name: string;
+  createdAt: string;
+  pod: Pod;
+}
+
+/** Who has the one right to run the pod. */
+export interface Claim {
+  by: 'runner' | 'executor';
+  /** Tells claimants apart. */
+  id: string;
+  /** For a runner: where it runs, and its process. */
+  host?: string;
+  pid?: number;
+}
+
+/** A request to end the pod. */
+export interface StopRequest {
+  graceSeconds: number;
+  /** By the executor's clock, and compared only with others of its kind. */
+  deadlineMs: number;
+}
+
+/** Where something listens. */
+export interface Endpoint {
+  host: string;
+  port: number;
+}
+
+/** What the runner says of its pod: the parts of a `PodReport` that it knows. `done` is true only once nothing runs and logs are whole. */
+export interface RunnerStatus extends Pick<PodReport, 'containers' | 'host' | 'podIP' | 'failure' | 'events'> {
+  /** Rises with every change. */
+  revision: number;
+  done: boolean;
+  /** Where the runner takes the executor's requests. */
+  endpoint?: Endpoint;
+}
+
+type UpdateEntry = { volume: FilesVolume } | { container: ResolvedContainer } | { pullCredentials: PullCredential[] };
+
+/** JSON in which the bytes of volume files are base64. */
+export const encode = (value: unknown): string => JSON.stringify(value, function (this: Record<string, unknown>, key, item: unknown) {
+  const original = this[key];
+  return original instanceof Uint8Array ? Buffer.from(original).toString('base64') : item;
+});
+
+const decodeVolume = (volume: FilesVolume): FilesVolume =>
+  ({ ...volume, files: volume.files.map((file) => ({ ...file, data: Buffer.from(file.data as unknown as string, 'base64') })) });
+
+/** Refuses a name that would lead out of its folder. */
+export function fileName(name: string): string {
+  if (!/^\w[\w.-]{0,199}$/.test(name)) throw new Error(`${JSON.stringify(name)} cannot name a file: expected letters, digits, "_", "." and "-"`);
+  return name;
+}
+
+export async function readRecord(directory: string): Promise<PodRecord | undefined> {
+  const record = await readJson<PodRecord>(join(directory, FILES.record));
+  if (record === undefined || record.version <= FORMAT_VERSION) return record;
+  throw new Error(`${directory} has format version ${record.version}, and this podferry reads up to ${FORMAT_VERSION}: upgrade podferry`);
+}
+
+/** Each entry has a file of its own, so writers that race never lose each other's entries. */
+export async function writeUpdate(directory: string, { volumes, containers, pullCredentials }: PodUpdate): Promise<void> {
+  const write = (name: string, entry: UpdateEntry): Promise<void> =>
+    writeAtomically(join(directory, FILES.updates, `${fileName(name)}.json`), encode(entry));
+  await Promise.all([
+    ...volumes.map((volume) => write(`volume.${volume.name}`, { volume })),
+    ...containers.map((container) => write(`container.${container.name}`, { container })),
+    ...(pullCredentials ? [write('credentials', { pullCredentials })] : []),
+  ]);
+}
+
+function withEntry(pod: ResolvedPod, entry: UpdateEntry): ResolvedPod {
+  const swap = <T extends { name: string }>(items: T[], next: T): T[] => items.map((item) => (item.name === next.name ? next : item));
+  if ('volume' in entry) return { ...pod, volumes: swap(pod.volumes, decodeVolume(entry.volume)) };
+  if ('pullCredentials' in entry) return { ...pod, ...entry };
+  return { ...pod, initContainers: swap(pod.initContainers, entry.container), containers: swap(pod.containers, entry.container) };
+}
+
+/** The files of the updates so far. */
+export async function updateFiles(directory: string): Promise<string[]> {
+  const folder = join(directory, FILES.updates);
+  return (await readdir(folder).catch(ifAbsent) ?? []).filter((name) => name.endsWith('.json')).map((name) => join(folder, name));
+}
+
+/** The pod with every update applied, or `undefined` once its secrets are removed. */
+export async function readResolved(directory: string): Promise<ResolvedPod | undefined> {
+  const entries = await Promise.all((await updateFiles(directory)).map((path) => readJson<UpdateEntry>(path)));
+  const [record, stored] = await Promise.all([readRecord(directory), readJson<ResolvedPod>(join(directory, FILES.resolved))]);
+  if (record === undefined || stored === undefined) return undefined;
+  const volumes = stored.volumes.map((volume) => (volume.kind === 'files' ? decodeVolume(volume) : volume));
+  return entries.filter((entry) => entry !== undefined).reduce(withEntry, { ...stored, volumes, pod: record.pod });
+}
+
+/** Reads a file that another host may just have replaced. */
+export async function readFresh<T>(directory: string, name: string): Promise<T | undefined> {
+  await revalidate(directory);
+  return readJson<T>(join(directory, name));
+}

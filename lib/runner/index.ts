@@ -1,4 +1,0 @@
-export { type BatchOptions, BatchProvider } from './batch/batch-provider.js';
-export type { BatchJob, BatchSystem, JobSettings, Submission } from './batch/batch-system.js';
-export type { ImageOptions, LocalImage } from './images/image-source.js';
-export type { ApptainerPlan, Bind, HostPlan, PlannedImage, RanksPlan, RunPlan } from './plan.js';

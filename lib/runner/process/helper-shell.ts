@@ -1,0 +1,107 @@
+import { type ChildProcessByStdio, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { constants, openSync } from 'node:fs';
+import type { Readable, Writable } from 'node:stream';
+
+// Requests are lines on its input, and an answer ends with a dot. The end of the input means that the runner is gone.
+const SCRIPT = `
+trap '' HUP INT TERM PIPE
+exec 9<&0
+while read -r verb rest; do
+  case $verb in
+    guard) guarded=$rest;;
+    pipes) : | { exec 3<&0; : | { exec 4<&0; : | { exec 5<&0; read -r pid _ </proc/self/stat; echo "$pid."; read -r _ <&9; }; }; };;
+    fifo) mkfifo -m 600 "$1/$rest"; echo .;;
+    libraries) for name in $rest; do path=$(command -v "$name") && echo "$name => $path (" && LD_TRACE_LOADED_OBJECTS=1 "$path"; done; echo .;;
+  esac
+done
+for pid in $guarded; do kill -s KILL -- "-$pid" "$pid"; done
+[ -n "$guarded" ] && for process in /proc/[0-9]*; do
+  read -r stat <"$process/stat" && session=\${stat##*) } && session=\${session#* * * } || continue
+  case " $guarded " in *" \${session%% *} "*) kill -s KILL "\${process#/proc/}";; esac
+done
+rm -rf -- "$@" || { sleep 1; chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }
+`;
+
+/** Both ends of a pipe, as file descriptors. */
+export interface Pipe {
+  read: number;
+  write: number;
+}
+
+/**
+ * The runner's one helper, a shell. It kills the containers and removes the scratch folders when the runner ends, even by SIGKILL,
+ * and does the few things that Node cannot, for less than starting a process from Node costs.
+ */
+export class HelperShell {
+  readonly #shell: ChildProcessByStdio<Writable, Readable, null>;
+  readonly #closed: Promise<unknown>;
+  readonly #guarded = new Set<number>();
+  #queue: Promise<unknown> = Promise.resolve();
+
+  constructor(readonly scratch: string, ...otherFolders: string[]) {
+    this.#shell = spawn('/bin/sh', ['-c', SCRIPT, 'podferry-helperShell', scratch, ...otherFolders], { stdio: ['pipe', 'pipe', 'ignore'], detached: true });
+    this.#shell.stdin.on('error', () => undefined);
+    this.#closed = once(this.#shell, 'close').catch(() => undefined);
+  }
+
+  /** Has the process, and the group and session that it leads, killed if the runner dies before `ended` settles. */
+  guard(pid: number, ended: Promise<unknown>): void {
+    const tell = (): void => void this.#inTurn(async () => this.#shell.stdin.write(`guard ${[...this.#guarded].join(' ')}\n`));
+    this.#guarded.add(pid);
+    tell();
+    void ended.then(() => this.#guarded.delete(pid)).then(tell);
+  }
+
+  /** Three real pipes. Node's own are sockets, which a container could not open as /dev/stdout or /dev/stdin. */
+  pipes(): Promise<[Pipe, Pipe, Pipe]> {
+    return this.#inTurn(async () => {
+      const holder = await this.#ask('pipes');
+      const pipe = (fd: number): Pipe =>
+        ({ read: openSync(`/proc/${holder}/fd/${fd}`, constants.O_RDONLY), write: openSync(`/proc/${holder}/fd/${fd}`, constants.O_WRONLY) });
+      try {
+        return [pipe(3), pipe(4), pipe(5)];
+      } finally {
+        this.#shell.stdin.write('\n');
+      }
+    });
+  }
+
+  /** Makes a FIFO at a path relative to the scratch folder. */
+  async fifo(path: string): Promise<void> {
+    await this.#inTurn(() => this.#ask(`fifo ${path}`));
+  }
+
+  /** Where programs and the libraries they load are, in the format of `ldd`. */
+  libraries(programs: string[]): Promise<string> {
+    return this.#inTurn(() => this.#ask(`libraries ${programs.join(' ')}`));
+  }
+
+  async close(): Promise<void> {
+    await this.#inTurn(async () => this.#shell.stdin.end());
+    await this.#closed;
+  }
+
+  #inTurn<T>(step: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(step);
+    this.#queue = result.catch(() => undefined);
+    return result;
+  }
+
+  #ask(request: string): Promise<string> {
+    const { stdin, stdout } = this.#shell;
+    return new Promise((resolve, reject) => {
+      let answer = '';
+      const onClose = (): void => reject(new Error('the runner\'s helper shell has ended'));
+      const onData = (chunk: Buffer): void => {
+        answer += chunk.toString();
+        if (!answer.endsWith('.\n')) return;
+        stdout.off('data', onData).off('close', onClose);
+        resolve(answer.slice(0, -2));
+      };
+      if (stdout.destroyed) return onClose();
+      stdout.on('data', onData).once('close', onClose);
+      stdin.write(`${request}\n`);
+    });
+  }
+}
