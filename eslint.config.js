@@ -4,42 +4,65 @@ import { defineConfig } from 'eslint/config';
 import globals from 'globals';
 import tseslint from 'typescript-eslint';
 
-/** What each folder of lib may import, besides `provider` and `common`. */
+const SHARED = ['pod-spec', 'common', 'provider'];
+
+/** What each folder of lib may import. `cli` and `testing` may import any. */
 const LAYERS = {
+  node: SHARED,
+  link: SHARED,
+  interlink: ['link', ...SHARED],
+  batch: ['pod-dir', ...SHARED],
+  runner: ['pod-dir', ...SHARED],
+  'pod-dir': SHARED,
+  'pod-spec': ['common', 'provider'],
+  common: ['provider'],
   provider: [],
-  common: [],
-  kube: [],
-  resolve: ['kube'],
-  pod: ['kube', 'resolve'],
-  node: ['kube'],
-  server: ['kube'],
-  remote: [],
-  interlink: ['remote'],
-  runner: [],
 };
 const FOLDERS = [...Object.keys(LAYERS), 'testing', 'cli'];
 
-const forbid = (files, patterns) => ({ files, rules: { '@typescript-eslint/no-restricted-imports': ['error', { patterns }] } });
-const noExamples = { regex: '(^|/)examples/|^podferry(/|$)', message: 'lib reaches an example only by module name, at run time.' };
-const onlyKubeLoadsTheClient = { regex: '^@kubernetes/', allowTypeImports: true, message: 'Only lib/kube loads the Kubernetes client.' };
+const noExamples = {
+  regex: '(^|/)examples/|^podferry(/|$)',
+  message: 'lib reaches an example only by module name, at run time.',
+};
+const noKubernetesClient = {
+  regex: '^@kubernetes/',
+  allowTypeImports: true,
+  message: 'Only lib/node/kube loads the Kubernetes client.',
+};
 
-function layer([folder, allowed]) {
-  const open = [folder, ...allowed, ...(folder === 'provider' ? [] : ['provider', 'common'])];
-  const closed = FOLDERS.filter((other) => !open.includes(other));
-  const upwards = { regex: `^(\\.\\./)+((${closed.join('|')})/|virtual-node)`, message: `lib/${folder} may import only: ${open.join(', ')}.` };
-  return forbid([`lib/${folder}/**/*.ts`], [upwards, noExamples, ...(folder === 'kube' ? [] : [onlyKubeLoadsTheClient])]);
+function forbid(files, patterns) {
+  return { files: [files], rules: { '@typescript-eslint/no-restricted-imports': ['error', { patterns }] } };
 }
+
+function otherLayers(folder) {
+  const open = [folder, ...LAYERS[folder]];
+  const closed = FOLDERS.filter((other) => !open.includes(other));
+  return {
+    regex: `^(\\.\\./)+(${closed.join('|')})/`,
+    message: `lib/${folder} may import only: ${open.join(', ')}.`,
+  };
+}
+
+const assignmentsInExpressions = {
+  selector: 'AssignmentExpression:not(ExpressionStatement > *, ForStatement > .init, ForStatement > .update)',
+  message: 'Give an assignment a statement of its own.',
+};
+const privateKeyword = {
+  selector: '[accessibility="private"]:not([kind="constructor"])',
+  message: 'Mark a private member with #.',
+};
 
 export default defineConfig(
   { ignores: ['dist'] },
   js.configs.recommended,
-  stylistic.configs.customize({ semi: true, braceStyle: '1tbs', arrowParens: true, quoteProps: 'as-needed', jsx: false }),
   {
     languageOptions: { globals: globals.node },
+    plugins: { '@stylistic': stylistic },
     rules: {
       eqeqeq: 'error',
-      '@stylistic/quotes': ['error', 'single', { avoidEscape: true }],
-      '@stylistic/max-len': ['error', { code: 150, ignoreStrings: true, ignoreTemplateLiterals: true, ignoreRegExpLiterals: true }],
+      'no-restricted-syntax': ['error', assignmentsInExpressions, privateKeyword],
+      // Prettier owns the layout, but leaves long comments and strings as they are.
+      '@stylistic/max-len': ['error', { code: 120 }],
     },
   },
   {
@@ -54,7 +77,10 @@ export default defineConfig(
     },
   },
   { files: ['test/**'], languageOptions: { globals: globals.mocha } },
-  forbid(['lib/**/*.ts'], [noExamples]),
-  Object.entries(LAYERS).map(layer),
-  forbid(['examples/**/*.ts'], [{ regex: '(^|/|#)lib/', message: 'Examples use the public entry points only.' }]),
+  forbid('lib/**/*.ts', [noExamples]),
+  Object.keys(LAYERS).map((folder) =>
+    forbid(`lib/${folder}/**/*.ts`, [otherLayers(folder), noExamples, noKubernetesClient]),
+  ),
+  forbid('lib/node/kube/**/*.ts', [otherLayers('node'), noExamples]),
+  forbid('examples/**/*.ts', [{ regex: '(^|/|#)lib/', message: 'Examples use the public entry points only.' }]),
 );

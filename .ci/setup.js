@@ -16,17 +16,29 @@ function npm(progress, ...args) {
 }
 
 const isInstalled = ([path, { version, optional }]) =>
-  path === '' || (existsSync(join(path, 'package.json')) ? readJson(join(path, 'package.json')).version === version : optional);
+  path === '' ||
+  (existsSync(join(path, 'package.json')) ? readJson(join(path, 'package.json')).version === version : optional);
 
 if (!Object.entries(readJson('package-lock.json').packages).every(isInstalled)) {
   const command = existsSync('node_modules') ? ['install', '--no-save'] : ['ci'];
   // As the `prepare` script it inherits the flags of an outer npm, such as --global or --dry-run.
   const here = ['--prefix=.', '--global=false', '--dry-run=false'];
-  npm('Installing npm packages...', ...command, ...here, '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund', '--loglevel=error');
+  npm(
+    'Installing npm packages...',
+    ...command,
+    ...here,
+    '--include=dev',
+    '--ignore-scripts',
+    '--no-audit',
+    '--no-fund',
+    '--loglevel=error',
+  );
 }
 
 const sources = [...filesIn('lib'), ...filesIn('examples')].filter((file) => file.endsWith('.ts'));
-const state = [...sources, 'tsconfig.json', 'package.json', 'package-lock.json'].map((file) => `${file} ${statSync(file).mtimeMs}\n`).join('');
+const state = [...sources, 'tsconfig.json', 'package.json', 'package-lock.json']
+  .map((file) => `${file} ${statSync(file).mtimeMs}\n`)
+  .join('');
 
 if (!existsSync(BUILD_STAMP) || readFileSync(BUILD_STAMP, 'utf8') !== state) {
   npm('Building...', 'run', '--silent', 'build');

@@ -14,13 +14,18 @@ export interface ServeOptions extends ListenOptions {
 }
 
 /** The settings that are plain data. */
-export const serveOptionsSchema = z.strictObject({ ...listenShape, interlink: z.boolean().default(false) }).check(...listenChecks);
+export const serveOptionsSchema = z
+  .strictObject({ ...listenShape, interlink: z.boolean().default(false) })
+  .check(...listenChecks);
 
 /**
  * Offers a provider to `RemoteProvider`s, and resolves once it listens.
  * It will not listen without a credential, or beyond loopback without TLS, unless the options say so.
  */
-export async function serveProvider(provider: Provider, { logger = silentLogger, ...options }: ServeOptions = {}): Promise<Executor> {
+export async function serveProvider(
+  provider: Provider,
+  { logger = silentLogger, ...options }: ServeOptions = {},
+): Promise<Executor> {
   const settings = parseOptions(serveOptionsSchema, options, 'serveProvider');
   return listen(provider, settings, logger, settings.interlink ? interlinkRoutes(provider, logger) : {});
 }
@@ -29,6 +34,9 @@ export async function serveProvider(provider: Provider, { logger = silentLogger,
  * Offers a provider on standard input and output, to the `RemoteProvider` that started this process over SSH.
  * From then on, whatever else writes to `process.stdout` goes to standard error. Of the options, only `maxBodyBytes` and `logger` apply.
  */
-export function serveStdio(provider: Provider, { logger = silentLogger, ...options }: ServeOptions = {}): StdioExecutor {
+export function serveStdio(
+  provider: Provider,
+  { logger = silentLogger, ...options }: ServeOptions = {},
+): StdioExecutor {
   return listenOnStdio(provider, parseOptions(serveOptionsSchema, options, 'serveStdio').maxBodyBytes, logger);
 }

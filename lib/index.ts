@@ -6,7 +6,13 @@ export type * from './provider/pod.js';
 export type * from './provider/provider.js';
 export type * from './provider/report.js';
 export { type ServeOptions, serveProvider } from './executor.js';
-export type { ClientTlsOptions, ConnectionOptions, OidcOptions, RemoteProviderOptions, SshOptions } from './link/client/options.js';
+export type {
+  ClientTlsOptions,
+  ConnectionOptions,
+  OidcOptions,
+  RemoteProviderOptions,
+  SshOptions,
+} from './link/client/options.js';
 export { RemoteProvider } from './link/client/remote-provider.js';
 export type { Executor } from './link/executor/listen.js';
 export type { ExecutorClient, ListenOptions } from './link/executor/options.js';
@@ -16,7 +22,13 @@ export { LeaseController, type LeaseControllerOptions } from './node/registratio
 export { NodeController, type NodeControllerOptions } from './node/registration/node-controller.js';
 export type { NodeSettings, Taint } from './node/registration/settings.js';
 export type { AmendContext, PodAmender } from './node/resolve/amender.js';
-export { PodGoneError, type Token, type TokenRequest, TokenRequester, type TokenRequesterOptions } from './node/resolve/token-requester.js';
+export {
+  PodGoneError,
+  type Token,
+  type TokenRequest,
+  TokenRequester,
+  type TokenRequesterOptions,
+} from './node/resolve/token-requester.js';
 export type { ServerOptions } from './node/server/options.js';
 export type { VirtualNodeOptions } from './node/virtual-node-options.js';
 export { VirtualNode } from './node/virtual-node.js';

@@ -24,7 +24,13 @@ async function submit({ command, directory, outputFile }: Submission): Promise<s
   const output = await open(outputFile, 'a');
   try {
     const env = { PATH: process.env.PATH, TMPDIR: process.env.TMPDIR };
-    const child = spawn(program, args, { argv0: TITLE, cwd: directory, env, detached: true, stdio: ['ignore', output.fd, output.fd] });
+    const child = spawn(program, args, {
+      argv0: TITLE,
+      cwd: directory,
+      env,
+      detached: true,
+      stdio: ['ignore', output.fd, output.fd],
+    });
     await once(child, 'spawn');
     child.unref();
     return String(child.pid);

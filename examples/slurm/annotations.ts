@@ -29,17 +29,25 @@ function bindOf(source: string | undefined, destination: string | undefined, rea
 /** `source[:destination[:ro|rw]]`. */
 function parseBind(text: string): Bind {
   const [source, destination, mode = 'rw', ...rest] = text.split(':');
-  if (!['ro', 'rw'].includes(mode) || rest.length > 0) throw new Error(`"${text}" may end in :ro or :rw, and in nothing else`);
+  if (!['ro', 'rw'].includes(mode) || rest.length > 0)
+    throw new Error(`"${text}" may end in :ro or :rw, and in nothing else`);
   return bindOf(source, destination || source, mode === 'ro', text);
 }
 
 /** `type=bind,source=S,destination=D[,ro]`. */
 function parseMount(text: string): Bind {
   const fields = text.split(',');
-  const unknown = fields.find((field) => !/^(type=bind$|(ro|readonly)$|(source|src|destination|dst|target)=)/.test(field));
+  const unknown = fields.find(
+    (field) => !/^(type=bind$|(ro|readonly)$|(source|src|destination|dst|target)=)/.test(field),
+  );
   if (unknown !== undefined) throw new Error(`"${unknown}" is not allowed in --mount`);
   const field = (name: RegExp): string | undefined => fields.findLast((each) => name.test(each))?.replace(name, '');
-  return bindOf(field(/^(source|src)=/), field(/^(destination|dst|target)=/), field(/^(ro|readonly)$/) !== undefined, text);
+  return bindOf(
+    field(/^(source|src)=/),
+    field(/^(destination|dst|target)=/),
+    field(/^(ro|readonly)$/) !== undefined,
+    text,
+  );
 }
 
 function parseBinds(text: string): Bind[] {
@@ -50,7 +58,7 @@ function parseBinds(text: string): Bind[] {
     if (option === undefined) throw new Error(`${word} is not allowed: only --bind, -B and --mount are`);
     const value = attached || words.shift();
     if (!value) throw new Error(`${option} needs a value`);
-    binds.push(...option === '--mount' ? [parseMount(value)] : value.split(',').map(parseBind));
+    binds.push(...(option === '--mount' ? [parseMount(value)] : value.split(',').map(parseBind)));
   }
   return binds;
 }
@@ -58,7 +66,8 @@ function parseBinds(text: string): Bind[] {
 function parseMpiFlags(text: string, extra: string[]): Flags | undefined {
   if (text === 'false') return undefined;
   const flags = parseFlags(text === 'true' ? [] : splitWords(text), SRUN, extra);
-  if (flags.get('kill-on-bad-exit') === '0') throw new Error('--kill-on-bad-exit=0 is not allowed: a pod fails as soon as any of its ranks does');
+  if (flags.get('kill-on-bad-exit') === '0')
+    throw new Error('--kill-on-bad-exit=0 is not allowed: a pod fails as soon as any of its ranks does');
   return flags;
 }
 
@@ -72,19 +81,26 @@ export function readAnnotations(pod: Pod, settings: Settings): Wishes {
     try {
       return text === undefined ? undefined : parse(text.trim());
     } catch (error) {
-      throw new ProviderError('Rejected', `annotation ${PREFIX}${name}: ${(error as Error).message}`, { reason: 'InvalidAnnotation' });
+      throw new ProviderError('Rejected', `annotation ${PREFIX}${name}: ${(error as Error).message}`, {
+        reason: 'InvalidAnnotation',
+      });
     }
   };
   const ifEnabled = (text: string): string => {
     if (text === '' || settings.allowHostCommands) return text;
-    throw new Error('it amounts to a shell on the compute node, which this site\'s operator has not enabled (allowHostCommands)');
+    throw new Error(
+      "it amounts to a shell on the compute node, which this site's operator has not enabled (allowHostCommands)",
+    );
   };
   const knownFlavor = (name: string): string | undefined => {
     if (name === '' || Object.hasOwn(settings.flavors, name)) return name || undefined;
-    throw new Error(`there is no flavor "${name}"; this site has ${Object.keys(settings.flavors).join(', ') || 'none'}`);
+    throw new Error(
+      `there is no flavor "${name}"; this site has ${Object.keys(settings.flavors).join(', ') || 'none'}`,
+    );
   };
   return {
-    flags: read('flags', (text) => parseFlags(splitWords(text), SBATCH, settings.allowedFlags)) ?? new Map<string, string>(),
+    flags:
+      read('flags', (text) => parseFlags(splitWords(text), SBATCH, settings.allowedFlags)) ?? new Map<string, string>(),
     mpiFlags: read('mpi-flags', (text) => parseMpiFlags(text, settings.allowedMpiFlags)),
     flavor: read('flavor', knownFlavor),
     imageRoot: read('image-root', String),

@@ -25,13 +25,27 @@ export const SRUN: Vocabulary = {
 };
 
 /** These would break the link between a pod and its one job, so not even the operator may use them. */
-export const RESERVED_FLAGS = ['array', 'chdir', 'clusters', 'error', 'export', 'output', 'requeue', 'signal', 'test-only', 'wait', 'wrap'];
+export const RESERVED_FLAGS = [
+  'array',
+  'chdir',
+  'clusters',
+  'error',
+  'export',
+  'output',
+  'requeue',
+  'signal',
+  'test-only',
+  'wait',
+  'wrap',
+];
 
-const SHORT = new Map(names(`
+const SHORT = new Map(
+  names(`
   A=account a=array b=begin C=constraint c=cpus-per-task D=chdir d=dependency e=error G=gpus H=hold J=job-name K=kill-on-bad-exit L=licenses
   l=label M=clusters m=distribution N=nodes n=ntasks O=overcommit o=output p=partition q=qos S=core-spec s=oversubscribe t=time u=unbuffered
   W=wait w=nodelist x=exclude
-`).map((pair) => pair.split('=') as [string, string]));
+`).map((pair) => pair.split('=') as [string, string]),
+);
 
 /** Options of which Slurm takes only one, so that a later source's choice replaces all of an earlier one's. */
 const ALTERNATIVES = [
@@ -60,23 +74,28 @@ export function parseFlags(words: string[], vocabulary: Vocabulary, extra: strin
     else if (last) last.values.push(word);
     else throw new Error(`"${word}" is not an option`);
   }
-  return new Map(options.map(({ written, name = '', values }) => {
-    const isKnown = vocabulary.withValue.includes(name) || vocabulary.withoutValue.includes(name);
-    if (RESERVED_FLAGS.includes(name)) throw new Error(`${written} is not allowed: the provider keeps it for itself`);
-    if (!isKnown && (extra === 'all' ? name === '' : !extra.includes(`--${name}`))) {
-      throw new Error(`${written} is not allowed: write a scheduling option in full, or ask the site's operator to allow this one`);
-    }
-    const value = values.join(' ');
-    if (value === '' && vocabulary.withValue.includes(name)) throw new Error(`${written} needs a value`);
-    return [name, value || true];
-  }));
+  return new Map(
+    options.map(({ written, name = '', values }) => {
+      const isKnown = vocabulary.withValue.includes(name) || vocabulary.withoutValue.includes(name);
+      if (RESERVED_FLAGS.includes(name)) throw new Error(`${written} is not allowed: the provider keeps it for itself`);
+      if (!isKnown && (extra === 'all' ? name === '' : !extra.includes(`--${name}`))) {
+        throw new Error(
+          `${written} is not allowed: write a scheduling option in full, or ask the site's operator to allow this one`,
+        );
+      }
+      const value = values.join(' ');
+      if (value === '' && vocabulary.withValue.includes(name)) throw new Error(`${written} needs a value`);
+      return [name, value || true];
+    }),
+  );
 }
 
 /** Later layers win. */
 export function mergeFlags(...layers: Flags[]): Flags {
   const merged: Flags = new Map();
   for (const layer of layers) {
-    for (const name of ALTERNATIVES.filter((group) => group.some((each) => layer.has(each))).flat()) merged.delete(name);
+    for (const name of ALTERNATIVES.filter((group) => group.some((each) => layer.has(each))).flat())
+      merged.delete(name);
     for (const [name, value] of layer) merged.set(name, value);
   }
   return merged;

@@ -20,7 +20,11 @@ function gpusOf(text: string): Gpus {
 
 /** The GPUs in a list of generic resources, as `--gres` takes it and `sinfo` prints it: `gpu:a100:4(S:0,1),mps:100`. */
 export function gpusInGres(list: string): Gpus[] {
-  return list.replace(/\([^)]*\)/g, '').split(',').filter((entry) => GPU_ENTRY.test(entry)).map((entry) => gpusOf(entry.replace(GPU_ENTRY, '')));
+  return list
+    .replace(/\([^)]*\)/g, '')
+    .split(',')
+    .filter((entry) => GPU_ENTRY.test(entry))
+    .map((entry) => gpusOf(entry.replace(GPU_ENTRY, '')));
 }
 
 /** The GPUs that options ask for, in whichever way. */
@@ -28,14 +32,19 @@ export function gpusInFlags(flags: Flags): Gpus | undefined {
   const values = (...names: string[]): string[] => names.flatMap((name) => valueOf(flags, name) ?? []);
   return [
     ...values('gres', 'tres-per-task').flatMap(gpusInGres),
-    ...values('gpus', 'gpus-per-node', 'gpus-per-socket', 'gpus-per-task').flatMap((value) => value.split(',').map(gpusOf)),
+    ...values('gpus', 'gpus-per-node', 'gpus-per-socket', 'gpus-per-task').flatMap((value) =>
+      value.split(',').map(gpusOf),
+    ),
     ...values('ntasks-per-gpu').map((): Gpus => ({ count: 1 })),
   ].find(({ count }) => count > 0);
 }
 
 /** A value for `--gres` with so many GPUs, which keeps the model and the other resources that `flags` ask for. */
 export function gresFor(count: number, flags: Flags): string {
-  const others = valueOf(flags, 'gres')?.split(',').filter((entry) => !GPU_ENTRY.test(entry) && entry !== 'none') ?? [];
+  const others =
+    valueOf(flags, 'gres')
+      ?.split(',')
+      .filter((entry) => !GPU_ENTRY.test(entry) && entry !== 'none') ?? [];
   return [...others, ['gpu', gpusInFlags(flags)?.type, count].filter((part) => part !== undefined).join(':')].join(',');
 }
 

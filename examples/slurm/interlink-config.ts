@@ -6,13 +6,22 @@ import { z } from 'zod';
 import type { Flavor, SlurmOptions } from './options.js';
 
 /** interLink's examples leave unused keys empty. */
-const text = z.string().nullish().transform((value) => value?.trim() || undefined);
-const program = text.refine((value) => !/\s/.test(value ?? ''), 'expected a path alone: run the executor where Slurm\'s commands are, over SSH if need be');
+const text = z
+  .string()
+  .nullish()
+  .transform((value) => value?.trim() || undefined);
+const program = text.refine(
+  (value) => !/\s/.test(value ?? ''),
+  "expected a path alone: run the executor where Slurm's commands are, over SSH if need be",
+);
 const MEMORY = /^(\d+)\s*(?:([KMG])B?)?$/i;
 
 const flavorSchema = z.looseObject({
   CPUDefault: z.number().nullish(),
-  MemoryDefault: text.refine((value) => value === undefined || MEMORY.test(value), 'expected a size such as 512M or 16G'),
+  MemoryDefault: text.refine(
+    (value) => value === undefined || MEMORY.test(value),
+    'expected a size such as 512M or 16G',
+  ),
   SlurmFlags: z.array(z.string()).nullish(),
 });
 
@@ -25,7 +34,10 @@ const fileSchema = z.looseObject({
   SingularityPath: program,
   BashPath: program,
   SingularityDefaultOptions: z.array(z.string()).nullish(),
-  ContainerRuntime: text.refine((value) => /^(singularity|apptainer|)$/.test(value ?? ''), 'expected singularity: pods run in Apptainer'),
+  ContainerRuntime: text.refine(
+    (value) => /^(singularity|apptainer|)$/.test(value ?? ''),
+    'expected singularity: pods run in Apptainer',
+  ),
   ImagePrefix: text,
   CommandPrefix: text,
   Flavors: z.record(z.string(), flavorSchema).nullish(),
@@ -33,15 +45,32 @@ const fileSchema = z.looseObject({
 });
 
 /** The runner gives these, or their effect, to the containers that need them. */
-const BUILT_IN_OPTIONS = ['--nv', '--rocm', '--no-eval', '--containall', '-C', '--cleanenv', '-e', '--no-home', '--writable-tmpfs', '--compat'];
+const BUILT_IN_OPTIONS = [
+  '--nv',
+  '--rocm',
+  '--no-eval',
+  '--containall',
+  '-C',
+  '--cleanenv',
+  '-e',
+  '--no-home',
+  '--writable-tmpfs',
+  '--compat',
+];
 
 function flavorOf({ CPUDefault, MemoryDefault, SlurmFlags }: z.output<typeof flavorSchema>): Flavor {
   const [, amount, unit] = MEMORY.exec(MemoryDefault ?? '') ?? [];
-  return { cpu: CPUDefault ?? undefined, memory: amount && amount + (unit ? `${unit.toUpperCase()}i` : ''), flags: SlurmFlags ?? [] };
+  return {
+    cpu: CPUDefault ?? undefined,
+    memory: amount && amount + (unit ? `${unit.toUpperCase()}i` : ''),
+    flags: SlurmFlags ?? [],
+  };
 }
 
 const unknownKeys = (value: object, known: object, prefix = ''): string[] =>
-  Object.keys(value).filter((key) => !Object.hasOwn(known, key)).map((key) => prefix + key);
+  Object.keys(value)
+    .filter((key) => !Object.hasOwn(known, key))
+    .map((key) => prefix + key);
 
 function readYaml(file: string): unknown {
   try {
@@ -67,7 +96,9 @@ export function readInterlinkConfig(file: string): { options: SlurmOptions; igno
       directory: config.DataRootFolder && resolve(config.DataRootFolder),
       commands: Object.fromEntries(Object.entries(commands).filter(([, path]) => path)),
       apptainer: SINGULARITYPATH ?? config.SingularityPath,
-      apptainerOptions: config.SingularityDefaultOptions?.flatMap((line) => line.split(/\s+/)).filter((word) => word && !BUILT_IN_OPTIONS.includes(word)),
+      apptainerOptions: config.SingularityDefaultOptions?.flatMap((line) => line.split(/\s+/)).filter(
+        (word) => word && !BUILT_IN_OPTIONS.includes(word),
+      ),
       shell: config.BashPath,
       prologue: config.CommandPrefix,
       images: { prefix: config.ImagePrefix },

@@ -58,26 +58,45 @@ function scratchFolder(): string {
   }
 }
 
-const namespaces = (): string => `allowed; ${outputOf('unshare', '--user', '--map-root-user', '--mount', '--pid', '--fork', 'nsenter', '--version')}`;
+const namespaces = (): string =>
+  `allowed; ${outputOf('unshare', '--user', '--map-root-user', '--mount', '--pid', '--fork', 'nsenter', '--version')}`;
 
 async function reach(address: string): Promise<string> {
   const url = new URL(address);
   const socket = connect(Number(url.port || 443), url.hostname.replace(/^\[|\]$/g, ''));
-  socket.setTimeout(CONNECT_MS, () => socket.destroy(new Error(`no answer from ${url.host} within ${CONNECT_MS / 1000} s`)));
+  socket.setTimeout(CONNECT_MS, () =>
+    socket.destroy(new Error(`no answer from ${url.host} within ${CONNECT_MS / 1000} s`)),
+  );
   await once(socket, 'connect').finally(() => socket.destroy());
   return `${url.host} accepts connections`;
 }
 
 const findings = [
   await check('Node', 'Set `node` to Node 20.19 or later, for the site or for this partition.', nodeVersion),
-  await check('shared directory', 'Set `directory` to a folder that compute nodes mount, writable, under the same path.', () => usable(testFile)),
+  await check(
+    'shared directory',
+    'Set `directory` to a folder that compute nodes mount, writable, under the same path.',
+    () => usable(testFile),
+  ),
   await check('scratch folder', 'Set `scratch` to a local folder that is not mounted noexec.', scratchFolder),
-  await check('Apptainer', 'Set `apptainer` to its path on the compute nodes, or load its module in `prologue`.', () => outputOf(apptainer, '--version')),
-  await check('user namespaces', 'Ask the site to set user.max_user_namespaces above 0, and to install util-linux (unshare, nsenter).', namespaces),
+  await check('Apptainer', 'Set `apptainer` to its path on the compute nodes, or load its module in `prologue`.', () =>
+    outputOf(apptainer, '--version'),
+  ),
+  await check(
+    'user namespaces',
+    'Ask the site to set user.max_user_namespaces above 0, and to install util-linux (unshare, nsenter).',
+    namespaces,
+  ),
 ];
-if (mountsSif) findings.push(await check('/dev/fuse', 'Ask the site for access to it, or set `images.format` to directory.', () => usable('/dev/fuse')));
+if (mountsSif)
+  findings.push(
+    await check('/dev/fuse', 'Ask the site for access to it, or set `images.format` to directory.', () =>
+      usable('/dev/fuse'),
+    ),
+  );
 if (apiServer !== undefined) {
-  const fix = 'Only pods that call the API server need this. Set node.podApiServer to an address that compute nodes reach, or HTTPS_PROXY in `env`.';
+  const fix =
+    'Only pods that call the API server need this. Set node.podApiServer to an address that compute nodes reach, or HTTPS_PROXY in `env`.';
   findings.push(await check('route to the API server', fix, () => reach(apiServer)));
 }
 console.log(JSON.stringify(findings));

@@ -16,7 +16,10 @@ const sizeFlags = (cpus: number, bytes: number, extraBytes: number): Flags =>
   flagsFrom({ 'cpus-per-task': Math.ceil(cpus), mem: bytes && `${Math.ceil((bytes + extraBytes) / MEBIBYTE)}M` });
 
 /** The options of the site's defaults, a flavor or a namespace's rule. `extraBytes` is added to the memory that it names. */
-export function flavorFlags({ partition, account, qos, time, cpu = 0, memory = 0, flags = [] }: Flavor, extraBytes = 0): Flags {
+export function flavorFlags(
+  { partition, account, qos, time, cpu = 0, memory = 0, flags = [] }: Flavor,
+  extraBytes = 0,
+): Flags {
   return mergeFlags(
     sizeFlags(parseQuantity(String(cpu)), parseQuantity(String(memory)), extraBytes),
     parseFlags(flags.flatMap(splitWords), SBATCH, 'all'),
@@ -26,7 +29,10 @@ export function flavorFlags({ partition, account, qos, time, cpu = 0, memory = 0
 
 /** The one named; for a pod with GPUs, one with as many, or else with any; otherwise the default. */
 function chooseFlavor(wishes: Wishes, gpus: number, { flavors, defaultFlavor }: Settings): Flavor {
-  const withGpus = gpus === 0 || wishes.flavor !== undefined ? [] : Object.values(flavors).filter((each) => gpusInFlags(flavorFlags(each)));
+  const withGpus =
+    gpus === 0 || wishes.flavor !== undefined
+      ? []
+      : Object.values(flavors).filter((each) => gpusInFlags(flavorFlags(each)));
   const fitting = withGpus.find((each) => gpusInFlags(flavorFlags(each))?.count === gpus) ?? withGpus[0];
   return fitting ?? flavors[wishes.flavor ?? defaultFlavor ?? ''] ?? {};
 }
@@ -55,14 +61,22 @@ export function jobFlags(pod: Pod, wishes: Wishes, settings: Settings): { flags:
     flagsFrom({ gres: gpus && gresFor(gpus, asked) }),
     flavorFlags(settings.namespaces[Object.hasOwn(settings.namespaces, namespace) ? namespace : '*'] ?? {}),
   );
-  return { flags, overridden: [...wishes.flags].filter(([option, value]) => flags.get(option) !== value).map(([option]) => `--${option}`) };
+  return {
+    flags,
+    overridden: [...wishes.flags]
+      .filter(([option, value]) => flags.get(option) !== value)
+      .map(([option]) => `--${option}`),
+  };
 }
 
 /** The site's settings for the compute nodes of a partition, or of a list of partitions that share them. */
 export function computeNodeOf(partitions: string | undefined, settings: Settings): ComputeNode {
   const [own, ...others] = (partitions ?? '').split(',').map((name) => settings.partitions[name]);
   if (others.some((other) => !isDeepStrictEqual(other, own))) {
-    throw new ProviderError('Rejected', `the partitions ${partitions} need different programs on their nodes: name one of them`);
+    throw new ProviderError(
+      'Rejected',
+      `the partitions ${partitions} need different programs on their nodes: name one of them`,
+    );
   }
   const { node, apptainer, prologue, gpuVendor, scratch } = settings;
   return { node, apptainer, prologue, gpuVendor, scratch, ...own, env: { ...settings.env, ...own?.env } };

@@ -4,7 +4,9 @@ import { type Container, parseQuantity, type Pod } from 'podferry';
 const PRECISION = 1e6;
 
 function amountOf({ resources }: Pick<Container, 'resources'>, name: string): number | undefined {
-  const amounts = [resources?.limits?.[name], resources?.requests?.[name]].map((text) => (text === undefined ? 0 : parseQuantity(String(text))));
+  const amounts = [resources?.limits?.[name], resources?.requests?.[name]].map((text) =>
+    text === undefined ? 0 : parseQuantity(String(text)),
+  );
   const amount = amounts.find((each) => each > 0);
   return amount && Math.max(1, Math.round(amount * PRECISION));
 }

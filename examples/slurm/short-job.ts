@@ -15,7 +15,12 @@ export interface ShortJob {
 
 /** Runs a command of the provider's own on a compute node, prepared as for a pod, and gives its output. Aborting cancels the job. */
 export function runShortJob({ name, flavor, folder, command, signal }: ShortJob, settings: Settings): Promise<string> {
-  const own: Flags = new Map([['job-name', name], ['nodes', '1'], ['ntasks', '1'], ['chdir', folder]]);
+  const own: Flags = new Map([
+    ['job-name', name],
+    ['nodes', '1'],
+    ['ntasks', '1'],
+    ['chdir', folder],
+  ]);
   const flags = mergeFlags(flavorFlags(settings.defaults), flavorFlags(flavor), own);
   const node = computeNodeOf(valueOf(flags, 'partition'), settings);
   const commands = commandsOf(node);

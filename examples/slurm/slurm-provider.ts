@@ -14,7 +14,15 @@ export class SlurmProvider extends BatchProvider {
   constructor(options: SlurmOptions, logger?: Logger) {
     const settings = settingsOf(options, logger);
     const { directory, allowedFolders, claims, pollSeconds, executorAddress } = settings;
-    super(new Slurm(settings), { directory, allowedFolders, claims, pollSeconds, executorAddress, logger, images: imageOptionsOf(settings) });
+    super(new Slurm(settings), {
+      directory,
+      allowedFolders,
+      claims,
+      pollSeconds,
+      executorAddress,
+      logger,
+      images: imageOptionsOf(settings),
+    });
     this.#runsOwnerlessPodsOnce = settings.runOwnerlessPodsOnce ?? false;
   }
 

@@ -14,5 +14,9 @@ function limitSeconds(time: string): number {
 
 /** How long before the time limit to have the runner warned. Never so long that the warning could come before the runner is up. */
 export function warningSeconds(graceSeconds: number, time = ''): number {
-  return Math.min(graceSeconds + MARGIN_SECONDS, limitSeconds(time) - TICK_SECONDS - MARGIN_SECONDS, LONGEST_WARNING_SECONDS);
+  return Math.min(
+    graceSeconds + MARGIN_SECONDS,
+    limitSeconds(time) - TICK_SECONDS - MARGIN_SECONDS,
+    LONGEST_WARNING_SECONDS,
+  );
 }

@@ -7,7 +7,16 @@ import { ALL_FEATURES } from '../pod-spec/features.js';
 import { silentLogger } from '../common/logger.js';
 import { ProviderError } from '../provider/errors.js';
 import type { PodRef, PodUpdate, ResolvedPod } from '../provider/pod.js';
-import type { Context, Feature, ListContext, Logger, LogOptions, Owner, Provider, Streams } from '../provider/provider.js';
+import type {
+  Context,
+  Feature,
+  ListContext,
+  Logger,
+  LogOptions,
+  Owner,
+  Provider,
+  Streams,
+} from '../provider/provider.js';
 import type { NodeStatus, PodReport, PodStats } from '../provider/report.js';
 import { type ImageOptions, ImageSource } from './images/image-source.js';
 import type { BatchSystem } from './batch-system.js';
@@ -43,12 +52,18 @@ const SUBMISSION_WAIT_MS = 5000;
 const PARALLEL_MEASUREMENTS = 32;
 
 function folderName({ node, cluster }: Owner): string {
-  const hash = createHash('sha256').update(JSON.stringify([cluster, node])).digest('hex');
+  const hash = createHash('sha256')
+    .update(JSON.stringify([cluster, node]))
+    .digest('hex');
   return `${node.replace(/[^a-z0-9-]/gi, '-').slice(0, 40)}-${hash.slice(0, 16)}`;
 }
 
 function asUpdate({ volumes, initContainers, containers, pullCredentials }: ResolvedPod): PodUpdate {
-  return { volumes: volumes.filter((volume) => volume.kind === 'files'), containers: [...initContainers, ...containers], pullCredentials };
+  return {
+    volumes: volumes.filter((volume) => volume.kind === 'files'),
+    containers: [...initContainers, ...containers],
+    pullCredentials,
+  };
 }
 
 /**
@@ -85,7 +100,7 @@ export class BatchProvider implements Provider {
   async createPod(pod: ResolvedPod, ctx: Context): Promise<void> {
     const pods = await this.#podsOf(ctx);
     // A pod that was accepted once is not judged again, by settings that may have changed since.
-    const settings = await pods.find(pod.uid) ? undefined : this.#system.settings?.(pod);
+    const settings = (await pods.find(pod.uid)) ? undefined : this.#system.settings?.(pod);
     const { job, created } = await pods.create(pod);
     for (const warning of settings?.warnings ?? []) ctx.event({ type: 'Warning', ...warning });
     // A repeat can bring newer tokens than the call whose answer was lost.
@@ -102,14 +117,15 @@ export class BatchProvider implements Provider {
   async listPods(ctx: ListContext): Promise<PodReport[]> {
     const pods = await this.#podsOf(ctx);
     const unreadable = await pods.rescan();
-    const unknown = ctx.handedOver.filter(({ uid }) => unreadable.has(uid))
+    const unknown = ctx.handedOver
+      .filter(({ uid }) => unreadable.has(uid))
       .map(({ uid, namespace, name }) => ({ uid, namespace, name, containers: [], unknown: true }));
     return [...pods.jobs.map((job) => job.report()), ...unknown];
   }
 
   /** Every feature, or without `images` those that need no container: no volumes, `hostname` or `securityContext`. */
   async features(): Promise<Feature[]> {
-    return [...this.#options.images ? ALL_FEATURES : HOST_FEATURES];
+    return [...(this.#options.images ? ALL_FEATURES : HOST_FEATURES)];
   }
 
   /** A pod that has not started ends at once, and its job is cancelled. */
@@ -164,7 +180,12 @@ export class BatchProvider implements Provider {
   async stats(ctx: Context): Promise<PodStats[]> {
     const limit = pLimit(PARALLEL_MEASUREMENTS);
     const measure = async ({ ref, directory }: PodJob): Promise<PodStats[]> =>
-      (ctx.signal.aborted ? [] : directory.stats().then((containers) => [{ uid: ref.uid, containers }], () => []));
+      ctx.signal.aborted
+        ? []
+        : directory.stats().then(
+            (containers) => [{ uid: ref.uid, containers }],
+            () => [],
+          );
     const running = (await this.#podsOf(ctx)).jobs.filter((job) => job.isRunning);
     return (await Promise.all(running.map((job) => limit(measure, job)))).flat();
   }
@@ -182,7 +203,7 @@ export class BatchProvider implements Provider {
     let opened = this.#owners.get(folder);
     if (!opened) {
       const pods = new OwnerPods(folder, this.#site);
-      this.#owners.set(folder, opened = pods.open(this.#options.executorAddress).then(() => pods));
+      this.#owners.set(folder, (opened = pods.open(this.#options.executorAddress).then(() => pods)));
       opened.catch(() => this.#owners.delete(folder));
     }
     return opened;
@@ -199,6 +220,7 @@ export class BatchProvider implements Provider {
       this.#problem = this.#site.queue.problem;
       for (const pods of this.#owners.values()) for (const job of (await pods).jobs) if (job.isWaiting) job.changed();
     }
-    for (const [directory, jobs] of listing?.byDirectory ?? []) await (await this.#owners.get(dirname(directory)))?.cancelStrays(directory, jobs);
+    for (const [directory, jobs] of listing?.byDirectory ?? [])
+      await (await this.#owners.get(dirname(directory)))?.cancelStrays(directory, jobs);
   }
 }

@@ -8,7 +8,7 @@ export class Conditions {
   async until(isMet: () => boolean, signal: AbortSignal, ms = LONGEST_TIMER_MS): Promise<void> {
     if (isMet()) return;
     let look = (): void => undefined;
-    const met = new Promise<void>((resolve) => this.#waiting.add(look = () => void (isMet() && resolve())));
+    const met = new Promise<void>((resolve) => this.#waiting.add((look = () => void (isMet() && resolve()))));
     await withDeadline(ms, signal, () => met).finally(() => this.#waiting.delete(look));
   }
 

@@ -11,18 +11,24 @@ const PARALLEL_READS = 8;
 
 /** Keeps the pods that have a job up to date, from one shared query and their directories. */
 export class Follower implements QueueObserver {
+  readonly #system: BatchSystem;
+  readonly #logger: Logger;
+  readonly #afterQuery: (listing: Listing | undefined) => Promise<void>;
   readonly queue: JobQueue;
   /** Those read longest ago come first. */
   readonly #followed = new Set<PodJob>();
   readonly #limit = pLimit(PARALLEL_READS);
 
   constructor(
-    private readonly system: BatchSystem,
+    system: BatchSystem,
     intervalMs: number,
-    private readonly logger: Logger,
+    logger: Logger,
     closed: AbortSignal,
-    private readonly afterQuery: (listing: Listing | undefined) => Promise<void>,
+    afterQuery: (listing: Listing | undefined) => Promise<void>,
   ) {
+    this.#system = system;
+    this.#logger = logger;
+    this.#afterQuery = afterQuery;
     this.queue = new JobQueue(system, intervalMs, this, logger, closed);
   }
 
@@ -47,18 +53,30 @@ export class Follower implements QueueObserver {
     const due = jobs.filter((job) => job.mayHaveStarted).slice(0, READS_PER_INTERVAL);
     for (const job of due) if (this.#followed.delete(job)) this.#followed.add(job);
     // A pod is judged only by a status that was read after its job had ended.
-    const read = await this.#each([...new Set([...moved, ...due])], (job) => (job.hasJobEnded ? job.reload() : job.readStatus()));
+    const read = await this.#each([...new Set([...moved, ...due])], (job) =>
+      job.hasJobEnded ? job.reload() : job.readStatus(),
+    );
     await this.#recall(read.filter((job) => job.isForgotten));
-    await this.#each(read.filter((job) => job.hasJobEnded && !job.isOver), (job) => job.conclude());
-    await this.afterQuery(listing);
+    await this.#each(
+      read.filter((job) => job.hasJobEnded && !job.isOver),
+      (job) => job.conclude(),
+    );
+    await this.#afterQuery(listing);
   }
 
   /** Gives the pods for which the work succeeded. */
   async #each(jobs: PodJob[], work: (job: PodJob) => Promise<void>): Promise<PodJob[]> {
-    const results = await Promise.all(jobs.map((job) => this.#limit(work, job).then(() => [job], (error: unknown) => {
-      job.warn('cannot use the directory of a pod', error);
-      return [];
-    })));
+    const results = await Promise.all(
+      jobs.map((job) =>
+        this.#limit(work, job).then(
+          () => [job],
+          (error: unknown) => {
+            job.warn('cannot use the directory of a pod', error);
+            return [];
+          },
+        ),
+      ),
+    );
     return results.flat();
   }
 
@@ -70,10 +88,10 @@ export class Follower implements QueueObserver {
     });
     if (asked.length === 0) return;
     try {
-      const found = await this.queue.call(async (signal) => await this.system.history?.(asked, signal) ?? []);
+      const found = await this.queue.call(async (signal) => (await this.#system.history?.(asked, signal)) ?? []);
       for (const job of found) if (job.state === 'ended') byDirectory.get(job.directory)?.takeJob(job);
     } catch (error) {
-      this.logger.warn('cannot learn how jobs ended', { error: messageOf(error) });
+      this.#logger.warn('cannot learn how jobs ended', { error: messageOf(error) });
     }
   }
 }

@@ -12,10 +12,14 @@ const OUTPUT_BYTES = 2000;
 
 /** What a `BatchProvider` keeps in a pod's directory. */
 export class JobFiles {
-  constructor(private readonly directory: string) {}
+  readonly #directory: string;
+
+  constructor(directory: string) {
+    this.#directory = directory;
+  }
 
   get output(): string {
-    return join(this.directory, 'job.out');
+    return join(this.#directory, 'job.out');
   }
 
   /** The mark of the submission that was begun, if any. While it exists a job may exist. */
@@ -36,7 +40,7 @@ export class JobFiles {
 
   /** For a submission that is known to have made no job. */
   async forgetSubmission(mark: string): Promise<void> {
-    if (await this.submission() === mark) await rm(this.#path('submission'), { force: true });
+    if ((await this.submission()) === mark) await rm(this.#path('submission'), { force: true });
   }
 
   jobId(): Promise<string | undefined> {
@@ -70,6 +74,6 @@ export class JobFiles {
   }
 
   #path(name: string): string {
-    return join(this.directory, `${name}.json`);
+    return join(this.#directory, `${name}.json`);
   }
 }

@@ -26,6 +26,11 @@ const CANCEL_GATHER_MS = 50;
 
 /** Keeps the load on a batch system low: one query per interval, a few submissions at a time, and cancels in batches. */
 export class JobQueue {
+  readonly #system: BatchSystem;
+  readonly #intervalMs: number;
+  readonly #observer: QueueObserver;
+  readonly #logger: Logger;
+  readonly #closed: AbortSignal;
   /** Why the last query failed, while it did. */
   problem: string | undefined;
   readonly #conditions = new Conditions();
@@ -39,13 +44,13 @@ export class JobQueue {
   #answeredFor = -Infinity;
   #wantedFrom = -Infinity;
 
-  constructor(
-    private readonly system: BatchSystem,
-    private readonly intervalMs: number,
-    private readonly observer: QueueObserver,
-    private readonly logger: Logger,
-    private readonly closed: AbortSignal,
-  ) {}
+  constructor(system: BatchSystem, intervalMs: number, observer: QueueObserver, logger: Logger, closed: AbortSignal) {
+    this.#system = system;
+    this.#intervalMs = intervalMs;
+    this.#observer = observer;
+    this.#logger = logger;
+    this.#closed = closed;
+  }
 
   /** Polls for as long as the observer is interested, and until a query that begins `forMs` from now has been answered. */
   poll(forMs?: number): void {
@@ -84,7 +89,7 @@ export class JobQueue {
       const sent = this.#cancels(async () => {
         await pause(CANCEL_GATHER_MS);
         if (this.#gathering?.ids === ids) this.#gathering = undefined;
-        await this.call((signal) => this.system.cancel([...ids], signal));
+        await this.call((signal) => this.#system.cancel([...ids], signal));
       });
       this.#gathering = { ids, sent };
     }
@@ -95,13 +100,13 @@ export class JobQueue {
   /** If this fails, the next query finds the job again. */
   cancelSoon(id: string): void {
     this.cancel(id).catch((error: unknown) => {
-      this.logger.warn('cannot cancel a job', { job: id, error: messageOf(error) });
+      this.#logger.warn('cannot cancel a job', { job: id, error: messageOf(error) });
       this.poll(0);
     });
   }
 
   call<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-    return withDeadline(CALL_MS, this.closed, work);
+    return withDeadline(CALL_MS, this.#closed, work);
   }
 
   /** Resolves once polling has stopped, after `closed` has aborted. */
@@ -111,10 +116,12 @@ export class JobQueue {
 
   async #keepPolling(): Promise<void> {
     for (;;) {
-      await pause(Math.max(0, this.#askedAt + this.intervalMs - performance.now()), this.closed);
-      if (this.closed.aborted || !(this.observer.isInterested() || this.#answeredFor < this.#wantedFrom)) break;
+      await pause(Math.max(0, this.#askedAt + this.#intervalMs - performance.now()), this.#closed);
+      if (this.#closed.aborted || !(this.#observer.isInterested() || this.#answeredFor < this.#wantedFrom)) break;
       const listing = await this.#list();
-      await this.observer.observe(listing).catch((error: unknown) => this.logger.error('cannot follow jobs', { error: messageOf(error) }));
+      await this.#observer
+        .observe(listing)
+        .catch((error: unknown) => this.#logger.error('cannot follow jobs', { error: messageOf(error) }));
       this.#answeredFor = listing?.begunAt ?? this.#answeredFor;
       this.#conditions.check();
     }
@@ -122,19 +129,20 @@ export class JobQueue {
   }
 
   async #list(): Promise<Listing | undefined> {
-    const listing: Listing = { begunAt: this.#askedAt = performance.now(), byDirectory: new Map() };
+    const listing: Listing = { begunAt: (this.#askedAt = performance.now()), byDirectory: new Map() };
     try {
-      for (const job of await this.call((signal) => this.system.list(signal))) {
+      for (const job of await this.call((signal) => this.#system.list(signal))) {
         const others = listing.byDirectory.get(job.directory);
         if (others) others.push(job);
         else listing.byDirectory.set(job.directory, [job]);
       }
-      if (this.problem !== undefined) this.logger.info('the batch system answers again');
+      if (this.problem !== undefined) this.#logger.info('the batch system answers again');
       this.problem = undefined;
       return listing;
     } catch (error) {
-      if (this.problem === undefined && !this.closed.aborted) this.logger.warn('cannot list jobs', { error: messageOf(error) });
-      this.problem = `${this.system.name} does not answer: ${messageOf(error)}`;
+      if (this.problem === undefined && !this.#closed.aborted)
+        this.#logger.warn('cannot list jobs', { error: messageOf(error) });
+      this.problem = `${this.#system.name} does not answer: ${messageOf(error)}`;
       return undefined;
     }
   }

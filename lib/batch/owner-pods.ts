@@ -24,6 +24,7 @@ const LATE_JOB_MS = 60_000;
 
 /** The pods of one node of one cluster, which have a folder to themselves. Other executors may be using it too. */
 export class OwnerPods {
+  readonly #site: OwnerSite;
   readonly store: PodStore;
   readonly watchers = new Set<(report: PodReport) => void>();
   readonly #jobs = new Map<string, PodJob>();
@@ -31,7 +32,8 @@ export class OwnerPods {
   readonly #tombstones: Tombstones;
   #listener: { close(): Promise<void> } | undefined;
 
-  constructor(folder: string, private readonly site: OwnerSite) {
+  constructor(folder: string, site: OwnerSite) {
+    this.#site = site;
     this.store = new PodStore(folder);
     this.#tombstones = new Tombstones(join(folder, '.deleted'));
   }
@@ -42,7 +44,7 @@ export class OwnerPods {
 
   async open(address: string | undefined): Promise<void> {
     // An executor that died may have left the job of a deleted pod behind.
-    if (await this.#tombstones.any()) this.site.queue.poll(0);
+    if (await this.#tombstones.any()) this.#site.queue.poll(0);
     this.#listener = await this.store.watch((uid, status) => this.#onStatus(uid, status), { address });
   }
 
@@ -62,10 +64,16 @@ export class OwnerPods {
     for (const job of known) if (!stored.has(job.ref.uid) && !this.#turns.has(job.ref.uid)) this.#drop(job);
     const unreadable = new Set<string>();
     const limit = pLimit(PARALLEL_LOADS);
-    await Promise.all([...stored].filter((uid) => !this.#jobs.has(uid)).map((uid) => limit(() => this.find(uid)).catch((error: unknown) => {
-      this.site.logger.error('cannot read the directory of a pod', { uid, error: messageOf(error) });
-      unreadable.add(uid);
-    })));
+    await Promise.all(
+      [...stored]
+        .filter((uid) => !this.#jobs.has(uid))
+        .map((uid) =>
+          limit(() => this.find(uid)).catch((error: unknown) => {
+            this.#site.logger.error('cannot read the directory of a pod', { uid, error: messageOf(error) });
+            unreadable.add(uid);
+          }),
+        ),
+    );
     await this.#tombstones.prune();
     return unreadable;
   }
@@ -73,7 +81,9 @@ export class OwnerPods {
   /** Stores the pod and begins its launch, unless it is there already. */
   create(pod: ResolvedPod): Promise<{ job: PodJob; created: boolean }> {
     return this.#inTurn(pod.uid, async () => {
-      const { directory, created } = this.#jobs.has(pod.uid) ? { directory: undefined, created: false } : await this.store.create(pod);
+      const { directory, created } = this.#jobs.has(pod.uid)
+        ? { directory: undefined, created: false }
+        : await this.store.create(pod);
       // Looked for after storing, so that a deletion by another executor either sees the pod or is seen here.
       const isDeleted = await this.#tombstones.has(pod.uid);
       if (isDeleted && created) await directory?.remove();
@@ -102,14 +112,16 @@ export class OwnerPods {
   /** Cancels the jobs in one pod directory that no pod wants: the pod is gone, or has ended and a duplicate is still queued. */
   async cancelStrays(directory: string, jobs: BatchJob[]): Promise<void> {
     const pod = this.#jobs.get(basename(directory));
-    const strays = jobs.filter(({ state }) => (pod ? state === 'queued' && pod.isOver && !pod.needsPolling : state !== 'ended'));
+    const strays = jobs.filter(({ state }) =>
+      pod ? state === 'queued' && pod.isOver && !pod.needsPolling : state !== 'ended',
+    );
     if (strays.length === 0) return;
     if (!pod) await revalidate(this.store.path);
-    if (pod || !await stat(directory).catch(ifAbsent)) for (const { id } of strays) this.site.queue.cancelSoon(id);
+    if (pod || !(await stat(directory).catch(ifAbsent))) for (const { id } of strays) this.#site.queue.cancelSoon(id);
   }
 
   async #cancel(job: PodJob, signal: AbortSignal): Promise<void> {
-    const { queue, systemName } = this.site;
+    const { queue, systemName } = this.#site;
     if (job.id === undefined) {
       await queue.nextListing(signal);
       queue.poll(LATE_JOB_MS);
@@ -119,12 +131,15 @@ export class OwnerPods {
       throw new Error(`cannot cancel ${systemName} job ${job.id}: ${messageOf(error)}`, { cause: error });
     });
     // A job whose runner has not started can no longer run the pod. Any other is waited for.
-    if (!await job.directory.preventStart().catch(() => false)) await job.conditions.until(() => !job.mayRun, signal);
+    if (!(await job.directory.preventStart().catch(() => false))) await job.conditions.until(() => !job.mayRun, signal);
   }
 
   #onStatus(uid: string, status: RunnerStatus): void {
-    this.find(uid).then((job) => job?.takeStatus(status))
-      .catch((error: unknown) => this.site.logger.warn('cannot take the status of a pod', { uid, error: messageOf(error) }));
+    this.find(uid)
+      .then((job) => job?.takeStatus(status))
+      .catch((error: unknown) =>
+        this.#site.logger.warn('cannot take the status of a pod', { uid, error: messageOf(error) }),
+      );
   }
 
   async #load(uid: string): Promise<PodJob | undefined> {
@@ -137,24 +152,24 @@ export class OwnerPods {
   }
 
   #newJob({ uid, namespace, name }: PodRef): PodJob {
-    return new PodJob({ uid, namespace, name }, this.store.open(uid), this.site, (job) => {
+    return new PodJob({ uid, namespace, name }, this.store.open(uid), this.#site, (job) => {
       if (this.#jobs.get(uid) !== job) return;
-      this.site.follower.track(job);
+      this.#site.follower.track(job);
       for (const report of this.watchers) report(job.report());
     });
   }
 
   #add(job: PodJob, fresh?: ResolvedPod): PodJob {
-    this.site.closed.throwIfAborted();
+    this.#site.closed.throwIfAborted();
     this.#jobs.set(job.ref.uid, job);
     job.changed();
-    void this.site.launcher.launch(job, fresh);
+    void this.#site.launcher.launch(job, fresh);
     return job;
   }
 
   #drop(job: PodJob): void {
     job.launch.abort();
-    this.site.follower.forget(job);
+    this.#site.follower.forget(job);
     if (this.#jobs.get(job.ref.uid) === job) this.#jobs.delete(job.ref.uid);
   }
 

@@ -23,6 +23,8 @@ const LISTING_LAG_MS = 3000;
 
 /** All that is known of one pod and its job, from the runner, the batch system and the pod's directory. */
 export class PodJob {
+  readonly #site: JobSite;
+  readonly #onChange: (job: PodJob) => void;
   readonly files: JobFiles;
   readonly conditions = new Conditions();
   /** Aborts once there is nothing left to submit. */
@@ -48,9 +50,11 @@ export class PodJob {
   constructor(
     readonly ref: PodRef,
     readonly directory: PodDirectory,
-    private readonly site: JobSite,
-    private readonly onChange: (job: PodJob) => void,
+    site: JobSite,
+    onChange: (job: PodJob) => void,
   ) {
+    this.#site = site;
+    this.#onChange = onChange;
     this.files = new JobFiles(directory.path);
   }
 
@@ -87,7 +91,7 @@ export class PodJob {
 
   /** Whether the runner can have written anything. */
   get mayHaveStarted(): boolean {
-    return this.#job?.state !== 'queued' || this.site.queue.problem !== undefined;
+    return this.#job?.state !== 'queued' || this.#site.queue.problem !== undefined;
   }
 
   /** Whether its submission is done, or held up by something that the pod shows. */
@@ -115,7 +119,7 @@ export class PodJob {
 
   changed(): void {
     this.conditions.check();
-    this.onChange(this);
+    this.#onChange(this);
   }
 
   /** Shows what holds up the submission. */
@@ -146,17 +150,19 @@ export class PodJob {
   submit(call: Promise<string>): Promise<void> {
     this.#mayHaveJob = true;
     this.changed();
-    return this.submitting = call.then((id) => this.submitted(id)).finally(() => {
-      this.submitting = undefined;
-      if (this.#submittedAt < Infinity) this.#submittedAt = performance.now();
-    });
+    return (this.submitting = call
+      .then((id) => this.submitted(id))
+      .finally(() => {
+        this.submitting = undefined;
+        if (this.#submittedAt < Infinity) this.#submittedAt = performance.now();
+      }));
   }
 
   /** The job is submitted. Without an id it is known only by the claim that its runner has left. */
   async submitted(id: string | undefined): Promise<void> {
     this.#know(id);
     if (id === undefined) return;
-    if (this.isOver && !this.#status) this.site.queue.cancelSoon(id);
+    if (this.isOver && !this.#status) this.#site.queue.cancelSoon(id);
     await this.files.saveJobId(id).catch((error: unknown) => this.warn('cannot record the id of a job', error));
   }
 
@@ -182,13 +188,17 @@ export class PodJob {
     const own = chooseJob(jobs, this.id);
     const isRequeued = own?.state === 'queued' && this.#startedAt < listing.begunAt;
     for (const job of jobs) {
-      const isUnwanted = job.state === 'queued' ? job !== own || isRequeued || this.isOver : job.state === 'running' && this.isOver;
-      if (isUnwanted) this.site.queue.cancelSoon(job.id);
+      const isUnwanted =
+        job.state === 'queued' ? job !== own || isRequeued || this.isOver : job.state === 'running' && this.isOver;
+      if (isUnwanted) this.#site.queue.cancelSoon(job.id);
     }
     if (this.hasJobEnded || (!own && !this.#shouldShowIn(listing))) return false;
     if (own && own.id !== this.id) void this.submitted(own.id);
     const before = this.#job?.state;
-    const requeued: Cause = { reason: 'Requeued', message: `${this.#label} was put back in the queue, and a pod runs only once` };
+    const requeued: Cause = {
+      reason: 'Requeued',
+      message: `${this.#label} was put back in the queue, and a pod runs only once`,
+    };
     this.takeJob(isRequeued ? { ...own, state: 'ended', cause: requeued } : own);
     return this.hasJobEnded || own?.state !== before;
   }
@@ -205,7 +215,7 @@ export class PodJob {
 
   /** Ends a pod whose job is over, unless the runner's last status may still be on its way. */
   async conclude(): Promise<void> {
-    const hasRun = this.#status !== undefined || !await this.directory.preventStart().catch(() => false);
+    const hasRun = this.#status !== undefined || !(await this.directory.preventStart().catch(() => false));
     const isClean = this.#job !== undefined && this.#job.cause === undefined;
     const lagMs = isClean ? FILE_LAG_MS.cleanExit : FILE_LAG_MS.otherwise;
     if (hasRun && !this.#status?.done && performance.now() - this.#jobEndedAt < lagMs) return;
@@ -214,7 +224,7 @@ export class PodJob {
 
   /** Ends a pod that has not started, and is true unless it has. */
   async endUnstarted(failure?: Cause): Promise<boolean> {
-    if (this.#status || !await this.directory.preventStart()) return false;
+    if (this.#status || !(await this.directory.preventStart())) return false;
     await this.#end({ failure });
     return true;
   }
@@ -222,16 +232,16 @@ export class PodJob {
   async stop(graceSeconds: number): Promise<void> {
     this.#isStopping = true;
     if (this.isOver) return;
-    if (!await this.endUnstarted()) await this.directory.stop(graceSeconds);
-    else if (this.id !== undefined) this.site.queue.cancelSoon(this.id);
+    if (!(await this.endUnstarted())) await this.directory.stop(graceSeconds);
+    else if (this.id !== undefined) this.#site.queue.cancelSoon(this.id);
   }
 
   warn(message: string, error: unknown): void {
-    this.site.logger.warn(message, { pod: `${this.ref.namespace}/${this.ref.name}`, error: messageOf(error) });
+    this.#site.logger.warn(message, { pod: `${this.ref.namespace}/${this.ref.name}`, error: messageOf(error) });
   }
 
   get #label(): string {
-    return this.id === undefined ? `The ${this.site.systemName} job` : `${this.site.systemName} job ${this.id}`;
+    return this.id === undefined ? `The ${this.#site.systemName} job` : `${this.#site.systemName} job ${this.id}`;
   }
 
   /** Whether the job's absence from a listing means that it is over. */
@@ -241,8 +251,9 @@ export class PodJob {
   }
 
   #whyWaiting(): Cause | undefined {
-    const { problem } = this.site.queue;
-    if (problem !== undefined && this.#imageStates.length === 0) return { reason: 'BatchSystemUnavailable', message: problem };
+    const { problem } = this.#site.queue;
+    if (problem !== undefined && this.#imageStates.length === 0)
+      return { reason: 'BatchSystemUnavailable', message: problem };
     return this.#job?.state === 'queued' ? this.#job.cause : this.#waiting;
   }
 
@@ -250,7 +261,10 @@ export class PodJob {
     this.#markSubmitted();
     if (id !== undefined && id !== this.id) {
       this.id = id;
-      this.#log.add({ type: 'Normal', reason: 'Submitted', message: `Submitted as ${this.#label}` }, this.#status ? undefined : SUBMITTED);
+      this.#log.add(
+        { type: 'Normal', reason: 'Submitted', message: `Submitted as ${this.#label}` },
+        this.#status ? undefined : SUBMITTED,
+      );
     }
     this.changed();
   }
@@ -264,13 +278,16 @@ export class PodJob {
 
   #announceHost(): void {
     const host = this.#job?.host ?? this.#status?.host;
-    if (host !== undefined) this.#log.add({ type: 'Normal', reason: 'Placed', message: `${this.#label} runs on ${host}` }, PLACED);
+    if (host !== undefined)
+      this.#log.add({ type: 'Normal', reason: 'Placed', message: `${this.#label} runs on ${host}` }, PLACED);
   }
 
   async #end(ending: Ending): Promise<void> {
     // On a full disk the pod ends all the same; after a restart the same conclusion is drawn again.
     const saved = await this.files.saveEnding(ending).catch(() => ending);
-    await this.directory.removeSecrets().catch((error: unknown) => this.warn('cannot remove the secret files of a pod', error));
+    await this.directory
+      .removeSecrets()
+      .catch((error: unknown) => this.warn('cannot remove the secret files of a pod', error));
     this.#finish(saved);
   }
 

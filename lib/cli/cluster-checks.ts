@@ -1,7 +1,12 @@
 import { setMaxListeners } from 'node:events';
 import { messageOf } from '../common/logger.js';
 import { KubeClient } from '../node/kube/client.js';
-import { describePermission, missingPermissions, neededPermissions, type Permission } from '../node/kube/permissions.js';
+import {
+  describePermission,
+  missingPermissions,
+  neededPermissions,
+  type Permission,
+} from '../node/kube/permissions.js';
 import { preflight, type Settings } from '../node/preflight.js';
 import type { Finding } from '../provider/index.js';
 
@@ -10,9 +15,15 @@ const NODE_USER = 'system:node:';
 const FOLLOW_THE_PODS = new Set(['pods', 'secrets', 'configmaps', 'serviceaccounts', 'serviceaccounts/token']);
 
 const CONNECTION_FIXES: [RegExp, string][] = [
-  [/kubeconfig|no Kubernetes credentials/, 'point node.kubeconfig, and node.context if need be, at a kubeconfig that kubectl can use'],
-  [/Unauthorized|\b401\b/, 'the credentials are wrong or have expired: renew the token or certificate in the kubeconfig'],
-  [/certificate/i, 'give the kubeconfig the cluster\'s CA, and an address that the API server\'s certificate names'],
+  [
+    /kubeconfig|no Kubernetes credentials/,
+    'point node.kubeconfig, and node.context if need be, at a kubeconfig that kubectl can use',
+  ],
+  [
+    /Unauthorized|\b401\b/,
+    'the credentials are wrong or have expired: renew the token or certificate in the kubeconfig',
+  ],
+  [/certificate/i, "give the kubeconfig the cluster's CA, and an address that the API server's certificate names"],
 ];
 const NETWORK_FIX = 'check the server address in the kubeconfig, and that no firewall or proxy is in the way';
 
@@ -21,22 +32,35 @@ async function checkPermission(client: KubeClient, permission: Permission, user:
   const check = `permission ${[resource, name, namespace && `in ${namespace}`].filter(Boolean).join(' ')}`;
   const [denied] = await missingPermissions(client, [permission]);
   if (!denied) return { check, ok: true, detail: verbs.join(', ') };
-  return { check, ok: false, detail: `may not ${denied.verbs.join(', ')}`, fix: `add ${describePermission(denied)} that is bound to ${user}` };
+  return {
+    check,
+    ok: false,
+    detail: `may not ${denied.verbs.join(', ')}`,
+    fix: `add ${describePermission(denied)} that is bound to ${user}`,
+  };
 }
 
 function checkNodeIdentity(user: string, name: string): Finding {
   const check = 'node identity';
-  if (user === NODE_USER + name) return { check, ok: true, detail: 'rights on pods, Secrets, ConfigMaps and tokens follow the pods on this node' };
+  if (user === NODE_USER + name)
+    return { check, ok: true, detail: 'rights on pods, Secrets, ConfigMaps and tokens follow the pods on this node' };
   const fix = `set node.name to ${user.slice(NODE_USER.length)}, or use a certificate for ${NODE_USER}${name}`;
   return { check, ok: false, detail: `${user} may not act for the node ${name}`, fix };
 }
 
-async function checkRights(client: KubeClient, { name, namespaces, server }: Settings, user: string): Promise<Finding[]> {
+async function checkRights(
+  client: KubeClient,
+  { name, namespaces, server }: Settings,
+  user: string,
+): Promise<Finding[]> {
   const needed = neededPermissions({ name, namespaces, requestsCertificate: server.requestCertificate });
-  const check = (permissions: Permission[]): Promise<Finding[]> => Promise.all(permissions.map((each) => checkPermission(client, each, user)));
+  const check = (permissions: Permission[]): Promise<Finding[]> =>
+    Promise.all(permissions.map((each) => checkPermission(client, each, user)));
   if (!user.startsWith(NODE_USER)) return check(needed);
   const identity = checkNodeIdentity(user, name);
-  return identity.ok ? [identity, ...await check(needed.filter(({ resource }) => !FOLLOW_THE_PODS.has(resource)))] : [identity];
+  return identity.ok
+    ? [identity, ...(await check(needed.filter(({ resource }) => !FOLLOW_THE_PODS.has(resource))))]
+    : [identity];
 }
 
 /** Whatever else would make the node refuse to start. */
@@ -58,14 +82,28 @@ export async function checkCluster(node: Settings): Promise<{ findings: Finding[
   let server: string | undefined;
   try {
     server = (await client.cluster()).server.origin;
-    const { status } = await client.create<{ status: { userInfo: { username: string } } }>('/apis/authentication.k8s.io/v1/selfsubjectreviews', {});
+    const { status } = await client.create<{ status: { userInfo: { username: string } } }>(
+      '/apis/authentication.k8s.io/v1/selfsubjectreviews',
+      {},
+    );
     const { gitVersion } = await client.get<{ gitVersion: string }>('/version');
     const user = status.userInfo.username;
-    const findings = [{ check, ok: true, detail: `${server} (${gitVersion}) as ${user}` }, ...await checkRights(client, node, user)];
-    return { server, findings: findings.every(({ ok }) => ok) ? [...findings, await checkStart(client, node)] : findings };
+    const findings = [
+      { check, ok: true, detail: `${server} (${gitVersion}) as ${user}` },
+      ...(await checkRights(client, node, user)),
+    ];
+    return {
+      server,
+      findings: findings.every(({ ok }) => ok) ? [...findings, await checkStart(client, node)] : findings,
+    };
   } catch (error) {
     const detail = messageOf(error);
-    return { server, findings: [{ check, ok: false, detail, fix: CONNECTION_FIXES.find(([sign]) => sign.test(detail))?.[1] ?? NETWORK_FIX }] };
+    return {
+      server,
+      findings: [
+        { check, ok: false, detail, fix: CONNECTION_FIXES.find(([sign]) => sign.test(detail))?.[1] ?? NETWORK_FIX },
+      ],
+    };
   } finally {
     client.close();
   }

@@ -35,8 +35,12 @@ function layer(base: BaseSettings, flags: ConfigFlags, schema: z.ZodType, skippe
     .filter(({ key }) => !skipped?.test(key))
     .map((assignment) => ({ ...assignment, path: pathOfKey(assignment.key, outline) }));
   return {
-    data: overrides.reduce((data, override) => assign(data, override.path, override, outline), outline.interpret(base.data, '', base.folder)),
-    overrideOf: (path) => overrides.findLast((override) => override.path.every((key, depth) => key === String(path[depth] ?? key)))?.source,
+    data: overrides.reduce(
+      (data, override) => assign(data, override.path, override, outline),
+      outline.interpret(base.data, '', base.folder),
+    ),
+    overrideOf: (path) =>
+      overrides.findLast((override) => override.path.every((key, depth) => key === String(path[depth] ?? key)))?.source,
   };
 }
 
@@ -49,9 +53,13 @@ export async function loadConfig<S extends Sections>(flags: ConfigFlags, section
   // The module decides what the rest may hold, so it is found first.
   const early = layer(base, flags, configSchema(sections), /^provider\.options/);
   const named = z.looseObject({ provider: z.looseObject({ module: moduleName }) }).safeParse(early.data);
-  const { provider } = named.data ?? check(configSchema(sections), early) as Config<S>;
+  const { provider } = named.data ?? (check(configSchema(sections), early) as Config<S>);
   const override = early.overrideOf(MODULE_PATH);
-  const module = await loadProviderModule(provider.module, override ? process.cwd() : base.folder, override ?? base.sourceOf(MODULE_PATH));
+  const module = await loadProviderModule(
+    provider.module,
+    override ? process.cwd() : base.folder,
+    override ?? base.sourceOf(MODULE_PATH),
+  );
 
   const schema = configSchema(sections, module.optionsSchema);
   const config = check(schema, layer(base, flags, schema)) as Config<S>;

@@ -21,33 +21,66 @@ function print({ check, ok, detail, fix }: Finding): void {
 
 /** Tries each file of credentials that the settings under `key` name. */
 async function checkFiles(value: unknown, key: string): Promise<Finding[]> {
-  if (typeof value === 'object' && value !== null) return (await Promise.all(Object.entries(value).map(([name, child]) => checkFiles(child, `${key}.${name}`)))).flat();
+  if (typeof value === 'object' && value !== null)
+    return (
+      await Promise.all(Object.entries(value).map(([name, child]) => checkFiles(child, `${key}.${name}`)))
+    ).flat();
   if (typeof value !== 'string' || !/\.(token|cert|key|ca|clientCa)File$/.test(key)) return [];
-  const problem = await readFile(value, 'utf8').then((text) => (text.trim() === '' ? `${value} is empty` : undefined), messageOf);
-  return [{ check: key, ok: problem === undefined, detail: problem ?? value, fix: `fill that file and let this user read it, or correct ${key}` }];
+  const problem = await readFile(value, 'utf8').then(
+    (text) => (text.trim() === '' ? `${value} is empty` : undefined),
+    messageOf,
+  );
+  return [
+    {
+      check: key,
+      ok: problem === undefined,
+      detail: problem ?? value,
+      fix: `fill that file and let this user read it, or correct ${key}`,
+    },
+  ];
 }
 
 function checkListening(executor: ListenSettings | undefined): Finding[] {
   // With no address it may be meant for --stdio, which needs no credential.
   if (!executor || (executor.host ?? executor.port) === undefined) return [];
   const fix = objectionTo(executor);
-  return [{ check: 'executor', ok: !fix, detail: fix ? 'it would refuse to listen' : 'its address and credentials go together', fix }];
+  return [
+    {
+      check: 'executor',
+      ok: !fix,
+      detail: fix ? 'it would refuse to listen' : 'its address and credentials go together',
+      fix,
+    },
+  ];
 }
 
 /** For a module with no checks of its own: it can be made, and it answers. */
 async function tryProvider(module: ProviderModule, options: unknown, logger: Logger): Promise<Finding[]> {
   const provider = await createProvider(module, options, logger);
   const owner = { node: 'podferry-doctor', cluster: 'podferry-doctor' };
-  await withDeadline(LIST_TIMEOUT_MS, undefined, (signal) => provider.listPods({ signal, logger, owner, handedOver: [], event: () => undefined }))
-    .finally(() => provider.close?.());
+  await withDeadline(LIST_TIMEOUT_MS, undefined, (signal) =>
+    provider.listPods({ signal, logger, owner, handedOver: [], event: () => undefined }),
+  ).finally(() => provider.close?.());
   return [{ check: 'provider', ok: true, detail: 'it answers listPods' }];
 }
 
-async function checkProvider(module: ProviderModule, options: unknown, logger: Logger, apiServer: string | undefined): Promise<Finding[]> {
+async function checkProvider(
+  module: ProviderModule,
+  options: unknown,
+  logger: Logger,
+  apiServer: string | undefined,
+): Promise<Finding[]> {
   try {
     return await (module.doctor?.(options, logger, { apiServer }) ?? tryProvider(module, options, logger));
   } catch (error) {
-    return [{ check: 'provider', ok: false, detail: messageOf(error), fix: 'check provider.options, and that the backend is up' }];
+    return [
+      {
+        check: 'provider',
+        ok: false,
+        detail: messageOf(error),
+        fix: 'check provider.options, and that the backend is up',
+      },
+    ];
   }
 }
 
@@ -65,13 +98,26 @@ export async function runDoctor(flags: ConfigFlags & { apiServer?: string }): Pr
     findings.push(...found);
   };
   report([{ check: 'configuration', ok: true, detail: `valid, with the provider ${config.provider.module}` }]);
-  report([...await checkFiles(config.node, 'node'), ...await checkFiles(config.executor, 'executor'), ...checkListening(config.executor)]);
-  const cluster = config.node && await checkCluster(config.node);
+  report([
+    ...(await checkFiles(config.node, 'node')),
+    ...(await checkFiles(config.executor, 'executor')),
+    ...checkListening(config.executor),
+  ]);
+  const cluster = config.node && (await checkCluster(config.node));
   if (cluster) report(cluster.findings);
   else console.log('skip  API server and permissions: the settings have no node section');
-  report(await checkProvider(module, config.provider.options, logger, flags.apiServer ?? addressForPods(config.node) ?? cluster?.server));
+  report(
+    await checkProvider(
+      module,
+      config.provider.options,
+      logger,
+      flags.apiServer ?? addressForPods(config.node) ?? cluster?.server,
+    ),
+  );
 
   const failed = findings.filter(({ ok }) => !ok).length;
-  console.log(failed === 0 ? `\nAll ${findings.length} checks passed.` : `\n${failed} of ${findings.length} checks failed.`);
+  console.log(
+    failed === 0 ? `\nAll ${findings.length} checks passed.` : `\n${failed} of ${findings.length} checks failed.`,
+  );
   if (failed > 0) process.exitCode = EXIT.failure;
 }

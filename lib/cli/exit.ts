@@ -1,7 +1,8 @@
 export const EXIT = { ok: 0, failure: 1, usage: 2 } as const;
 
 /** Goes by the error's name, since a provider may bring its own copy of the library. */
-export const exitCodeOf = (error: unknown): number => (error instanceof Error && error.name === 'OptionsError' ? EXIT.usage : EXIT.failure);
+export const exitCodeOf = (error: unknown): number =>
+  error instanceof Error && error.name === 'OptionsError' ? EXIT.usage : EXIT.failure;
 
 /** Ends the process once its output is written, whatever timers or sockets a provider has left open. */
 export async function exit(): Promise<never> {

@@ -17,7 +17,8 @@ async function refuseToOverwrite(dir: string): Promise<void> {
     if (error.code === 'ENOENT') return [];
     throw new OptionsError(`cannot use ${dir} as a folder: ${error.message}`);
   });
-  if (present.some((name) => name !== '.git')) throw new OptionsError(`${dir} is not empty: name a new folder, such as ${join(dir, 'my-plugin')}`);
+  if (present.some((name) => name !== '.git'))
+    throw new OptionsError(`${dir} is not empty: name a new folder, such as ${join(dir, 'my-plugin')}`);
 }
 
 /**
@@ -31,9 +32,11 @@ async function packSelf(): Promise<Buffer> {
     for (const path of present) await cp(join(packageRoot, path), join(staging, path), { recursive: true });
     // npm would run `prepare`, which needs a checkout.
     await writeFile(join(staging, 'package.json'), JSON.stringify({ ...manifest, scripts: undefined }, null, 2));
-    await promisify(execFile)('npm', ['pack', '--loglevel=error', '--pack-destination=.'], { cwd: staging }).catch((error: NodeJS.ErrnoException) => {
-      throw error.code === 'ENOENT' ? new Error('init needs npm on PATH') : error;
-    });
+    await promisify(execFile)('npm', ['pack', '--loglevel=error', '--pack-destination=.'], { cwd: staging }).catch(
+      (error: NodeJS.ErrnoException) => {
+        throw error.code === 'ENOENT' ? new Error('init needs npm on PATH') : error;
+      },
+    );
     return await readFile(join(staging, `podferry-${manifest.version}.tgz`));
   } finally {
     await rm(staging, { recursive: true, force: true });
@@ -43,7 +46,11 @@ async function packSelf(): Promise<Buffer> {
 /** Writes a plugin project into a new or empty folder. */
 export async function runInit(dir: string): Promise<void> {
   await refuseToOverwrite(dir);
-  const name = basename(resolve(dir)).toLowerCase().replace(/[^a-z0-9]+/g, '-').slice(0, 63).replace(/^-|-$/g, '');
+  const name = basename(resolve(dir))
+    .toLowerCase()
+    .replace(/[^a-z0-9]+/g, '-')
+    .slice(0, 63)
+    .replace(/^-|-$/g, '');
   const tarball = `vendor/podferry-${manifest.version}.tgz`;
   const files = {
     ...projectFiles(name === '' || name === 'podferry' ? 'my-plugin' : name, tarball),
@@ -54,5 +61,7 @@ export async function runInit(dir: string): Promise<void> {
     await mkdir(dirname(join(dir, path)), { recursive: true });
     await writeFile(join(dir, path), content);
   }
-  console.log(`Wrote a plugin project. Its provider is src/index.ts. Next:\n\n  cd ${quote(dir)}\n  npm install\n  npm test`);
+  console.log(
+    `Wrote a plugin project. Its provider is src/index.ts. Next:\n\n  cd ${quote(dir)}\n  npm install\n  npm test`,
+  );
 }

@@ -8,14 +8,19 @@ export const logOptionsSchema = z.strictObject({
 });
 
 /** Quotes whatever could pass for another field or another line. */
-const show = (value: unknown): string => (typeof value === 'string' && /^[\w./:@-]+$/.test(value) ? value : JSON.stringify(value));
+const show = (value: unknown): string =>
+  typeof value === 'string' && /^[\w./:@-]+$/.test(value) ? value : JSON.stringify(value);
 
-const text = winston.format.printf(({ timestamp, level, message, ...fields }) => [
-  timestamp,
-  level.toUpperCase().padEnd(5),
-  String(message).replace(/\p{Cc}+/gu, ' '),
-  ...Object.entries(fields).filter(([, value]) => value !== undefined).map(([name, value]) => `${name}=${show(value)}`),
-].join(' '));
+const text = winston.format.printf(({ timestamp, level, message, ...fields }) =>
+  [
+    timestamp,
+    level.toUpperCase().padEnd(5),
+    String(message).replace(/\p{Cc}+/gu, ' '),
+    ...Object.entries(fields)
+      .filter(([, value]) => value !== undefined)
+      .map(([name, value]) => `${name}=${show(value)}`),
+  ].join(' '),
+);
 
 /** One line an entry, on stderr. */
 export function createLogger({ level, format }: z.output<typeof logOptionsSchema>): Logger {

@@ -10,7 +10,8 @@ const PATH_KEY = /^(kubeconfig|file|dir|directory)$|[a-z](File|Dir|Directory)$/;
 export const isMapping = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype;
 
-export const jsonSchemaOf = (schema: z.ZodType): JsonSchema => z.toJSONSchema(schema, { io: 'input', unrepresentable: 'any', target: 'draft-7' });
+export const jsonSchemaOf = (schema: z.ZodType): JsonSchema =>
+  z.toJSONSchema(schema, { io: 'input', unrepresentable: 'any', target: 'draft-7' });
 
 const alternativesOf = (schema: unknown): JsonSchema[] => {
   if (!isMapping(schema)) return [];
@@ -24,18 +25,23 @@ export class Outline {
   readonly keys: string[];
   /** The keys of a table, such as labels or variables, are the user's own and say nothing about their values. */
   readonly isTable: boolean;
-  private readonly alternatives: JsonSchema[];
+  readonly #alternatives: JsonSchema[];
 
   constructor(...schemas: unknown[]) {
-    this.alternatives = schemas.flatMap(alternativesOf);
-    this.types = this.alternatives.flatMap(({ type = [] }) => type).map((type) => (type === 'integer' ? 'number' : type));
-    this.keys = this.alternatives.flatMap(({ properties = {} }) => Object.keys(properties));
-    this.isTable = this.alternatives.some(({ propertyNames }) => propertyNames !== undefined);
+    this.#alternatives = schemas.flatMap(alternativesOf);
+    this.types = this.#alternatives
+      .flatMap(({ type = [] }) => type)
+      .map((type) => (type === 'integer' ? 'number' : type));
+    this.keys = this.#alternatives.flatMap(({ properties = {} }) => Object.keys(properties));
+    this.isTable = this.#alternatives.some(({ propertyNames }) => propertyNames !== undefined);
   }
 
   at(key: string): Outline {
-    return new Outline(...this.alternatives.flatMap(({ properties, additionalProperties, items }) =>
-      properties?.[key] ?? additionalProperties ?? items));
+    return new Outline(
+      ...this.#alternatives.flatMap(
+        ({ properties, additionalProperties, items }) => properties?.[key] ?? additionalProperties ?? items,
+      ),
+    );
   }
 
   /** Reads what YAML gave as it was meant: bare scalars by the expected type, empty keys as absent, paths from `folder`. */
@@ -45,10 +51,13 @@ export class Outline {
       return isText ? this.interpret(value.text, key, folder) : value.value;
     }
     if (Array.isArray(value)) return value.map((item, index) => this.at(String(index)).interpret(item, '', folder));
-    if (typeof value === 'string' && value !== '' && PATH_KEY.test(key)) return resolve(folder, value.replace(/^~(?=\/|$)/, homedir));
+    if (typeof value === 'string' && value !== '' && PATH_KEY.test(key))
+      return resolve(folder, value.replace(/^~(?=\/|$)/, homedir));
     if (!isMapping(value)) return value;
-    return Object.fromEntries(Object.entries(value)
-      .filter(([name, child]) => child !== null || !this.keys.includes(name))
-      .map(([name, child]) => [name, this.at(name).interpret(child, this.isTable ? '' : name, folder)]));
+    return Object.fromEntries(
+      Object.entries(value)
+        .filter(([name, child]) => child !== null || !this.keys.includes(name))
+        .map(([name, child]) => [name, this.at(name).interpret(child, this.isTable ? '' : name, folder)]),
+    );
   }
 }

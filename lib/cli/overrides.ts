@@ -8,7 +8,11 @@ const SERVICE_LINK = /^\w+(_SERVICE_(HOST|PORT\w*)=|_PORT_\d+_(TCP|UDP|SCTP)\w*=
 /** Two ways to say one thing, so the one given later replaces the other. */
 const TOKEN_KEYS = ['token', 'tokenFile'];
 
-const camelCase = (words: string[]): string => words.join('_').toLowerCase().replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
+const camelCase = (words: string[]): string =>
+  words
+    .join('_')
+    .toLowerCase()
+    .replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
 
 /** The longest known key that the words start with, and so on down. What is left over is taken for one key. */
 function pathOfWords(words: string[], outline: Outline): string[] {
@@ -23,12 +27,14 @@ function pathOfWords(words: string[], outline: Outline): string[] {
 
 /** The `PODFERRY_*` variables that name a setting. A whole section comes before the keys inside it. */
 export function assignmentsIn(env: NodeJS.ProcessEnv, outline: Outline): Assignment[] {
-  return Object.keys(env).sort().flatMap((source) => {
-    const text = env[source];
-    const words = SETTING.exec(source)?.[1]?.toUpperCase().split(/_+/);
-    if (!words || !text || SERVICE_LINK.test(`${source}=${text}`)) return [];
-    return [{ key: pathOfWords(words, outline).join('.'), text, source }];
-  });
+  return Object.keys(env)
+    .sort()
+    .flatMap((source) => {
+      const text = env[source];
+      const words = SETTING.exec(source)?.[1]?.toUpperCase().split(/_+/);
+      if (!words || !text || SERVICE_LINK.test(`${source}=${text}`)) return [];
+      return [{ key: pathOfWords(words, outline).join('.'), text, source }];
+    });
 }
 
 /** Splits at dots. In a table of plain values, such as labels, the rest is one key; elsewhere `\.` is a dot in a key. */
@@ -49,11 +55,18 @@ function read(text: string, { types }: Outline, source: string): unknown {
 }
 
 /** Gives `data` with the assignment's value at `path`. An empty value removes the key. */
-export function assign(data: unknown, [key = '', ...rest]: string[], assignment: Assignment, outline: Outline): unknown {
+export function assign(
+  data: unknown,
+  [key = '', ...rest]: string[],
+  assignment: Assignment,
+  outline: Outline,
+): unknown {
   const { text, source } = assignment;
   const inner = outline.at(key);
   const valueOver = (old: unknown): unknown =>
-    (rest.length > 0 ? assign(old, rest, assignment, inner) : inner.interpret(read(text, inner, source), outline.isTable ? '' : key, process.cwd()));
+    rest.length > 0
+      ? assign(old, rest, assignment, inner)
+      : inner.interpret(read(text, inner, source), outline.isTable ? '' : key, process.cwd());
   if (/^\d+$/.test(key) && outline.types.includes('array')) {
     const items: unknown[] = Array.isArray(data) ? data : [];
     return Object.assign([...items], { [key]: valueOver(items[Number(key)]) });

@@ -56,11 +56,16 @@ function configurable(command: Command, shortcuts: Shortcut[]): Command {
   return command.addHelpText('after', EPILOGUE);
 }
 
-const withNodeSettings = (command: Command): Command => configurable(command, NODE)
-  .addOption(new Option('--interlink-config <file>', 'an interLink node\'s configuration file, in place of --config').conflicts('config'));
+const withNodeSettings = (command: Command): Command =>
+  configurable(command, NODE).addOption(
+    new Option('--interlink-config <file>', "an interLink node's configuration file, in place of --config").conflicts(
+      'config',
+    ),
+  );
 
 /** `npm run` moves to the package's folder, but a path was typed where the user stood. */
-const typedPath = (path: string): string => resolve(process.env.npm_lifecycle_event === 'sandbox' ? process.env.INIT_CWD ?? '' : '', path);
+const typedPath = (path: string): string =>
+  resolve(process.env.npm_lifecycle_event === 'sandbox' ? (process.env.INIT_CWD ?? '') : '', path);
 
 /** The command line. Each command loads its code when it runs, so that help is instant and the executor stays small. */
 export function buildProgram(): Command {
@@ -69,31 +74,48 @@ export function buildProgram(): Command {
     .version(manifest.version)
     .exitOverride()
     // A mistyped flag can carry a secret.
-    .configureOutput({ outputError: (text, write) => write(text.replace(/(unknown option '[^=']*)=.*'/s, '$1\'')) })
+    .configureOutput({ outputError: (text, write) => write(text.replace(/(unknown option '[^=']*)=.*'/s, "$1'")) })
     .showHelpAfterError('(add --help for usage)');
 
-  withNodeSettings(program.command('node').description('run a virtual node until SIGTERM or SIGINT; its pods keep running'))
-    .action(async (flags: ConfigFlags) => (await import('./node.js')).runNode(flags));
+  withNodeSettings(
+    program.command('node').description('run a virtual node until SIGTERM or SIGINT; its pods keep running'),
+  ).action(async (flags: ConfigFlags) => (await import('./node.js')).runNode(flags));
 
-  configurable(program.command('executor').description('serve a provider to remote nodes until SIGTERM or SIGINT; its pods keep running'), EXECUTOR)
+  configurable(
+    program
+      .command('executor')
+      .description('serve a provider to remote nodes until SIGTERM or SIGINT; its pods keep running'),
+    EXECUTOR,
+  )
     .option('--stdio', 'serve the node that started this process over SSH, in place of listening')
     .action(async (flags: ConfigFlags) => (await import('./executor.js')).runExecutor(flags));
 
-  withNodeSettings(program.command('doctor').description('check all that these settings depend on, and give the fix for each failure'))
+  withNodeSettings(
+    program.command('doctor').description('check all that these settings depend on, and give the fix for each failure'),
+  )
     .option('--api-server <url>', 'the API server as pods will reach it, where the settings have no node section')
     .action(async (flags: ConfigFlags) => (await import('./doctor.js')).runDoctor(flags));
 
-  program.command('init').description('write a plugin project that passes the provider contract')
+  program
+    .command('init')
+    .description('write a plugin project that passes the provider contract')
     .argument('<dir>', 'a new or empty folder')
     .action(async (dir: string) => (await import('./init.js')).runInit(dir));
 
-  program.command('sandbox').description('run a real control plane and a node on this machine until SIGTERM or SIGINT')
-    .addOption(new Option('--provider <name>', 'what runs the pods').choices(['slurm', 'process', 'memory']).default('slurm'))
+  program
+    .command('sandbox')
+    .description('run a real control plane and a node on this machine until SIGTERM or SIGINT')
+    .addOption(
+      new Option('--provider <name>', 'what runs the pods').choices(['slurm', 'process', 'memory']).default('slurm'),
+    )
     .option('--dir <dir>', 'the folder for its state, logs and sandbox.json (default: a temporary one)')
     .action(async ({ provider, dir }: { provider: 'slurm' | 'process' | 'memory'; dir?: string }) =>
-      (await import('../testing/sandbox.js')).runSandbox({ provider, dir: dir && typedPath(dir) }));
+      (await import('../testing/sandbox.js')).runSandbox({ provider, dir: dir && typedPath(dir) }),
+    );
 
-  program.command('demo').description('start a sandbox, run one pod as a Slurm job, show its log and clean up')
+  program
+    .command('demo')
+    .description('start a sandbox, run one pod as a Slurm job, show its log and clean up')
     .action(async () => (await import('../testing/demo.js')).runDemo());
 
   return program;

@@ -2,22 +2,23 @@ import { manifest } from './manifest.js';
 
 const json = (value: object): string => `${JSON.stringify(value, null, 2)}\n`;
 
-const packageJson = (name: string, tarball: string): string => json({
-  name,
-  version: '0.1.0',
-  private: true,
-  type: 'module',
-  exports: './dist/index.js',
-  files: ['dist', 'vendor'],
-  scripts: {
-    build: 'tsc',
-    test: 'tsc && mocha --enable-source-maps',
-    doctor: 'tsc && podferry doctor --config podferry.yaml',
-    start: 'tsc && exec podferry node --config podferry.yaml',
-  },
-  dependencies: { podferry: `file:${tarball}`, zod: manifest.dependencies.zod },
-  devDependencies: { mocha: manifest.devDependencies.mocha, typescript: manifest.devDependencies.typescript },
-});
+const packageJson = (name: string, tarball: string): string =>
+  json({
+    name,
+    version: '0.1.0',
+    private: true,
+    type: 'module',
+    exports: './dist/index.js',
+    files: ['dist', 'vendor'],
+    scripts: {
+      build: 'tsc',
+      test: 'tsc && mocha --enable-source-maps',
+      doctor: 'tsc && podferry doctor --config podferry.yaml',
+      start: 'tsc && exec podferry node --config podferry.yaml',
+    },
+    dependencies: { podferry: `file:${tarball}`, zod: manifest.dependencies.zod },
+    devDependencies: { mocha: manifest.devDependencies.mocha, typescript: manifest.devDependencies.typescript },
+  });
 
 const TSCONFIG = json({
   compilerOptions: {

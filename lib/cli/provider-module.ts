@@ -25,7 +25,10 @@ const REQUIRED_METHODS = ['createPod', 'deletePod', 'listPods'] as const;
 /** Looks for a package as an import would: beside the file that names it, then in the working folder, then beside podferry. */
 async function findPackage(name: string, folder: string): Promise<string | undefined> {
   const { resolve: resolveImport } = await import('import-meta-resolve');
-  for (const parent of [...[folder, process.cwd()].map((start) => pathToFileURL(join(start, '/')).href), import.meta.url]) {
+  for (const parent of [
+    ...[folder, process.cwd()].map((start) => pathToFileURL(join(start, '/')).href),
+    import.meta.url,
+  ]) {
     try {
       return resolveImport(name, parent);
     } catch (error) {
@@ -39,18 +42,23 @@ async function locate(name: string, folder: string): Promise<string> {
   if (Object.hasOwn(BUILT_IN, name)) return BUILT_IN[name] as string;
   const path = resolve(folder, name);
   if (/\.[cm]?[jt]s$/.test(name) && existsSync(path)) return pathToFileURL(path).href;
-  if (/^[./]/.test(name)) throw new Error(`${path} is not a JavaScript file; give the path of the built module, such as ./dist/index.js`);
+  if (/^[./]/.test(name))
+    throw new Error(`${path} is not a JavaScript file; give the path of the built module, such as ./dist/index.js`);
   const found = await findPackage(name, folder);
   if (found !== undefined) return found;
-  throw new Error(`no such package is installed; expected one of ${Object.keys(BUILT_IN).join(', ')}, an installed package or a path`);
+  throw new Error(
+    `no such package is installed; expected one of ${Object.keys(BUILT_IN).join(', ')}, an installed package or a path`,
+  );
 }
 
 /** Imports a provider module by its name or path. `source` says where that was written. */
 export async function loadProviderModule(name: string, folder: string, source: string): Promise<ProviderModule> {
   try {
-    const module = await import(await locate(name, folder)) as Partial<ProviderModule>;
-    if (typeof module.default !== 'function') throw new Error('its default export must be a function (options, logger) that returns the provider');
-    if (module.optionsSchema && !('_zod' in module.optionsSchema)) throw new Error('its optionsSchema must be a schema of zod 4');
+    const module = (await import(await locate(name, folder))) as Partial<ProviderModule>;
+    if (typeof module.default !== 'function')
+      throw new Error('its default export must be a function (options, logger) that returns the provider');
+    if (module.optionsSchema && !('_zod' in module.optionsSchema))
+      throw new Error('its optionsSchema must be a schema of zod 4');
     return module as ProviderModule;
   } catch (error) {
     throw new OptionsError(`${source}: provider.module: cannot load "${name}": ${messageOf(error)}`, { cause: error });
@@ -58,7 +66,7 @@ export async function loadProviderModule(name: string, folder: string, source: s
 }
 
 export async function createProvider(module: ProviderModule, options: unknown, logger: Logger): Promise<Provider> {
-  const provider = await module.default(options, logger) as Provider | undefined;
+  const provider = (await module.default(options, logger)) as Provider | undefined;
   const missing = REQUIRED_METHODS.filter((method) => typeof provider?.[method] !== 'function');
   if (provider && missing.length === 0) return provider;
   throw new OptionsError(`provider.module: what its default export returned lacks ${missing.join(', ')}`);

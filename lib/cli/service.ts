@@ -27,10 +27,13 @@ export async function runUntilSignal(start: Start, logger: Logger): Promise<void
       fail('unexpected error', error, { stack: error instanceof Error ? error.stack : undefined });
       resolve(undefined);
     });
-    start((step) => steps.unshift(step)).then((ending) => ending && resolve(ending), (error: unknown) => {
-      if (!stopping) fail('cannot start', error);
-      resolve(undefined);
-    });
+    start((step) => steps.unshift(step)).then(
+      (ending) => ending && resolve(ending),
+      (error: unknown) => {
+        if (!stopping) fail('cannot start', error);
+        resolve(undefined);
+      },
+    );
   });
   stopping = true;
   if (cause) logger.info('stopping; pods keep running', { cause });

@@ -3,7 +3,10 @@ import { OptionsError } from '../common/options.js';
 
 /** A bare number or boolean with its spelling, since `1.10` and `007` must stay as written where text is expected. */
 export class Bare {
-  constructor(readonly value: number | boolean, readonly text: string) {}
+  constructor(
+    readonly value: number | boolean,
+    readonly text: string,
+  ) {}
 }
 
 export interface YamlText {
@@ -38,10 +41,10 @@ const PASTED: [RegExp, string][] = [
 function offsetOf(node: unknown, [key, ...rest]: readonly PropertyKey[]): number | undefined {
   if (isSeq(node) && typeof key === 'number') {
     const item = node.items[key];
-    return isNode(item) ? offsetOf(item, rest) ?? item.range?.[0] : undefined;
+    return isNode(item) ? (offsetOf(item, rest) ?? item.range?.[0]) : undefined;
   }
   const pair = isMap(node) ? node.items.find((item) => isScalar(item.key) && item.key.value === key) : undefined;
-  return isScalar(pair?.key) ? offsetOf(pair.value, rest) ?? pair.key.range?.[0] : undefined;
+  return isScalar(pair?.key) ? (offsetOf(pair.value, rest) ?? pair.key.range?.[0]) : undefined;
 }
 
 function prepare(document: Document, refuse: (offset: number | undefined, advice: string) => never): void {
@@ -56,7 +59,8 @@ function prepare(document: Document, refuse: (offset: number | undefined, advice
     },
     Scalar(role, scalar) {
       const { value, source = '' } = scalar;
-      if (typeof value === 'number' || typeof value === 'boolean') scalar.value = role === 'key' ? source : new Bare(value, source);
+      if (typeof value === 'number' || typeof value === 'boolean')
+        scalar.value = role === 'key' ? source : new Bare(value, source);
     },
   });
 }

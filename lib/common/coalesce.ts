@@ -11,7 +11,10 @@ export function coalesce<T>(work: () => Promise<T>, gather?: () => Promise<unkno
       next = undefined;
       return work();
     });
-    previous = next.then(() => undefined, () => undefined);
+    previous = next.then(
+      () => undefined,
+      () => undefined,
+    );
     return next;
   };
 }

@@ -7,7 +7,8 @@ export const silentLogger: Logger = { debug: ignore, info: ignore, warn: ignore,
 
 /** A logger that adds `bound` to every entry. */
 export function withFields(logger: Logger, bound: object): Logger {
-  const at = (level: keyof Logger) => (message: string, fields?: object) => logger[level](message, { ...bound, ...fields });
+  const at = (level: keyof Logger) => (message: string, fields?: object) =>
+    logger[level](message, { ...bound, ...fields });
   return { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') };
 }
 

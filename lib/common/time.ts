@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+
 /** Node fires a longer timer at once. */
 export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
@@ -27,7 +29,11 @@ export const wholeSeconds = (time: number | string): string => `${new Date(time)
  * Runs `work` with a signal that aborts with `parent` or after `ms`, and stops waiting then even if the work ignores it.
  * AbortSignal.any would do part of this, but on Node 20 it leaks through a long-lived parent.
  */
-export function withDeadline<T>(ms: number, parent: AbortSignal | undefined, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+export function withDeadline<T>(
+  ms: number,
+  parent: AbortSignal | undefined,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
   return new Promise<T>((resolve, reject) => {
     parent?.throwIfAborted();
     const own = new AbortController();
@@ -47,26 +53,35 @@ export function withDeadline<T>(ms: number, parent: AbortSignal | undefined, wor
   });
 }
 
-/** Stops waiting for shared work, which cannot itself be aborted, when the signal aborts. */
-export function untilAborted<T>(signal: AbortSignal, work: Promise<T>): Promise<T> {
+/** Stops waiting when the signal aborts, even if the work goes on. A function is not called once it has aborted. */
+export function untilAborted<T>(signal: AbortSignal, work: Promise<T> | (() => Promise<T>)): Promise<T> {
   return new Promise<T>((resolve, reject) => {
     const abort = (): void => reject(signal.reason as Error);
     if (signal.aborted) abort();
+    if (signal.aborted && typeof work === 'function') return;
     signal.addEventListener('abort', abort, { once: true });
-    work.finally(() => signal.removeEventListener('abort', abort)).then(resolve, reject);
+    const outcome = async (): Promise<T> => (typeof work === 'function' ? work() : work);
+    outcome()
+      .finally(() => signal.removeEventListener('abort', abort))
+      .then(resolve, reject);
   });
+}
+
+/** Resolves once the signal has aborted. */
+export async function whenAborted(signal: AbortSignal): Promise<void> {
+  if (!signal.aborted) await once(signal, 'abort');
 }
 
 /** A wait that someone else can cut short. A ring while nobody waits ends the next wait at once. */
 export class Alarm {
-  private rung = new AbortController();
+  #rung = new AbortController();
 
   ring(): void {
-    this.rung.abort();
+    this.#rung.abort();
   }
 
   async wait(ms: number): Promise<void> {
-    await pause(ms, this.rung.signal);
-    if (this.rung.signal.aborted) this.rung = new AbortController();
+    await pause(ms, this.#rung.signal);
+    if (this.#rung.signal.aborted) this.#rung = new AbortController();
   }
 }

@@ -4,9 +4,15 @@ import { isQuantity } from '../pod-spec/quantity.js';
 import type { InterlinkOptions } from './client/options.js';
 
 /** Go reads a bare number as text, and an empty value as not set. */
-const text = z.union([z.string(), z.number(), z.boolean()]).nullish().transform((value) => String(value ?? '') || undefined);
+const text = z
+  .union([z.string(), z.number(), z.boolean()])
+  .nullish()
+  .transform((value) => String(value ?? '') || undefined);
 const flag = z.boolean().nullish();
-const quantity = text.refine((value) => value === undefined || isQuantity(value), 'expected a quantity such as 2, 500m or 20Gi');
+const quantity = text.refine(
+  (value) => value === undefined || isQuantity(value),
+  'expected a quantity such as 2, 500m or 20Gi',
+);
 const port = text.refine((value) => value === undefined || /^\d{1,5}$/.test(value), 'expected a port number');
 const list = <T extends z.ZodType>(item: T): z.ZodOptional<z.ZodNullable<z.ZodArray<T>>> => z.array(item).nullish();
 
@@ -21,12 +27,20 @@ const fileSchema = z.object({
   KubernetesApiPort: port,
   KubernetesApiCaCrt: text,
   JobScriptBuilderURL: text,
-  Resources: z.object({
-    CPU: quantity,
-    Memory: quantity,
-    Pods: quantity,
-    Accelerators: list(z.object({ ResourceType: z.string(), Model: text, Available: text.refine((value = '0') => /^\d+$/.test(value), 'expected a count') })),
-  }).nullish(),
+  Resources: z
+    .object({
+      CPU: quantity,
+      Memory: quantity,
+      Pods: quantity,
+      Accelerators: list(
+        z.object({
+          ResourceType: z.string(),
+          Model: text,
+          Available: text.refine((value = '0') => /^\d+$/.test(value), 'expected a count'),
+        }),
+      ),
+    })
+    .nullish(),
   NodeLabels: list(z.string().regex(/^[^=]+=/, 'expected key=value')),
   NodeTaints: list(z.object({ Key: z.string().min(1), Value: text, Effect: text })),
   KubeletCertFile: text,
@@ -46,11 +60,18 @@ const LABELS = {
   'node.kubernetes.io/exclude-from-external-load-balancers': 'true',
   'alpha.service-controller.kubernetes.io/exclude-balancer': 'true',
 };
-const MODEL_LABELS = new Map([['nvidia.com/gpu', 'nvidia-gpu-type'], ['xilinx.com/fpga', 'xilinx-fpga-type'], ['intel.com/fpga', 'intel-fpga-type']]);
+const MODEL_LABELS = new Map([
+  ['nvidia.com/gpu', 'nvidia-gpu-type'],
+  ['xilinx.com/fpga', 'xilinx-fpga-type'],
+  ['intel.com/fpga', 'intel-fpga-type'],
+]);
 const TAINT = { key: 'virtual-node.interlink/no-schedule', value: 'true', effect: 'NoSchedule' };
 
 const REASONS = new Map([
-  ['DisableProjectedVolumes', 'pods get their projected volumes and tokens; set automountServiceAccountToken: false to withhold a token'],
+  [
+    'DisableProjectedVolumes',
+    'pods get their projected volumes and tokens; set automountServiceAccountToken: false to withhold a token',
+  ],
   ['SkipDownwardAPIResolution', 'env is always resolved as a kubelet resolves it'],
   ['KubeletCSRSignerName', 'certificates are requested from kubernetes.io/kubelet-serving'],
   ['Network', 'podferry makes no tunnels or meshes'],
@@ -75,7 +96,11 @@ function tlsOf({ TLS, HTTP }: File): InterlinkOptions['tls'] {
 
 function providerOf(file: File): InterlinkOptions {
   const { InterlinkURL: address, InterlinkPort: port, Resources: resources } = file;
-  const capacity: Record<string, string> = { cpu: resources?.CPU ?? '100', memory: resources?.Memory ?? '3000G', pods: resources?.Pods ?? '10000' };
+  const capacity: Record<string, string> = {
+    cpu: resources?.CPU ?? '100',
+    memory: resources?.Memory ?? '3000G',
+    pods: resources?.Pods ?? '10000',
+  };
   for (const { ResourceType, Available = '0' } of resources?.Accelerators ?? []) {
     capacity[ResourceType] = String(Number(capacity[ResourceType] ?? 0) + Number(Available));
   }
@@ -94,19 +119,23 @@ function labelsOf({ NodeLabels, Resources }: File): Record<string, string> {
     const key = MODEL_LABELS.get(ResourceType);
     if (key && Model) labels[key] = Model;
   }
-  for (const [key = '', ...value] of NodeLabels?.map((label) => label.split('=')) ?? []) labels[key.trim()] = value.join('=').trim();
+  for (const [key = '', ...value] of NodeLabels?.map((label) => label.split('=')) ?? [])
+    labels[key.trim()] = value.join('=').trim();
   return labels;
 }
 
 function nodeOf(file: File, env: Env): ConvertedConfig['node'] {
   const { KubernetesApiAddr: host, KubernetesApiPort: port, KubeletCertFile: certFile, KubeletKeyFile: keyFile } = file;
-  const taints = file.NodeTaints?.map(({ Key, Value, Effect = '' }) =>
-    ({ key: Key, value: Value, effect: ['PreferNoSchedule', 'NoExecute'].includes(Effect) ? Effect : 'NoSchedule' }));
+  const taints = file.NodeTaints?.map(({ Key, Value, Effect = '' }) => ({
+    key: Key,
+    value: Value,
+    effect: ['PreferNoSchedule', 'NoExecute'].includes(Effect) ? Effect : 'NoSchedule',
+  }));
   const certificate = certFile && keyFile ? { certFile, keyFile } : { requestCertificate: !file.DisableCSR };
   return {
     name: env.NODENAME || undefined,
     labels: labelsOf(file),
-    taints: [TAINT, ...taints?.filter(({ key, effect }) => key !== TAINT.key || effect !== TAINT.effect) ?? []],
+    taints: [TAINT, ...(taints?.filter(({ key, effect }) => key !== TAINT.key || effect !== TAINT.effect) ?? [])],
     runOwnerlessPodsOnce: true,
     podApiServer: host && port ? { host, port: Number(port), ca: file.KubernetesApiCaCrt } : undefined,
     server: { host: env.KUBELET_URL || undefined, port: Number(env.KUBELET_PORT || 5820), ...certificate },
@@ -125,14 +154,25 @@ function droppedKeys(given: unknown, kept: unknown, path: string[] = []): string
 
 /** Keys that are understood, but that the rest of the file leaves without effect. */
 function idleKeys(file: File): [key: string, reason: string][] {
-  const setIn = (section: object, prefix = ''): string[] => Object.entries(section).filter(([, value]) => value).map(([key]) => prefix + key);
+  const setIn = (section: object, prefix = ''): string[] =>
+    Object.entries(section)
+      .filter(([, value]) => value)
+      .map(([key]) => prefix + key);
   const because = (reason: string, keys: string[]): [string, string][] => keys.map((key) => [key, reason]);
   const { KubernetesApiAddr, KubernetesApiPort, KubernetesApiCaCrt, KubeletCertFile, KubeletKeyFile } = file;
   const [tls, http] = [setIn(file.TLS ?? {}, 'TLS.'), setIn(file.HTTP ?? {}, 'HTTP.')];
   return [
-    ...isHttps(file) ? because(`TLS.Enabled is ${Boolean(file.TLS?.Enabled)}`, file.TLS?.Enabled ? http : tls) : because('the URL is not https', [...tls, ...http]),
-    ...because('it needs both KubernetesApiAddr and KubernetesApiPort', KubernetesApiAddr && KubernetesApiPort ? [] : setIn({ KubernetesApiAddr, KubernetesApiPort, KubernetesApiCaCrt })),
-    ...because('it needs both the certificate and the key', KubeletCertFile && KubeletKeyFile ? [] : setIn({ KubeletCertFile, KubeletKeyFile })),
+    ...(isHttps(file)
+      ? because(`TLS.Enabled is ${Boolean(file.TLS?.Enabled)}`, file.TLS?.Enabled ? http : tls)
+      : because('the URL is not https', [...tls, ...http])),
+    ...because(
+      'it needs both KubernetesApiAddr and KubernetesApiPort',
+      KubernetesApiAddr && KubernetesApiPort ? [] : setIn({ KubernetesApiAddr, KubernetesApiPort, KubernetesApiCaCrt }),
+    ),
+    ...because(
+      'it needs both the certificate and the key',
+      KubeletCertFile && KubeletKeyFile ? [] : setIn({ KubeletCertFile, KubeletKeyFile }),
+    ),
   ];
 }
 
@@ -144,8 +184,10 @@ export function fromInterlinkNodeConfig(yaml: unknown, env: Env, source: string)
   const sections = { provider: { module: 'interlink', options: providerOf(file) }, node: nodeOf(file, env) };
   return {
     // Through JSON, so that no key is left undefined to hide another source's value.
-    ...JSON.parse(JSON.stringify(sections)) as Pick<ConvertedConfig, 'provider' | 'node'>,
+    ...(JSON.parse(JSON.stringify(sections)) as Pick<ConvertedConfig, 'provider' | 'node'>),
     log: { level: file.VerboseLogging ? 'debug' : quiet },
-    warnings: [...dropped, ...idleKeys(file)].map(([key, reason]) => `${source}: ${key} has no effect${reason ? `: ${reason}` : ''}`),
+    warnings: [...dropped, ...idleKeys(file)].map(
+      ([key, reason]) => `${source}: ${key} has no effect${reason ? `: ${reason}` : ''}`,
+    ),
   };
 }

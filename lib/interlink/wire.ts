@@ -15,11 +15,20 @@ export function loose<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.ou
   const keys = new Map(Object.keys(shape).map((key) => [folded(key), key]));
   return z.preprocess((value) => {
     if (typeof value !== 'object' || value === null || Array.isArray(value)) return value;
-    return Object.fromEntries(Object.entries(value).flatMap(([key, item]) => (item === null ? [] : [[keys.get(folded(key)) ?? '', item]])));
+    return Object.fromEntries(
+      Object.entries(value).flatMap(([key, item]) => (item === null ? [] : [[keys.get(folded(key)) ?? '', item]])),
+    );
   }, z.object(shape));
 }
 
-export const listOf = <Item extends z.ZodType>(item: Item): z.ZodType<z.output<Item>[]> => z.array(item).nullish().transform((items) => items ?? []);
+export const listOf = <Item extends z.ZodType>(item: Item): z.ZodType<z.output<Item>[]> =>
+  z
+    .array(item)
+    .nullish()
+    .transform((items) => items ?? []);
 
 /** Go's unset time is the year 1. */
-export const timeSchema = z.string().optional().transform((text = '') => (Date.parse(text) > 0 ? new Date(text).toISOString() : undefined));
+export const timeSchema = z
+  .string()
+  .optional()
+  .transform((text = '') => (Date.parse(text) > 0 ? new Date(text).toISOString() : undefined));

@@ -12,14 +12,21 @@ export const SOCKET_OPTIONS = { maxPayload: 4 * 1024 * 1024, perMessageDeflate: 
 
 /** Either end of one streaming call. The socket is never paused, so heartbeats and cancellation pass a blocked lane. */
 export class CallSocket {
-  private readonly lanes = new Map<number, MuxStream>();
-  private readonly ended = new AbortController();
+  readonly #socket: WebSocket;
+  readonly #onControl: (message: Control) => void;
+  readonly #lanes = new Map<number, MuxStream>();
+  readonly #ended = new AbortController();
 
-  readonly heartbeat = new Heartbeat(() => this.socket.ping(), (reason) => this.destroy(reason));
+  readonly heartbeat = new Heartbeat(
+    () => this.#socket.ping(),
+    (reason) => this.destroy(reason),
+  );
   /** Aborts, with the reason, when the socket is of no more use. */
-  readonly signal: AbortSignal = this.ended.signal;
+  readonly signal: AbortSignal = this.#ended.signal;
 
-  constructor(private readonly socket: WebSocket, heartbeatSeconds: number, private readonly onControl: (message: Control) => void) {
+  constructor(socket: WebSocket, heartbeatSeconds: number, onControl: (message: Control) => void) {
+    this.#socket = socket;
+    this.#onControl = onControl;
     this.heartbeat.every(heartbeatSeconds);
     socket.on('pong', () => this.heartbeat.heard());
     socket.on('error', (error) => this.destroy(new Error(`the link broke: ${error.message}`)));
@@ -27,7 +34,7 @@ export class CallSocket {
     socket.on('message', (data: Buffer, isBinary) => {
       this.heartbeat.heard();
       try {
-        if (!this.signal.aborted) this.receive(data, isBinary);
+        if (!this.signal.aborted) this.#receive(data, isBinary);
       } catch (error) {
         this.destroy(error as Error);
       }
@@ -36,40 +43,42 @@ export class CallSocket {
 
   lane(name: keyof typeof LANES, direction: Direction): MuxStream {
     const id = LANES[name];
-    const lane = new MuxStream(direction, (signal, piece) => this.send(piece ? Buffer.concat([Buffer.of(id), piece]) : { [signal]: id }));
-    this.lanes.set(id, lane);
+    const lane = new MuxStream(direction, (signal, piece) =>
+      this.send(piece ? Buffer.concat([Buffer.of(id), piece]) : { [signal]: id }),
+    );
+    this.#lanes.set(id, lane);
     return lane;
   }
 
   send(message: Control | Buffer): void {
-    if (!this.signal.aborted) this.socket.send(Buffer.isBuffer(message) ? message : JSON.stringify(message));
+    if (!this.signal.aborted) this.#socket.send(Buffer.isBuffer(message) ? message : JSON.stringify(message));
   }
 
   /** Sends the call's outcome after the last of its output. */
   async finish(outcome: Control): Promise<void> {
-    await Promise.all([...this.lanes.values()].map((lane) => lane.flushed()));
+    await Promise.all([...this.#lanes.values()].map((lane) => lane.flushed()));
     this.send(outcome);
-    this.socket.close();
+    this.#socket.close();
   }
 
   /** The call has succeeded, so every lane has had all its bytes. */
   endLanes(): void {
-    for (const lane of this.lanes.values()) lane.receive('end');
+    for (const lane of this.#lanes.values()) lane.receive('end');
   }
 
   destroy(reason: Error): void {
     if (this.signal.aborted) return;
     this.heartbeat.stop();
-    this.ended.abort(reason);
-    this.socket.terminate();
-    for (const lane of this.lanes.values()) lane.cut(reason);
+    this.#ended.abort(reason);
+    this.#socket.terminate();
+    for (const lane of this.#lanes.values()) lane.cut(reason);
   }
 
-  private receive(data: Buffer, isBinary: boolean): void {
-    if (isBinary) return this.lanes.get(data[0] ?? -1)?.receive('data', data.subarray(1));
+  #receive(data: Buffer, isBinary: boolean): void {
+    if (isBinary) return this.#lanes.get(data[0] ?? -1)?.receive('data', data.subarray(1));
     const message = checked(controlSchema, parseJson(data.toString(), 'a stream message'), 'a stream message');
-    if (message.ack !== undefined) this.lanes.get(message.ack)?.receive('ack');
-    else if (message.end !== undefined) this.lanes.get(message.end)?.receive('end');
-    else this.onControl(message);
+    if (message.ack !== undefined) this.#lanes.get(message.ack)?.receive('ack');
+    else if (message.end !== undefined) this.#lanes.get(message.end)?.receive('end');
+    else this.#onControl(message);
   }
 }

@@ -2,26 +2,31 @@ import { MISSED_HEARTBEATS } from './protocol.js';
 
 /** Pings a peer at intervals, and gives up when nothing has come for several. It counts beats, not time, so a stall of our own is no silence. */
 export class Heartbeat {
-  private timer: NodeJS.Timeout | undefined;
-  private missed = 0;
+  readonly #ping: () => void;
+  readonly #giveUp: (reason: Error) => void;
+  #timer: NodeJS.Timeout | undefined;
+  #missed = 0;
 
-  constructor(private readonly ping: () => void, private readonly giveUp: (reason: Error) => void) {}
+  constructor(ping: () => void, giveUp: (reason: Error) => void) {
+    this.#ping = ping;
+    this.#giveUp = giveUp;
+  }
 
   every(seconds: number): void {
     this.stop();
     this.heard();
-    this.timer = setInterval(() => {
-      this.missed += 1;
-      if (this.missed <= MISSED_HEARTBEATS) this.ping();
-      else this.giveUp(new Error(`the link has been silent for ${seconds * MISSED_HEARTBEATS} s`));
+    this.#timer = setInterval(() => {
+      this.#missed += 1;
+      if (this.#missed <= MISSED_HEARTBEATS) this.#ping();
+      else this.#giveUp(new Error(`the link has been silent for ${seconds * MISSED_HEARTBEATS} s`));
     }, seconds * 1000);
   }
 
   heard(): void {
-    this.missed = 0;
+    this.#missed = 0;
   }
 
   stop(): void {
-    clearInterval(this.timer);
+    clearInterval(this.#timer);
   }
 }

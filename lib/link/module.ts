@@ -6,7 +6,8 @@ import { encryptionFindings } from './client/findings.js';
 
 export { remoteOptionsSchema as optionsSchema } from './client/options.js';
 
-const createProvider: ProviderFactory<RemoteProviderOptions> = (options, logger) => new RemoteProvider({ ...options, logger });
+const createProvider: ProviderFactory<RemoteProviderOptions> = (options, logger) =>
+  new RemoteProvider({ ...options, logger });
 export default createProvider;
 
 /** Checks that the executor answers to this credential. */

@@ -21,68 +21,88 @@ export interface TunnelOptions {
 
 /** Many connections over one pair of pipes, each with a window of its own. They carry the link's ordinary HTTP. */
 export class Multiplexer {
-  private readonly lanes = new Map<number, MuxStream>();
-  private readonly ended = new AbortController();
-  private readonly heartbeat = new Heartbeat(() => this.send('ping', 0), (reason) => this.destroy(reason));
-  private unread: Buffer = Buffer.alloc(0);
-  private lastId = 0;
+  readonly #options: TunnelOptions;
+  readonly #lanes = new Map<number, MuxStream>();
+  readonly #ended = new AbortController();
+  readonly #heartbeat = new Heartbeat(
+    () => this.#send('ping', 0),
+    (reason) => this.destroy(reason),
+  );
+  #unread: Buffer = Buffer.alloc(0);
+  #lastId = 0;
 
   /** Aborts, with the reason, when the tunnel is of no more use. */
-  readonly signal: AbortSignal = this.ended.signal;
+  readonly signal: AbortSignal = this.#ended.signal;
 
-  constructor(private readonly options: TunnelOptions) {
+  constructor(options: TunnelOptions) {
+    this.#options = options;
     const onEnd = (): void => this.destroy(new Error('the link has closed'));
-    this.heartbeat.every(options.heartbeatSeconds);
-    options.input.on('end', onEnd).on('error', onEnd).on('close', onEnd).on('data', (chunk: Buffer) => {
-      try {
-        if (!this.signal.aborted) this.receive(chunk);
-      } catch (error) {
-        this.destroy(error as Error);
-      }
-    }).resume();
+    this.#heartbeat.every(options.heartbeatSeconds);
+    options.input
+      .on('end', onEnd)
+      .on('error', onEnd)
+      .on('close', onEnd)
+      .on('data', (chunk: Buffer) => {
+        try {
+          if (!this.signal.aborted) this.#receive(chunk);
+        } catch (error) {
+          this.destroy(error as Error);
+        }
+      })
+      .resume();
   }
 
   open(): Socket {
     this.signal.throwIfAborted();
-    this.send('open', this.lastId += 1);
-    return this.socketFor(this.lastId);
+    this.#send('open', (this.#lastId += 1));
+    return this.#socketFor(this.#lastId);
   }
 
   destroy(reason: Error): void {
     if (this.signal.aborted) return;
-    this.heartbeat.stop();
-    this.ended.abort(reason);
-    for (const lane of this.lanes.values()) lane.destroy(reason);
+    this.#heartbeat.stop();
+    this.#ended.abort(reason);
+    for (const lane of this.#lanes.values()) lane.destroy(reason);
   }
 
-  private socketFor(id: number): Socket {
-    const lane = new MuxStream('both', (type, piece) => this.send(type, id, piece));
-    this.lanes.set(id, lane.once('close', () => this.lanes.delete(id) && this.send('close', id)));
+  #socketFor(id: number): Socket {
+    const lane = new MuxStream('both', (type, piece) => this.#send(type, id, piece));
+    this.#lanes.set(
+      id,
+      lane.once('close', () => this.#lanes.delete(id) && this.#send('close', id)),
+    );
     const same = (): MuxStream => lane;
-    return Object.assign(lane, { setKeepAlive: same, setNoDelay: same, setTimeout: same, ref: same, unref: same }) as unknown as Socket;
+    return Object.assign(lane, {
+      setKeepAlive: same,
+      setNoDelay: same,
+      setTimeout: same,
+      ref: same,
+      unref: same,
+    }) as unknown as Socket;
   }
 
-  private send(type: typeof TYPES[number], id: number, payload: Buffer = Buffer.alloc(0)): void {
+  #send(type: (typeof TYPES)[number], id: number, payload: Buffer = Buffer.alloc(0)): void {
     const header = Buffer.alloc(HEADER_BYTES);
     header.writeUInt8(TYPES.indexOf(type));
     header.writeUInt32BE(id, 1);
     header.writeUInt32BE(payload.length, 5);
-    if (!this.signal.aborted) this.options.write(Buffer.concat([header, payload]));
+    if (!this.signal.aborted) this.#options.write(Buffer.concat([header, payload]));
   }
 
-  private receive(chunk: Buffer): void {
-    this.heartbeat.heard();
-    let rest = Buffer.concat([this.unread, chunk]);
+  #receive(chunk: Buffer): void {
+    this.#heartbeat.heard();
+    let rest = Buffer.concat([this.#unread, chunk]);
     while (rest.length >= HEADER_BYTES) {
       const [type, id, length] = [TYPES[rest.readUInt8()], rest.readUInt32BE(1), rest.readUInt32BE(5)];
-      if (!type || length > PIECE_BYTES) throw new InvalidInput('something other than the link has written to its pipe');
+      if (!type || length > PIECE_BYTES)
+        throw new InvalidInput('something other than the link has written to its pipe');
       if (rest.length < HEADER_BYTES + length) break;
-      if (type === 'open') this.options.accept?.(this.socketFor(id));
-      else if (type === 'ping') this.send('pong', 0);
-      else if (type === 'close') this.lanes.get(id)?.cut(new Error('the other end closed the connection'));
-      else if (type !== 'pong') this.lanes.get(id)?.receive(type, rest.subarray(HEADER_BYTES, HEADER_BYTES + length));
+      if (type === 'open') this.#options.accept?.(this.#socketFor(id));
+      else if (type === 'ping') this.#send('pong', 0);
+      else if (type === 'close') this.#lanes.get(id)?.cut(new Error('the other end closed the connection'));
+      else if (type !== 'pong') this.#lanes.get(id)?.receive(type, rest.subarray(HEADER_BYTES, HEADER_BYTES + length));
       rest = rest.subarray(HEADER_BYTES + length);
     }
-    this.unread = rest;
+    this.#unread = rest;
   }
 }

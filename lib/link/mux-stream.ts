@@ -10,49 +10,52 @@ export type LaneSignal = 'data' | 'ack' | 'end';
 
 /** One of the byte streams that share a socket or a pipe. It has a window of its own, so a slow reader holds up its writer and nothing else. */
 export class MuxStream extends Duplex {
-  private credit = WINDOW;
-  private owed = 0;
-  private unsent: { bytes: Buffer; done: () => void } | undefined;
-  private hasEnd = false;
-  private isCut = false;
-  private failure: Error | undefined;
+  readonly #send: (signal: LaneSignal, piece?: Buffer) => void;
+  #credit = WINDOW;
+  #owed = 0;
+  #unsent: { bytes: Buffer; done: () => void } | undefined;
+  #hasEnd = false;
+  #isCut = false;
+  #failure: Error | undefined;
 
-  constructor(direction: Direction, private readonly send: (signal: LaneSignal, piece?: Buffer) => void) {
+  constructor(direction: Direction, send: (signal: LaneSignal, piece?: Buffer) => void) {
     super({ readable: direction !== 'out', writable: direction !== 'in' } as object);
+    this.#send = send;
     // The call reports the failure too, and a stream that nobody has taken up yet must not end the process.
     this.on('error', () => undefined);
   }
 
   override _writev(chunks: { chunk: Buffer }[], done: () => void): void {
-    this.unsent = { bytes: Buffer.concat(chunks.map(({ chunk }) => chunk)), done };
-    this.pump();
+    this.#unsent = { bytes: Buffer.concat(chunks.map(({ chunk }) => chunk)), done };
+    this.#pump();
   }
 
   override _final(done: () => void): void {
-    this.send('end');
+    this.#send('end');
     done();
   }
 
   override _read(): void {
-    for (; this.owed > 0; this.owed -= 1) this.send('ack');
+    for (; this.#owed > 0; this.#owed -= 1) this.#send('ack');
   }
 
   override read(size?: number): unknown {
     const chunk: unknown = super.read(size);
-    if (this.failure && this.readableLength === 0) this.destroy(this.failure);
+    if (this.#failure && this.readableLength === 0) this.destroy(this.#failure);
     return chunk;
   }
 
   receive(signal: LaneSignal, piece: Buffer = Buffer.alloc(0)): void {
     if (signal === 'ack') {
-      this.credit = Math.min(WINDOW, this.credit + 1);
-      this.pump();
+      this.#credit = Math.min(WINDOW, this.#credit + 1);
+      this.#pump();
     } else if (signal === 'end') {
-      this.hasEnd = true;
+      this.#hasEnd = true;
       if (this.readable) this.push(null);
     } else {
-      if (this.owed >= WINDOW || this.hasEnd || piece.length > PIECE_BYTES) throw new InvalidInput('the peer sent more than it may');
-      this.owed += 1;
+      if (this.#owed >= WINDOW || this.#hasEnd || piece.length > PIECE_BYTES)
+        throw new InvalidInput('the peer sent more than it may');
+      this.#owed += 1;
       if (this.readable && this.push(piece)) this._read();
     }
   }
@@ -68,23 +71,23 @@ export class MuxStream extends Duplex {
 
   /** The socket is gone. What has arrived can still be read; after it comes the end if that arrived too, or else `error`. */
   cut(error: Error): void {
-    this.isCut = true;
-    this.pump();
+    this.#isCut = true;
+    this.#pump();
     if (!this.readable) this.destroy();
-    else if (this.hasEnd) this.once('end', () => setImmediate(() => this.destroy()));
+    else if (this.#hasEnd) this.once('end', () => setImmediate(() => this.destroy()));
     else if (this.readableLength === 0) this.destroy(error);
-    else this.failure = error;
+    else this.#failure = error;
   }
 
-  private pump(): void {
-    const { unsent } = this;
+  #pump(): void {
+    const unsent = this.#unsent;
     if (!unsent) return;
-    for (; unsent.bytes.length > 0 && this.credit > 0; this.credit -= 1) {
-      this.send('data', unsent.bytes.subarray(0, PIECE_BYTES));
+    for (; unsent.bytes.length > 0 && this.#credit > 0; this.#credit -= 1) {
+      this.#send('data', unsent.bytes.subarray(0, PIECE_BYTES));
       unsent.bytes = unsent.bytes.subarray(PIECE_BYTES);
     }
-    if (unsent.bytes.length > 0 && !this.isCut) return;
-    this.unsent = undefined;
+    if (unsent.bytes.length > 0 && !this.#isCut) return;
+    this.#unsent = undefined;
     // Never at once: a fast source would otherwise keep the socket from being read.
     setImmediate(unsent.done);
   }

@@ -14,7 +14,11 @@ import {
   resolvedPodSchema,
 } from './schemas.js';
 
-export const PATHS = { capabilities: '/podferry/v1/capabilities', calls: '/podferry/v1/calls', streams: '/podferry/v1/streams' };
+export const PATHS = {
+  capabilities: '/podferry/v1/capabilities',
+  calls: '/podferry/v1/calls',
+  streams: '/podferry/v1/streams',
+};
 
 export const MAX_CALLS_PER_BATCH = 256;
 export const DEFAULT_HEARTBEAT_SECONDS = 10;
@@ -25,7 +29,9 @@ const nothing = z.object({});
 const none = z.null();
 const pod = podRefSchema;
 const container = nameSchema;
-const wanted = z.object({ stdin: z.boolean(), stdout: z.boolean(), stderr: z.boolean(), tty: z.boolean() }).meta({ id: 'WantedStreams' });
+const wanted = z
+  .object({ stdin: z.boolean(), stdout: z.boolean(), stderr: z.boolean(), tty: z.boolean() })
+  .meta({ id: 'WantedStreams' });
 
 /** The methods that travel in batches. */
 export const CALLS = {
@@ -56,32 +62,40 @@ export type Result<M extends Method> = z.input<(typeof CALLS & typeof STREAMS)[M
 
 export const heartbeatSchema = z.number().min(0.05).max(600);
 const callId = z.number().int().min(0);
-const failureSchema = z.object({ message: z.string(), code: z.string().optional(), reason: z.string().optional() }).meta({ id: 'Failure' });
+const failureSchema = z
+  .object({ message: z.string(), code: z.string().optional(), reason: z.string().optional() })
+  .meta({ id: 'Failure' });
 const sender = { owner: ownerSchema, heartbeatSeconds: heartbeatSchema.optional() };
 const answer = { event: eventSchema.optional(), result: z.unknown().optional(), error: failureSchema.optional() };
 
-export const capabilitiesSchema = z.object({ methods: z.array(z.string()), maxBodyBytes: z.number().positive() }).meta({ id: 'Capabilities' });
+export const capabilitiesSchema = z
+  .object({ methods: z.array(z.string()), maxBodyBytes: z.number().positive() })
+  .meta({ id: 'Capabilities' });
 
-export const batchSchema = z.object({
-  ...sender,
-  session: nameSchema,
-  calls: z.array(z.object({ id: callId, method: nameSchema, params: z.unknown() })).max(MAX_CALLS_PER_BATCH),
-  cancel: z.array(callId).optional(),
-}).meta({ id: 'Batch' });
+export const batchSchema = z
+  .object({
+    ...sender,
+    session: nameSchema,
+    calls: z.array(z.object({ id: callId, method: nameSchema, params: z.unknown() })).max(MAX_CALLS_PER_BATCH),
+    cancel: z.array(callId).optional(),
+  })
+  .meta({ id: 'Batch' });
 
 export const lineSchema = z.object({ id: callId, report: reportSchema.optional(), ...answer }).meta({ id: 'Line' });
 
 const side = z.number().int().min(0).max(65535);
 const laneId = z.number().int().min(0).max(255);
 
-export const controlSchema = z.object({
-  open: z.object({ ...sender, method: nameSchema, params: z.unknown() }).optional(),
-  opened: z.boolean().optional(),
-  resize: z.object({ columns: side, rows: side }).optional(),
-  ack: laneId.optional(),
-  end: laneId.optional(),
-  ...answer,
-}).meta({ id: 'Control' });
+export const controlSchema = z
+  .object({
+    open: z.object({ ...sender, method: nameSchema, params: z.unknown() }).optional(),
+    opened: z.boolean().optional(),
+    resize: z.object({ columns: side, rows: side }).optional(),
+    ack: laneId.optional(),
+    end: laneId.optional(),
+    ...answer,
+  })
+  .meta({ id: 'Control' });
 
 export type Capabilities = z.input<typeof capabilitiesSchema>;
 export type Batch = z.input<typeof batchSchema>;
@@ -100,18 +114,24 @@ export function decodeError({ message, code, reason }: Failure): Error {
   return known ? new ProviderError(known, message, { reason }) : new Error(message);
 }
 
-export const notSupported = (method: string): Error => new ProviderError('NotSupported', `the executor's provider has no ${method}`);
+export const notSupported = (method: string): Error =>
+  new ProviderError('NotSupported', `the executor's provider has no ${method}`);
 
 type WireVolume = Params<'createPod'>['pod']['volumes'][number];
 type Of<Volumes, V extends { kind: string }> = Extract<Volumes, { kind: V['kind'] }>;
 
 export function encodeVolume<V extends ResolvedVolume>(volume: V): Of<WireVolume, V> {
-  const base64 = (data: Uint8Array): string => Buffer.from(data.buffer, data.byteOffset, data.byteLength).toString('base64');
-  const files = volume.kind === 'files' && { files: volume.files.map((file) => ({ ...file, data: base64(file.data) })) };
+  const base64 = (data: Uint8Array): string =>
+    Buffer.from(data.buffer, data.byteOffset, data.byteLength).toString('base64');
+  const files = volume.kind === 'files' && {
+    files: volume.files.map((file) => ({ ...file, data: base64(file.data) })),
+  };
   return { ...volume, ...files } as unknown as Of<WireVolume, V>;
 }
 
 export function decodeVolume<V extends WireVolume>(volume: V): Of<ResolvedVolume, V> {
-  const files = volume.kind === 'files' && { files: volume.files.map((file) => ({ ...file, data: Buffer.from(file.data, 'base64') })) };
+  const files = volume.kind === 'files' && {
+    files: volume.files.map((file) => ({ ...file, data: Buffer.from(file.data, 'base64') })),
+  };
   return { ...volume, ...files } as unknown as Of<ResolvedVolume, V>;
 }

@@ -5,7 +5,10 @@ import { messageOf } from '../common/logger.js';
 const TOKEN = /^[\x21-\x7e]+$/;
 
 export const fileSchema = z.string().min(1).optional();
-export const tokenShape = { token: z.string().regex(TOKEN, 'expected printable ASCII without spaces').optional(), tokenFile: fileSchema };
+export const tokenShape = {
+  token: z.string().regex(TOKEN, 'expected printable ASCII without spaces').optional(),
+  tokenFile: fileSchema,
+};
 
 /** A bearer token, given in one of two ways. */
 export interface TokenOptions {
@@ -16,7 +19,10 @@ export interface TokenOptions {
 
 /** A zod check that no two of the keys are set. */
 export const atMostOneOf = (...keys: string[]): z.core.$ZodCheck<object> =>
-  z.refine((value) => Object.entries(value).filter(([key, set]) => keys.includes(key) && set !== undefined).length <= 1, `set only one of: ${keys.join(', ')}`);
+  z.refine(
+    (value) => Object.entries(value).filter(([key, set]) => keys.includes(key) && set !== undefined).length <= 1,
+    `set only one of: ${keys.join(', ')}`,
+  );
 
 /** The content of the file that the setting `key` names. */
 export function readSetting(key: string, file: string, encoding: BufferEncoding = 'utf8'): string {
@@ -33,7 +39,11 @@ export function usableToken(token: string, source: string): string {
 }
 
 /** The token at this moment, if one is set. An empty file is an error unless `emptyMeansNone`. */
-export function currentToken({ token, tokenFile, emptyMeansNone }: TokenOptions & { emptyMeansNone?: boolean }): string | undefined {
+export function currentToken({
+  token,
+  tokenFile,
+  emptyMeansNone,
+}: TokenOptions & { emptyMeansNone?: boolean }): string | undefined {
   if (tokenFile === undefined) return token;
   const text = readSetting('tokenFile', tokenFile).trim();
   return text === '' && emptyMeansNone ? undefined : usableToken(text, `the token file ${tokenFile}`);

@@ -40,14 +40,19 @@ export interface VirtualNodeOptions extends KubeClientOptions, NodeSettings {
 export const nodeOptionsSchema = z.strictObject({
   ...nodeSettingsShape,
   ...kubeClientShape,
-  namespaces: z.array(z.string().regex(/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/, 'expected the name of a namespace')).min(1).optional(),
+  namespaces: z
+    .array(z.string().regex(/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/, 'expected the name of a namespace'))
+    .min(1)
+    .optional(),
   clusterId: z.string().min(1).max(253).optional(),
-  podApiServer: z.strictObject({
-    host: z.string().regex(/^[\w.:-]+$/, 'expected a host name or an IP address, without a scheme'),
-    port: z.number().int().min(1).max(65535).default(443),
-    caFile: z.string().min(1).optional(),
-    ca: z.string().min(1).optional(),
-  }).optional(),
+  podApiServer: z
+    .strictObject({
+      host: z.string().regex(/^[\w.:-]+$/, 'expected a host name or an IP address, without a scheme'),
+      port: z.number().int().min(1).max(65535).default(443),
+      caFile: z.string().min(1).optional(),
+      ca: z.string().min(1).optional(),
+    })
+    .optional(),
   injectAwsIdentity: z.boolean().default(false),
   runOwnerlessPodsOnce: z.boolean().default(false),
   pollSeconds: z.number().positive().default(1),

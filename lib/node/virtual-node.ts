@@ -28,30 +28,36 @@ const REQUIRED_METHODS = ['createPod', 'deletePod', 'listPods'] as const;
  * ```
  */
 export class VirtualNode {
-  private readonly settings: Settings;
-  private readonly provider: Provider;
-  private readonly logger: Logger;
-  private readonly amenders: PodAmender[];
-  private readonly client: KubeClient;
-  private readonly events: EventRecorder;
-  private readonly stopped = new AbortController();
+  readonly #settings: Settings;
+  readonly #provider: Provider;
+  readonly #logger: Logger;
+  readonly #amenders: PodAmender[];
+  readonly #client: KubeClient;
+  readonly #events: EventRecorder;
+  readonly #stopped = new AbortController();
   /** How to stop each part, in the order in which they started. */
-  private readonly parts: (() => unknown)[] = [];
-  private starting: Promise<void> | undefined;
-  private stopping: Promise<void> | undefined;
+  readonly #parts: (() => unknown)[] = [];
+  #starting: Promise<void> | undefined;
+  #stopping: Promise<void> | undefined;
 
   /** Throws on a wrong setting, and starts nothing. */
   constructor({ provider, logger = silentLogger, amendPod, ...settings }: VirtualNodeOptions) {
-    const lacking = REQUIRED_METHODS.filter((method) => typeof (provider as Provider | undefined)?.[method] !== 'function');
-    if (lacking.length > 0) throw new OptionsError(`VirtualNode: provider: expected an object with the methods ${lacking.join(', ')}`);
-    this.settings = parseOptions(nodeOptionsSchema, settings, 'VirtualNode');
-    const { name, kubeconfig, context, maxRequests, requestTimeoutSeconds } = this.settings;
-    this.provider = provider;
-    this.logger = logger;
-    this.amenders = [...(this.settings.injectAwsIdentity ? [injectAwsIdentity] : []), ...(amendPod ? [amendPod] : [])];
-    this.client = new KubeClient({ kubeconfig, context, maxRequests, requestTimeoutSeconds });
-    this.events = new EventRecorder(this.client, name, logger);
-    setMaxListeners(0, this.stopped.signal);
+    const lacking = REQUIRED_METHODS.filter(
+      (method) => typeof (provider as Provider | undefined)?.[method] !== 'function',
+    );
+    if (lacking.length > 0)
+      throw new OptionsError(`VirtualNode: provider: expected an object with the methods ${lacking.join(', ')}`);
+    this.#settings = parseOptions(nodeOptionsSchema, settings, 'VirtualNode');
+    const { name, kubeconfig, context, maxRequests, requestTimeoutSeconds } = this.#settings;
+    this.#provider = provider;
+    this.#logger = logger;
+    this.#amenders = [
+      ...(this.#settings.injectAwsIdentity ? [injectAwsIdentity] : []),
+      ...(amendPod ? [amendPod] : []),
+    ];
+    this.#client = new KubeClient({ kubeconfig, context, maxRequests, requestTimeoutSeconds });
+    this.#events = new EventRecorder(this.#client, name, logger);
+    setMaxListeners(0, this.#stopped.signal);
   }
 
   /**
@@ -59,30 +65,35 @@ export class VirtualNode {
    * Rejects, leaving nothing open, if the API server cannot be reached or denies rights without which no pod could run.
    */
   start(): Promise<void> {
-    return this.starting ??= this.startParts().catch(async (error: unknown) => {
-      await this.stopParts();
+    return (this.#starting ??= this.#startParts().catch(async (error: unknown) => {
+      await this.#stopParts();
       throw error;
-    });
+    }));
   }
 
   /** Stops for good, and leaves no handle open. Pods run on, and the Node stays for the next process to adopt. The provider is not closed. */
   async stop(): Promise<void> {
-    this.stopped.abort();
-    await this.starting?.catch(() => undefined);
-    await this.stopParts();
+    this.#stopped.abort();
+    await this.#starting?.catch(() => undefined);
+    await this.#stopParts();
   }
 
-  private stopParts(): Promise<void> {
-    this.stopped.abort();
-    return this.stopping ??= (async () => {
-      for (const stop of this.parts.toReversed()) await stop();
-    })();
+  #stopParts(): Promise<void> {
+    this.#stopped.abort();
+    return (this.#stopping ??= (async () => {
+      for (const stop of this.#parts.toReversed()) await stop();
+    })());
   }
 
-  private async startParts(): Promise<void> {
-    const { settings, provider, client, events, logger, parts } = this;
+  async #startParts(): Promise<void> {
+    const settings = this.#settings;
+    const provider = this.#provider;
+    const client = this.#client;
+    const events = this.#events;
+    const logger = this.#logger;
+    const parts = this.#parts;
     const { name } = settings;
-    const { signal } = this.stopped;
+    const { signal } = this.#stopped;
     parts.push(() => client.close());
     const found = await preflight(client, settings, signal);
     const { address, ip } = await findAddress(settings.address, client);
@@ -107,7 +118,14 @@ export class VirtualNode {
     const metrics = new NodeMetrics(view);
     client.onRetry = () => metrics.apiRetried();
     const owner = { node: name, cluster: found.clusterId };
-    const calls = new ProviderCalls({ provider, owner, events, logger, telemetry: metrics, timeoutMs: settings.providerTimeoutSeconds * 1000 });
+    const calls = new ProviderCalls({
+      provider,
+      owner,
+      events,
+      logger,
+      telemetry: metrics,
+      timeoutMs: settings.providerTimeoutSeconds * 1000,
+    });
     const pods: PodController = new PodController({
       ...found,
       nodeName: name,
@@ -117,7 +135,7 @@ export class VirtualNode {
       pollMs: settings.pollSeconds * 1000,
       hostIP: ip,
       allocatable: () => node.capacity(),
-      amenders: this.amenders,
+      amenders: this.#amenders,
       telemetry: metrics,
       client,
       calls,
@@ -138,7 +156,10 @@ export class VirtualNode {
       onRecreated: () => lease.renewNow(),
       onEvent: (event) => events.onNode(event),
     });
-    parts.push(() => node.stop(), () => lease.stop());
+    parts.push(
+      () => node.stop(),
+      () => lease.stop(),
+    );
     await node.start();
     await lease.start();
     signal.throwIfAborted();
@@ -149,8 +170,10 @@ export class VirtualNode {
 
 /** A provider that cannot be listed is as unavailable as one that says so. */
 async function backendStatus(calls: ProviderCalls, pods: PodController, signal: AbortSignal): Promise<NodeStatus> {
-  const status = await calls.call('nodeStatus', signal, undefined, async (ctx) => calls.provider.nodeStatus?.(ctx)).catch((error: unknown) => {
-    if (!hasCode(error, 'NotSupported')) throw error;
-  });
+  const status = await calls
+    .call('nodeStatus', signal, undefined, async (ctx) => calls.provider.nodeStatus?.(ctx))
+    .catch((error: unknown) => {
+      if (!hasCode(error, 'NotSupported')) throw error;
+    });
   return { capacity: status?.capacity, problem: status?.problem ?? pods.providerProblem };
 }

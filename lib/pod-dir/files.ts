@@ -12,7 +12,11 @@ export function ifAbsent(error: unknown): undefined {
 /** Tells apart the files of writers that race. It is not a secret. */
 export const uniqueSuffix = (): string => Math.random().toString(36).slice(2, 12);
 
-async function throughDraft(path: string, text: string, publish: (draft: string, path: string) => Promise<void>): Promise<void> {
+async function throughDraft(
+  path: string,
+  text: string,
+  publish: (draft: string, path: string) => Promise<void>,
+): Promise<void> {
   const draft = `${path}.${uniqueSuffix()}.tmp`;
   const file = await open(draft, 'wx', 0o600);
   try {
@@ -44,7 +48,7 @@ export async function revalidate(folder: string): Promise<void> {
 export async function readJson<T>(path: string): Promise<T | undefined> {
   const text = await readFile(path, 'utf8').catch(ifAbsent);
   try {
-    return text === undefined ? undefined : JSON.parse(text) as T;
+    return text === undefined ? undefined : (JSON.parse(text) as T);
   } catch {
     throw new Error(`${path} is damaged: it does not hold JSON`);
   }

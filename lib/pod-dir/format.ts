@@ -1,6 +1,14 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { FilesVolume, Pod, PodReport, PodUpdate, PullCredential, ResolvedContainer, ResolvedPod } from '../provider/index.js';
+import type {
+  FilesVolume,
+  Pod,
+  PodReport,
+  PodUpdate,
+  PullCredential,
+  ResolvedContainer,
+  ResolvedPod,
+} from '../provider/index.js';
 import { ifAbsent, readJson, revalidate, writeAtomically } from './files.js';
 
 /** Rises when a reader of the older format would misread a pod directory. */
@@ -70,28 +78,37 @@ export interface RunnerStatus extends Pick<PodReport, 'containers' | 'host' | 'p
 type UpdateEntry = { volume: FilesVolume } | { container: ResolvedContainer } | { pullCredentials: PullCredential[] };
 
 /** JSON in which the bytes of volume files are base64. */
-export const encode = (value: unknown): string => JSON.stringify(value, function (this: Record<string, unknown>, key, item: unknown) {
-  const original = this[key];
-  return original instanceof Uint8Array ? Buffer.from(original).toString('base64') : item;
-});
+export const encode = (value: unknown): string =>
+  JSON.stringify(value, function (this: Record<string, unknown>, key, item: unknown) {
+    const original = this[key];
+    return original instanceof Uint8Array ? Buffer.from(original).toString('base64') : item;
+  });
 
-const decodeVolume = (volume: FilesVolume): FilesVolume =>
-  ({ ...volume, files: volume.files.map((file) => ({ ...file, data: Buffer.from(file.data as unknown as string, 'base64') })) });
+const decodeVolume = (volume: FilesVolume): FilesVolume => ({
+  ...volume,
+  files: volume.files.map((file) => ({ ...file, data: Buffer.from(file.data as unknown as string, 'base64') })),
+});
 
 /** Refuses a name that would lead out of its folder. */
 export function fileName(name: string): string {
-  if (!/^\w[\w.-]{0,199}$/.test(name)) throw new Error(`${JSON.stringify(name)} cannot name a file: expected letters, digits, "_", "." and "-"`);
+  if (!/^\w[\w.-]{0,199}$/.test(name))
+    throw new Error(`${JSON.stringify(name)} cannot name a file: expected letters, digits, "_", "." and "-"`);
   return name;
 }
 
 export async function readRecord(directory: string): Promise<PodRecord | undefined> {
   const record = await readJson<PodRecord>(join(directory, FILES.record));
   if (record === undefined || record.version <= FORMAT_VERSION) return record;
-  throw new Error(`${directory} has format version ${record.version}, and this podferry reads up to ${FORMAT_VERSION}: upgrade podferry`);
+  throw new Error(
+    `${directory} has format version ${record.version}, and this podferry reads up to ${FORMAT_VERSION}: upgrade podferry`,
+  );
 }
 
 /** Each entry has a file of its own, so writers that race never lose each other's entries. */
-export async function writeUpdate(directory: string, { volumes, containers, pullCredentials }: PodUpdate): Promise<void> {
+export async function writeUpdate(
+  directory: string,
+  { volumes, containers, pullCredentials }: PodUpdate,
+): Promise<void> {
   const write = (name: string, entry: UpdateEntry): Promise<void> =>
     writeAtomically(join(directory, FILES.updates, `${fileName(name)}.json`), encode(entry));
   await Promise.all([
@@ -102,22 +119,32 @@ export async function writeUpdate(directory: string, { volumes, containers, pull
 }
 
 function withEntry(pod: ResolvedPod, entry: UpdateEntry): ResolvedPod {
-  const swap = <T extends { name: string }>(items: T[], next: T): T[] => items.map((item) => (item.name === next.name ? next : item));
+  const swap = <T extends { name: string }>(items: T[], next: T): T[] =>
+    items.map((item) => (item.name === next.name ? next : item));
   if ('volume' in entry) return { ...pod, volumes: swap(pod.volumes, decodeVolume(entry.volume)) };
   if ('pullCredentials' in entry) return { ...pod, ...entry };
-  return { ...pod, initContainers: swap(pod.initContainers, entry.container), containers: swap(pod.containers, entry.container) };
+  return {
+    ...pod,
+    initContainers: swap(pod.initContainers, entry.container),
+    containers: swap(pod.containers, entry.container),
+  };
 }
 
 /** The files of the updates so far. */
 export async function updateFiles(directory: string): Promise<string[]> {
   const folder = join(directory, FILES.updates);
-  return (await readdir(folder).catch(ifAbsent) ?? []).filter((name) => name.endsWith('.json')).map((name) => join(folder, name));
+  return ((await readdir(folder).catch(ifAbsent)) ?? [])
+    .filter((name) => name.endsWith('.json'))
+    .map((name) => join(folder, name));
 }
 
 /** The pod with every update applied, or `undefined` once its secrets are removed. */
 export async function readResolved(directory: string): Promise<ResolvedPod | undefined> {
   const entries = await Promise.all((await updateFiles(directory)).map((path) => readJson<UpdateEntry>(path)));
-  const [record, stored] = await Promise.all([readRecord(directory), readJson<ResolvedPod>(join(directory, FILES.resolved))]);
+  const [record, stored] = await Promise.all([
+    readRecord(directory),
+    readJson<ResolvedPod>(join(directory, FILES.resolved)),
+  ]);
   if (record === undefined || stored === undefined) return undefined;
   const volumes = stored.volumes.map((volume) => (volume.kind === 'files' ? decodeVolume(volume) : volume));
   return entries.filter((entry) => entry !== undefined).reduce(withEntry, { ...stored, volumes, pod: record.pod });

@@ -4,7 +4,7 @@ import { errnoOf, ifAbsent } from './files.js';
 
 async function unlock(folder: string): Promise<void> {
   await chmod(folder, 0o700).catch(ifAbsent);
-  for (const entry of await readdir(folder, { withFileTypes: true }).catch(ifAbsent) ?? []) {
+  for (const entry of (await readdir(folder, { withFileTypes: true }).catch(ifAbsent)) ?? []) {
     if (entry.isDirectory()) await unlock(join(folder, entry.name));
   }
 }

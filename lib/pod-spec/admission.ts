@@ -21,7 +21,8 @@ const PROJECTED_KINDS = ['secret', 'configMap', 'downwardAPI', 'serviceAccountTo
 type Use = [field: string, used: unknown, feature?: Feature];
 
 /** Admission adds this volume to nearly every pod, so its presence does not show that the pod needs it. */
-export const isAutomaticToken = (volume: Volume): boolean => volume.name.startsWith('kube-api-access-') && volume.projected !== undefined;
+export const isAutomaticToken = (volume: Volume): boolean =>
+  volume.name.startsWith('kube-api-access-') && volume.projected !== undefined;
 
 /** A kubelet ignores a volume that no container mounts. */
 export function mountedVolumes(pod: Pod): Volume[] {
@@ -31,7 +32,9 @@ export function mountedVolumes(pod: Pod): Volume[] {
 
 function volumeUses(volume: Volume): Use[] {
   const kinds = Object.keys(volume).filter((key) => key !== 'name');
-  const foreign = (volume.projected?.sources ?? []).flatMap((source) => Object.keys(source)).filter((kind) => !PROJECTED_KINDS.includes(kind));
+  const foreign = (volume.projected?.sources ?? [])
+    .flatMap((source) => Object.keys(source))
+    .filter((kind) => !PROJECTED_KINDS.includes(kind));
   return [...kinds, ...foreign].map((kind) => [`the ${kind} volume "${volume.name}"`, true, VOLUME_FEATURES[kind]]);
 }
 
@@ -41,12 +44,18 @@ function essentialUses(pod: Pod): Use[] {
   const some = (test: (container: Container) => unknown): boolean => allContainers(pod).some(test);
   return [
     ['securityContext.privileged', some((c) => c.securityContext?.privileged)],
-    ['securityContext.runAsNonRoot', some((c) => c.securityContext?.runAsNonRoot ?? securityContext?.runAsNonRoot), 'securityContext'],
+    [
+      'securityContext.runAsNonRoot',
+      some((c) => c.securityContext?.runAsNonRoot ?? securityContext?.runAsNonRoot),
+      'securityContext',
+    ],
     ['volumeDevices', some((c) => c.volumeDevices?.length)],
     ['resourceClaims', resourceClaims?.length],
     ['initContainers', initContainers.length, 'initContainers'],
     ['sidecars (init containers with restartPolicy: Always)', initContainers.some(isSidecar), 'sidecars'],
-    ...mountedVolumes(pod).filter((volume) => !isAutomaticToken(volume)).flatMap(volumeUses),
+    ...mountedVolumes(pod)
+      .filter((volume) => !isAutomaticToken(volume))
+      .flatMap(volumeUses),
   ];
 }
 
@@ -65,19 +74,43 @@ function dispensableUses(pod: Pod): Use[] {
     ['hostname', spec.hostname, 'hostname'],
     ['hostAliases', spec.hostAliases?.length, 'hostname'],
     ['securityContext.runAsUser', contexts.some((context) => context?.runAsUser !== undefined), 'securityContext'],
-    ['securityContext.readOnlyRootFilesystem', some((c) => c.securityContext?.readOnlyRootFilesystem), 'securityContext'],
-    ['securityContext.capabilities.drop', some((c) => c.securityContext?.capabilities?.drop?.length), 'securityContext'],
-    ['securityContext.allowPrivilegeEscalation', some((c) => c.securityContext?.allowPrivilegeEscalation === false), 'securityContext'],
+    [
+      'securityContext.readOnlyRootFilesystem',
+      some((c) => c.securityContext?.readOnlyRootFilesystem),
+      'securityContext',
+    ],
+    [
+      'securityContext.capabilities.drop',
+      some((c) => c.securityContext?.capabilities?.drop?.length),
+      'securityContext',
+    ],
+    [
+      'securityContext.allowPrivilegeEscalation',
+      some((c) => c.securityContext?.allowPrivilegeEscalation === false),
+      'securityContext',
+    ],
     ['emptyDir.sizeLimit', mountedVolumes(pod).some(({ emptyDir }) => emptyDir?.sizeLimit)],
     ['the service account token volume (automountServiceAccountToken)', spec.volumes?.some(isAutomaticToken), 'files'],
     ['securityContext.capabilities.add', some((c) => c.securityContext?.capabilities?.add?.length)],
     ['securityContext.sysctls', spec.securityContext?.sysctls?.length],
     ['securityContext.supplementalGroups', spec.securityContext?.supplementalGroups?.length],
-    ['securityContext.seccompProfile', contexts.some((context) => (context?.seccompProfile?.type ?? 'Unconfined') !== 'Unconfined')],
-    ['securityContext.appArmorProfile', contexts.some((context) => (context?.appArmorProfile?.type ?? 'Unconfined') !== 'Unconfined')],
+    [
+      'securityContext.seccompProfile',
+      contexts.some((context) => (context?.seccompProfile?.type ?? 'Unconfined') !== 'Unconfined'),
+    ],
+    [
+      'securityContext.appArmorProfile',
+      contexts.some((context) => (context?.appArmorProfile?.type ?? 'Unconfined') !== 'Unconfined'),
+    ],
     ['securityContext.seLinuxOptions', contexts.some((context) => context?.seLinuxOptions)],
-    ['volumeMounts.mountPropagation', some((c) => c.volumeMounts?.some(({ mountPropagation = 'None' }) => mountPropagation !== 'None'))],
-    ['ports.hostPort', some((c) => c.ports?.some(({ hostPort, containerPort }) => hostPort && hostPort !== containerPort))],
+    [
+      'volumeMounts.mountPropagation',
+      some((c) => c.volumeMounts?.some(({ mountPropagation = 'None' }) => mountPropagation !== 'None')),
+    ],
+    [
+      'ports.hostPort',
+      some((c) => c.ports?.some(({ hostPort, containerPort }) => hostPort && hostPort !== containerPort)),
+    ],
     ['shareProcessNamespace', spec.shareProcessNamespace],
     ['hostPID', spec.hostPID],
     ['hostIPC', spec.hostIPC],
@@ -93,11 +126,16 @@ const unmet = (uses: Use[], features: readonly Feature[]): string[] =>
 /** Why a provider with these features must not run the pod, if there is a reason. */
 export function refusal(pod: Pod, features: readonly Feature[]): Cause | undefined {
   const os = pod.spec.os?.name ?? 'linux';
-  if (os !== 'linux') return { reason: 'PodOSNotSupported', message: `the pod asks for ${os}, and this node runs linux` };
+  if (os !== 'linux')
+    return { reason: 'PodOSNotSupported', message: `the pod asks for ${os}, and this node runs linux` };
   const fields = unmet(essentialUses(pod), features);
   if (fields.length === 0) return undefined;
-  return { reason: 'UnsupportedPodFeature', message: `this node cannot honour ${fields.join(', ')}; remove that, or use another node` };
+  return {
+    reason: 'UnsupportedPodFeature',
+    message: `this node cannot honour ${fields.join(', ')}; remove that, or use another node`,
+  };
 }
 
 /** The fields that the pod would run without. */
-export const ignoredFields = (pod: Pod, features: readonly Feature[]): string[] => unmet(dispensableUses(pod), features);
+export const ignoredFields = (pod: Pod, features: readonly Feature[]): string[] =>
+  unmet(dispensableUses(pod), features);

@@ -32,7 +32,10 @@ export function goQuote(text: string): string {
 }
 
 const formatMap = (map: Record<string, string> = {}): string =>
-  Object.keys(map).sort().map((key) => `${key}=${goQuote(map[key] ?? '')}`).join('\n');
+  Object.keys(map)
+    .sort()
+    .map((key) => `${key}=${goQuote(map[key] ?? '')}`)
+    .join('\n');
 
 /** The value of a `fieldRef`. */
 export function fieldValue({ metadata, spec }: Pod, fieldPath: string, placement: Placement): string {
@@ -40,17 +43,28 @@ export function fieldValue({ metadata, spec }: Pod, fieldPath: string, placement
   if (mapName !== undefined) {
     const map = metadata[mapName as 'labels' | 'annotations'] ?? {};
     if (key === undefined) return formatMap(map);
-    return Object.hasOwn(map, key) ? map[key] ?? '' : '';
+    return Object.hasOwn(map, key) ? (map[key] ?? '') : '';
   }
   switch (fieldPath) {
-    case 'metadata.name': return metadata.name;
-    case 'metadata.namespace': return metadata.namespace;
-    case 'metadata.uid': return metadata.uid;
-    case 'spec.nodeName': case 'spec.host': return spec.nodeName ?? '';
-    case 'spec.serviceAccountName': return spec.serviceAccountName ?? '';
-    case 'status.hostIP': case 'status.hostIPs': return placement.hostIP;
-    case 'status.podIP': case 'status.podIPs': return placement.podIP;
-    default: throw new Error(`unsupported fieldPath: ${fieldPath}`);
+    case 'metadata.name':
+      return metadata.name;
+    case 'metadata.namespace':
+      return metadata.namespace;
+    case 'metadata.uid':
+      return metadata.uid;
+    case 'spec.nodeName':
+    case 'spec.host':
+      return spec.nodeName ?? '';
+    case 'spec.serviceAccountName':
+      return spec.serviceAccountName ?? '';
+    case 'status.hostIP':
+    case 'status.hostIPs':
+      return placement.hostIP;
+    case 'status.podIP':
+    case 'status.podIPs':
+      return placement.podIP;
+    default:
+      throw new Error(`unsupported fieldPath: ${fieldPath}`);
   }
 }
 
@@ -58,12 +72,18 @@ const firstNonZero = (...quantities: (string | undefined)[]): bigint =>
   quantities.map((quantity) => quantityInNanos(quantity ?? '0')).find((nanos) => nanos > 0n) ?? 0n;
 
 /** The value of a `resourceFieldRef`: the amount over the divisor, rounded up. */
-export function resourceValue(pod: Pod, ref: { containerName?: string; resource: string; divisor?: string }, placement: Placement): string {
+export function resourceValue(
+  pod: Pod,
+  ref: { containerName?: string; resource: string; divisor?: string },
+  placement: Placement,
+): string {
   const container = allContainers(pod).find(({ name }) => name === ref.containerName);
   if (!container) throw new Error(`container ${ref.containerName} not found`);
   const [, bound, resource = ''] = /^(limits|requests)\.(.+)$/.exec(ref.resource) ?? [];
   const own = container.resources?.[bound as 'limits' | 'requests']?.[resource];
   const hasFallback = bound === 'limits' && !resource.startsWith('hugepages-');
-  const amount = hasFallback ? firstNonZero(own, pod.spec.resources?.limits?.[resource], placement.allocatable[resource]) : firstNonZero(own);
+  const amount = hasFallback
+    ? firstNonZero(own, pod.spec.resources?.limits?.[resource], placement.allocatable[resource])
+    : firstNonZero(own);
   return String(divideRoundingUp(amount, firstNonZero(ref.divisor, '1')));
 }

@@ -14,7 +14,8 @@ function subPathOf({ subPath, subPathExpr }: VolumeMount, env: ReadonlyMap<strin
   if (missing.size > 0) throw new Error(`missing value for ${[...missing].sort().join(', ')}`);
   // The expression is quoted, not its result, which may come from a Secret.
   if (path.startsWith('/')) throw new Error(`error SubPath \`${subPathExpr}\` must not be an absolute path`);
-  if (path.split('/').includes('..')) throw new Error(`unable to provision SubPath \`${subPathExpr}\`: must not contain '..'`);
+  if (path.split('/').includes('..'))
+    throw new Error(`unable to provision SubPath \`${subPathExpr}\`: must not contain '..'`);
   return path;
 }
 
@@ -24,7 +25,9 @@ export function resolveMounts(container: Container, env: ReadonlyMap<string, str
     const volume = volumes.find(({ name }) => name === mount.name);
     if (!volume) return [];
     const { secret, configMap, downwardAPI, projected, persistentVolumeClaim } = volume;
-    const readOnly = Boolean(mount.readOnly || persistentVolumeClaim?.readOnly || (secret ?? configMap ?? downwardAPI ?? projected));
+    const readOnly = Boolean(
+      mount.readOnly || persistentVolumeClaim?.readOnly || (secret ?? configMap ?? downwardAPI ?? projected),
+    );
     const subPath = subPathOf(mount, env);
     const path = mount.mountPath.startsWith('/') ? mount.mountPath : `/${mount.mountPath}`;
     return [{ volume: mount.name, path, readOnly, ...(subPath !== undefined && { subPath }) }];

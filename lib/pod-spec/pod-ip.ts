@@ -10,6 +10,8 @@ export function withPodIP(container: ResolvedContainer, podIP: string): Resolved
     command: container.command.map(fill),
     args: container.args.map(fill),
     env: Object.fromEntries(Object.entries(container.env).map(([name, value]) => [name, fill(value)])),
-    mounts: container.mounts.map((mount) => (mount.subPath === undefined ? mount : { ...mount, subPath: fill(mount.subPath) })),
+    mounts: container.mounts.map((mount) =>
+      mount.subPath === undefined ? mount : { ...mount, subPath: fill(mount.subPath) },
+    ),
   };
 }

@@ -26,13 +26,25 @@ const decoded = (values: Source['data'], encoding: BufferEncoding): [string, Buf
   Object.entries(values ?? {}).map(([key, value]) => [key, Buffer.from(value, encoding)]);
 
 /** The files that a Secret or ConfigMap gives a volume. Throws the kubelet's message for an item whose key is absent. */
-export function projectFiles(kind: SourceKind, source: Source, { items, optional }: Projection, defaultMode = DEFAULT_FILE_MODE): VolumeFile[] {
-  const bytes = new Map([...decoded(source.binaryData, 'base64'), ...decoded(source.data, kind === 'secret' ? 'base64' : 'utf8')]);
+export function projectFiles(
+  kind: SourceKind,
+  source: Source,
+  { items, optional }: Projection,
+  defaultMode = DEFAULT_FILE_MODE,
+): VolumeFile[] {
+  const bytes = new Map([
+    ...decoded(source.binaryData, 'base64'),
+    ...decoded(source.data, kind === 'secret' ? 'base64' : 'utf8'),
+  ]);
   if (!items?.length) return [...bytes].map(([path, data]) => ({ path, data, mode: defaultMode }));
   return items.flatMap(({ key, path, mode = defaultMode }) => {
     const data = bytes.get(key);
     if (data) return [{ path, data, mode }];
     if (optional) return [];
-    throw new Error(kind === 'secret' ? `references non-existent secret key: ${key}` : `configmap references non-existent config key: ${key}`);
+    throw new Error(
+      kind === 'secret'
+        ? `references non-existent secret key: ${key}`
+        : `configmap references non-existent config key: ${key}`,
+    );
   });
 }

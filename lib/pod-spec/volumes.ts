@@ -19,8 +19,17 @@ export interface VolumeInputs {
   token(projection: TokenProjection): Promise<{ token: string; expiresAt: Date }>;
 }
 
-async function objectFiles(kind: SourceKind, ref: Projection & { name?: string }, mode: number, inputs: VolumeInputs): Promise<VolumeFile[]> {
-  const source = await inputs.sources.read(kind, ref, ref.items?.map(({ key }) => key));
+async function objectFiles(
+  kind: SourceKind,
+  ref: Projection & { name?: string },
+  mode: number,
+  inputs: VolumeInputs,
+): Promise<VolumeFile[]> {
+  const source = await inputs.sources.read(
+    kind,
+    ref,
+    ref.items?.map(({ key }) => key),
+  );
   return source ? projectFiles(kind, source, ref, mode) : [];
 }
 
@@ -38,10 +47,14 @@ async function sourceFiles(source: ProjectedSource, defaultMode: number, inputs:
   if (source.serviceAccountToken) {
     const { token, expiresAt } = await inputs.token(source.serviceAccountToken);
     const mode = tokenIsPrivate(pod) ? OWNER_ONLY : defaultMode;
-    return [{ path: source.serviceAccountToken.path, data: Buffer.from(token), mode, expiresAt: expiresAt.toISOString() }];
+    return [
+      { path: source.serviceAccountToken.path, data: Buffer.from(token), mode, expiresAt: expiresAt.toISOString() },
+    ];
   }
   return (source.downwardAPI?.items ?? []).map(({ path, mode = defaultMode, fieldRef, resourceFieldRef }) => {
-    const text = resourceFieldRef ? resourceValue(pod, resourceFieldRef, placement) : fieldValue(pod, fieldRef?.fieldPath ?? '', placement);
+    const text = resourceFieldRef
+      ? resourceValue(pod, resourceFieldRef, placement)
+      : fieldValue(pod, fieldRef?.fieldPath ?? '', placement);
     return { path, data: Buffer.from(text), mode };
   });
 }
@@ -60,7 +73,10 @@ async function volumeFiles(volume: Volume, inputs: VolumeInputs): Promise<Volume
   for (const result of await Promise.allSettled(sources.map((source) => sourceFiles(source, defaultMode, inputs)))) {
     if (result.status === 'rejected') throw result.reason;
     for (const file of result.value) {
-      const path = file.path.split('/').filter((part) => part !== '' && part !== '.').join('/');
+      const path = file.path
+        .split('/')
+        .filter((part) => part !== '' && part !== '.')
+        .join('/');
       byPath.set(path, { ...file, path, mode: file.mode | added });
     }
   }
@@ -74,5 +90,10 @@ export async function resolveVolume(volume: Volume, inputs: VolumeInputs): Promi
   if (persistentVolumeClaim) return { kind: 'claim', name, claimName: persistentVolumeClaim.claimName };
   if (!emptyDir) return { kind: 'files', name, files: await volumeFiles(volume, inputs) };
   const sizeLimitBytes = Math.ceil(parseQuantity(emptyDir.sizeLimit ?? '0'));
-  return { kind: 'emptyDir', name, memory: emptyDir.medium === 'Memory', ...(sizeLimitBytes > 0 && { sizeLimitBytes }) };
+  return {
+    kind: 'emptyDir',
+    name,
+    memory: emptyDir.medium === 'Memory',
+    ...(sizeLimitBytes > 0 && { sizeLimitBytes }),
+  };
 }

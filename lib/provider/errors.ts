@@ -26,7 +26,9 @@ export class ProviderError extends Error {
 /** The first error with one of the codes along a chain of causes. Going by code lets two copies of the library agree. */
 export function findProviderError(error: unknown): ProviderError | undefined {
   if (!(error instanceof Error)) return undefined;
-  return 'code' in error && ERROR_CODES.includes(error.code as ErrorCode) ? (error as ProviderError) : findProviderError(error.cause);
+  return 'code' in error && ERROR_CODES.includes(error.code as ErrorCode)
+    ? (error as ProviderError)
+    : findProviderError(error.cause);
 }
 
 export const hasCode = (error: unknown, code: ErrorCode): boolean => findProviderError(error)?.code === code;

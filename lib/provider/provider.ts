@@ -42,8 +42,18 @@ export interface ListContext extends Context {
  * - `latePodIP`: the provider fills in the pod's IP with `withPodIP`. Without it pods are told the node's address.
  */
 export type Feature =
-  | 'files' | 'emptyDir' | 'hostPath' | 'claim'
-  | 'initContainers' | 'sidecars' | 'restarts' | 'probes' | 'hooks' | 'hostname' | 'securityContext' | 'latePodIP';
+  | 'files'
+  | 'emptyDir'
+  | 'hostPath'
+  | 'claim'
+  | 'initContainers'
+  | 'sidecars'
+  | 'restarts'
+  | 'probes'
+  | 'hooks'
+  | 'hostname'
+  | 'securityContext'
+  | 'latePodIP';
 
 /** Which part of a container's log to give. */
 export interface LogOptions {

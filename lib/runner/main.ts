@@ -6,13 +6,16 @@ import { messageOf } from '../common/logger.js';
 import { PodRunner } from './supervisor/pod-runner.js';
 
 async function runPod(directory: string): Promise<number> {
-  if (!existsSync(directory)) throw new Error(`${directory} is not on this host: the pod was deleted, or the folder is not on a shared file system`);
+  if (!existsSync(directory))
+    throw new Error(
+      `${directory} is not on this host: the pod was deleted, or the folder is not on a shared file system`,
+    );
   const runner = new PodRunner(realpathSync(directory));
   // SIGURG is ignored by default, so one that comes before this line does no harm.
   process.on('SIGURG', () => runner.warn());
   for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.on(signal, () => runner.terminate(signal));
   process.on('uncaughtException', (error) => runner.crash(error));
-  return await runner.run() ? 0 : 1;
+  return (await runner.run()) ? 0 : 1;
 }
 
 async function main([first, folder = '']: string[]): Promise<number> {
@@ -24,7 +27,10 @@ async function main([first, folder = '']: string[]): Promise<number> {
   return first === '--rank' ? (await import('./ranks/rank.js')).runRank(folder) : runPod(first);
 }
 
-main(process.argv.slice(2)).then((code) => process.exit(code), (error: unknown) => {
-  console.error(`podferry: ${messageOf(error)}`);
-  process.exit(1);
-});
+main(process.argv.slice(2)).then(
+  (code) => process.exit(code),
+  (error: unknown) => {
+    console.error(`podferry: ${messageOf(error)}`);
+    process.exit(1);
+  },
+);

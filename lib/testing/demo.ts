@@ -17,10 +17,18 @@ token=/var/run/secrets/kubernetes.io/serviceaccount/token
 sleep 1
 `;
 
-const fromSecret = (key: string): object => ({ name: key.toUpperCase(), valueFrom: { secretKeyRef: { name: 'login', key } } });
+const fromSecret = (key: string): object => ({
+  name: key.toUpperCase(),
+  valueFrom: { secretKeyRef: { name: 'login', key } },
+});
 
 const MANIFEST = [
-  { apiVersion: 'v1', kind: 'Secret', metadata: { name: 'login' }, stringData: { username: 'ada', password: 'correct horse' } },
+  {
+    apiVersion: 'v1',
+    kind: 'Secret',
+    metadata: { name: 'login' },
+    stringData: { username: 'ada', password: 'correct horse' },
+  },
   {
     apiVersion: 'v1',
     kind: 'Pod',
@@ -28,10 +36,19 @@ const MANIFEST = [
     spec: {
       restartPolicy: 'Never',
       tolerations: [{ operator: 'Exists' }],
-      containers: [{ name: 'main', image: BUSYBOX_IMAGE, command: ['sh', '-c', SCRIPT], env: ['username', 'password'].map(fromSecret) }],
+      containers: [
+        {
+          name: 'main',
+          image: BUSYBOX_IMAGE,
+          command: ['sh', '-c', SCRIPT],
+          env: ['username', 'password'].map(fromSecret),
+        },
+      ],
     },
   },
-].map((object) => stringify(object, { lineWidth: 0 })).join('---\n');
+]
+  .map((object) => stringify(object, { lineWidth: 0 }))
+  .join('---\n');
 
 async function startBestSandbox(signal: AbortSignal): Promise<Sandbox> {
   console.log('Starting Kubernetes, Slurm and a podferry node on this machine...');
@@ -72,7 +89,9 @@ async function show(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
   const { metadata } = await cluster.client.get<{ metadata: { resourceVersion: string } }>(PODS);
   await kubectl(['apply', '-f', '-'], MANIFEST);
   try {
-    const { status } = await withDeadline(POD_LIMIT_MS, signal, (deadline) => follow(sandbox, metadata.resourceVersion, deadline));
+    const { status } = await withDeadline(POD_LIMIT_MS, signal, (deadline) =>
+      follow(sandbox, metadata.resourceVersion, deadline),
+    );
     if (status?.phase !== 'Succeeded') throw new Error('the pod failed');
   } catch (error) {
     await kubectl(['describe', 'pod', 'hello']);

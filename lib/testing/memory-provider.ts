@@ -34,15 +34,17 @@ const startOf = ({ state }: ContainerReport): string | undefined => {
   return 'terminated' in state ? state.terminated.startedAt : undefined;
 };
 
-const finished = (name: string, startedAt: string | undefined, finishedAt: string): ContainerReport =>
-  ({ name, state: { terminated: { exitCode: 0, startedAt, finishedAt } } });
+const finished = (name: string, startedAt: string | undefined, finishedAt: string): ContainerReport => ({
+  name,
+  state: { terminated: { exitCode: 0, startedAt, finishedAt } },
+});
 
 /**
  * A provider that runs nothing, for tests and benchmarks. Init containers succeed at once; every other container runs
  * until its pod is stopped, and then exits with 0. A container's log is the line `NAME started`. It claims room for 20,000 pods.
  */
 export class MemoryProvider implements Provider {
-  private readonly owners = new Map<string, Holdings>();
+  readonly #owners = new Map<string, Holdings>();
 
   /** Reports the pod as running before it returns. */
   async createPod({ pod, initContainers, containers }: ResolvedPod, ctx: Context): Promise<void> {
@@ -51,13 +53,13 @@ export class MemoryProvider implements Provider {
 
   /** Forgets the pod. */
   async deletePod({ uid }: PodRef, ctx: Context): Promise<void> {
-    this.of(ctx).pods.delete(uid);
-    this.endLogs(uid, ctx);
+    this.#of(ctx).pods.delete(uid);
+    this.#endLogs(uid, ctx);
   }
 
   /** The pods of `ctx.owner`. */
   async listPods(ctx: Context): Promise<PodReport[]> {
-    return [...this.of(ctx).pods.values()];
+    return [...this.#of(ctx).pods.values()];
   }
 
   /** Everything but `latePodIP`, so that no pod is refused. */
@@ -67,22 +69,24 @@ export class MemoryProvider implements Provider {
 
   /** Ends the pod's containers at once. */
   async stopPod(pod: PodRef, _graceSeconds: number, ctx: Context): Promise<void> {
-    const report = this.held(pod, ctx);
+    const report = this.#held(pod, ctx);
     if (report.done) return;
     const now = new Date().toISOString();
-    const containers = report.containers.map((each) => ('running' in each.state ? finished(each.name, startOf(each), now) : each));
-    this.publish({ ...report, containers, done: true }, ctx);
-    this.endLogs(pod.uid, ctx);
+    const containers = report.containers.map((each) =>
+      'running' in each.state ? finished(each.name, startOf(each), now) : each,
+    );
+    this.#publish({ ...report, containers, done: true }, ctx);
+    this.#endLogs(pod.uid, ctx);
   }
 
   /** Accepts the update and keeps none of it. */
   async updatePod(pod: PodRef, _update: PodUpdate, ctx: Context): Promise<void> {
-    this.held(pod, ctx);
+    this.#held(pod, ctx);
   }
 
   /** Reports each change as it is made. */
   async watchPods(report: (report: PodReport) => void, ctx: Context): Promise<void> {
-    const { pods, watchers } = this.of(ctx);
+    const { pods, watchers } = this.#of(ctx);
     const watcher = (changed: PodReport): void => report(changed);
     pods.forEach(watcher);
     watchers.add(watcher);
@@ -96,23 +100,33 @@ export class MemoryProvider implements Provider {
   }
 
   /** The container's one line, if the options select it. */
-  async logs(pod: PodRef, container: string, { follow, timestamps, tailLines, sinceTime }: LogOptions, ctx: Context): Promise<Readable> {
-    const report = this.held(pod, ctx).containers.find(({ name }) => name === container);
+  async logs(
+    pod: PodRef,
+    container: string,
+    { follow, timestamps, tailLines, sinceTime }: LogOptions,
+    ctx: Context,
+  ): Promise<Readable> {
+    const report = this.#held(pod, ctx).containers.find(({ name }) => name === container);
     const time = report && startOf(report);
-    if (!report || time === undefined) throw new ProviderError('NotFound', `pod ${pod.name} has no container ${container}`);
+    if (!report || time === undefined)
+      throw new ProviderError('NotFound', `pod ${pod.name} has no container ${container}`);
     const log = new PassThrough();
     const isSelected = tailLines !== 0 && (sinceTime === undefined || Date.parse(sinceTime) <= Date.parse(time));
     if (isSelected) log.write(`${timestamps ? time.replace('Z', '000000Z ') : ''}${container} started\n`);
     if (!follow || !('running' in report.state)) return log.end();
-    const { followers } = this.of(ctx);
+    const { followers } = this.#of(ctx);
     const logs = followers.get(pod.uid) ?? new Set();
     followers.set(pod.uid, logs.add(log));
     return log.on('close', () => logs.delete(log));
   }
 
   /** @internal A container that the Pod shows as started keeps its time. */
-  protected run({ metadata: { uid, namespace, name }, spec, status }: Pod, containers: { name: string }[], ctx: Context): void {
-    if (this.of(ctx).pods.has(uid)) return;
+  protected run(
+    { metadata: { uid, namespace, name }, spec, status }: Pod,
+    containers: { name: string }[],
+    ctx: Context,
+  ): void {
+    if (this.#of(ctx).pods.has(uid)) return;
     const now = new Date().toISOString();
     const shown = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
     const reportOf = ({ name }: { name: string }): ContainerReport => {
@@ -121,30 +135,30 @@ export class MemoryProvider implements Provider {
       const runsOnce = spec.initContainers?.some((container) => container.name === name && !isSidecar(container));
       return runsOnce ? finished(name, startedAt, startedAt) : { name, state: { running: { startedAt } } };
     };
-    this.publish({ uid, namespace, name, containers: containers.map(reportOf) }, ctx);
+    this.#publish({ uid, namespace, name, containers: containers.map(reportOf) }, ctx);
   }
 
-  private of({ owner }: Context): Holdings {
+  #of({ owner }: Context): Holdings {
     const key = `${owner.node}/${owner.cluster}`;
-    const holdings = this.owners.get(key) ?? { pods: new Map(), watchers: new Set(), followers: new Map() };
-    this.owners.set(key, holdings);
+    const holdings = this.#owners.get(key) ?? { pods: new Map(), watchers: new Set(), followers: new Map() };
+    this.#owners.set(key, holdings);
     return holdings;
   }
 
-  private held({ uid, name }: PodRef, ctx: Context): PodReport {
-    const report = this.of(ctx).pods.get(uid);
+  #held({ uid, name }: PodRef, ctx: Context): PodReport {
+    const report = this.#of(ctx).pods.get(uid);
     if (!report) throw new ProviderError('NotFound', `pod ${name} is not here`);
     return report;
   }
 
-  private publish(report: PodReport, ctx: Context): void {
-    const { pods, watchers } = this.of(ctx);
+  #publish(report: PodReport, ctx: Context): void {
+    const { pods, watchers } = this.#of(ctx);
     pods.set(report.uid, report);
     for (const watcher of watchers) watcher(report);
   }
 
-  private endLogs(uid: string, ctx: Context): void {
-    const { followers } = this.of(ctx);
+  #endLogs(uid: string, ctx: Context): void {
+    const { followers } = this.#of(ctx);
     followers.get(uid)?.forEach((log) => log.end());
     followers.delete(uid);
   }

@@ -27,7 +27,8 @@ function usage({ kubeconfig, kubectl, node, slurmConf, slurmBin, hostDir, logDir
 export function runSandbox({ provider, dir }: { provider: ProviderName; dir?: string }): Promise<void> {
   return interruptibly(async (signal) => {
     console.log(`Starting a sandbox with the ${provider} provider...`);
-    const onRestart = (role: string, ending: string): void => console.log(`The ${role} ended with ${ending} and was started again.`);
+    const onRestart = (role: string, ending: string): void =>
+      console.log(`The ${role} ended with ${ending} and was started again.`);
     const sandbox = await startSandbox({ provider, dir, signal, onRestart }).catch((error: unknown) => {
       if (!signal.aborted) throw error;
     });

@@ -12,7 +12,7 @@ describe('the process provider', () => {
   let directory, provider, pod;
   const reported = (test) => until('a report', async () => (await provider.listPods(ctx)).find(test));
 
-  beforeEach(() => (provider = createProvider({ directory: directory = tempDir() }, silentLogger)));
+  beforeEach(() => (provider = createProvider({ directory: (directory = tempDir()) }, silentLogger)));
   afterEach(async () => {
     await provider.deletePod(pod, ctx);
     await provider.close();
@@ -20,12 +20,15 @@ describe('the process provider', () => {
 
   it('takes over a pod whose node was killed, process group and all', async () => {
     pod = podOf({ script: `until [ -e ${directory}/go ]; do sleep 0.1; done; exit 9` });
-    const node = launchScript(`
+    const node = launchScript(
+      `
       import createProvider from '#examples/process/index.js';
       const [directory, pod, owner] = JSON.parse(process.env.INPUT);
       await createProvider({ directory }).createPod(pod, { owner, signal: new AbortController().signal });
       process.kill(0, 'SIGKILL');
-    `, { INPUT: JSON.stringify([directory, pod, OWNER]) });
+    `,
+      { INPUT: JSON.stringify([directory, pod, OWNER]) },
+    );
     expect(await node.exited, node.output).to.equal('SIGKILL');
     await reported((report) => mainOf(report).running);
     writeFileSync(join(directory, 'go'), '');

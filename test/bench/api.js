@@ -10,7 +10,11 @@ const REWATCH_MS = 200;
 function textOf(reply) {
   return new Promise((resolve, reject) => {
     let text = '';
-    reply.setEncoding('utf8').on('data', (chunk) => (text += chunk)).on('end', () => resolve(text)).on('error', reject);
+    reply
+      .setEncoding('utf8')
+      .on('data', (chunk) => (text += chunk))
+      .on('end', () => resolve(text))
+      .on('error', reject);
   });
 }
 
@@ -30,7 +34,12 @@ export class Api {
     await config.applyToHTTPSOptions(given);
     const { ca, cert, key, headers, rejectUnauthorized = true } = given;
     const { hostname, port } = new URL(config.getCurrentCluster().server);
-    return new Api({ hostname, port, headers, agent: new https.Agent({ keepAlive: true, ca, cert, key, rejectUnauthorized }) });
+    return new Api({
+      hostname,
+      port,
+      headers,
+      agent: new https.Agent({ keepAlive: true, ca, cert, key, rejectUnauthorized }),
+    });
   }
 
   close() {
@@ -58,7 +67,10 @@ export class Api {
     };
     const watch = async () => {
       if (version === undefined) await list();
-      const input = await this.#send('GET', url({ watch: true, resourceVersion: version, timeoutSeconds: WATCH_SECONDS }));
+      const input = await this.#send(
+        'GET',
+        url({ watch: true, resourceVersion: version, timeoutSeconds: WATCH_SECONDS }),
+      );
       for await (const line of createInterface({ input })) {
         const { type, object } = JSON.parse(line);
         version = object.metadata.resourceVersion;
@@ -79,9 +91,16 @@ export class Api {
       const request = https.request({ ...this.#options, method, path, headers, timeout }, (reply) => {
         const status = reply.statusCode;
         if (status < 300) resolve(reply);
-        else textOf(reply).then((text) => reject(Object.assign(new Error(`${method} ${path}: ${text}`), { status })), reject);
+        else
+          textOf(reply).then(
+            (text) => reject(Object.assign(new Error(`${method} ${path}: ${text}`), { status })),
+            reject,
+          );
       });
-      request.on('error', reject).on('timeout', () => request.destroy(new Error(`${method} ${path}: no answer`))).end(data);
+      request
+        .on('error', reject)
+        .on('timeout', () => request.destroy(new Error(`${method} ${path}: no answer`)))
+        .end(data);
     });
   }
 }

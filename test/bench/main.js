@@ -24,15 +24,22 @@ const OWN_NODE_ONLY = ['scale', 'churn'];
 
 function rowNames(text) {
   const names = text === 'none' ? [] : text.split(',');
-  if (!names.every((name) => Object.hasOwn(ROWS, name))) throw new InvalidArgumentError(`Expected "none" or some of ${Object.keys(ROWS).join(',')}.`);
+  if (!names.every((name) => Object.hasOwn(ROWS, name)))
+    throw new InvalidArgumentError(`Expected "none" or some of ${Object.keys(ROWS).join(',')}.`);
   return names;
 }
 
 const count = wholeNumber(1);
 const flags = program
   .name('npm run bench --')
-  .description('Measures a node through the API server, against baselines from the same run. docs/performance.md explains each row.')
-  .option('--rows <names>', `some of ${Object.keys(ROWS).join(',')}, or none (default: all; with --node, burst,latency)`, rowNames)
+  .description(
+    'Measures a node through the API server, against baselines from the same run. docs/performance.md explains each row.',
+  )
+  .option(
+    '--rows <names>',
+    `some of ${Object.keys(ROWS).join(',')}, or none (default: all; with --node, burst,latency)`,
+    rowNames,
+  )
   .option('--rounds <count>', 'rounds of each row but churn', count, 3)
   .option('--pods <count>', 'burst: pods at once', count, 2000)
   .option('--samples <count>', 'latency: pods in a round', count, 200)
@@ -43,11 +50,11 @@ const flags = program
   .option('--idle-seconds <seconds>', 'scale: how long the idle node is watched', count, 60)
   .option('--churn-pods <count>', 'churn: pods in all', count, 50_000)
   .option('--node <name>', 'measure this running node instead of starting podferry')
-  .option('--kubeconfig <file>', 'with --node: an administrator\'s, for a cluster that is otherwise idle')
+  .option('--kubeconfig <file>', "with --node: an administrator's, for a cluster that is otherwise idle")
   .option('--beside <name>', 'with --node: a second running node, which takes part in the same rounds')
-  .option('--label <text>', 'with --node: its name in the results (default: the node\'s name)')
+  .option('--label <text>', "with --node: its name in the results (default: the node's name)")
   .option('--image <reference>', 'with --node: the pods\' image, which needs "sleep" and "true"')
-  .option('--job <command>', 'with --node: what the Slurm rows\' baseline submits with the sbatch on PATH')
+  .option('--job <command>', "with --node: what the Slurm rows' baseline submits with the sbatch on PATH")
   .option('--out <file>', 'merge the figures into this JSON file')
   .option('--publish', 'merge them into docs/performance.json, and write the tables and the chart from it')
   .parse()
@@ -55,8 +62,10 @@ const flags = program
 
 const rows = flags.rows ?? (flags.node ? ['burst', 'latency'] : Object.keys(ROWS));
 if (flags.node && !flags.kubeconfig) program.error('error: --node needs --kubeconfig');
-if (flags.node && rows.some((row) => OWN_NODE_ONLY.includes(row))) program.error(`error: the rows ${OWN_NODE_ONLY.join(' and ')} cannot take --node`);
-for (const name of ['kubeconfig', 'beside', 'label', 'image', 'job']) if (flags[name] && !flags.node) program.error(`error: --${name} needs --node`);
+if (flags.node && rows.some((row) => OWN_NODE_ONLY.includes(row)))
+  program.error(`error: the rows ${OWN_NODE_ONLY.join(' and ')} cannot take --node`);
+for (const name of ['kubeconfig', 'beside', 'label', 'image', 'job'])
+  if (flags[name] && !flags.node) program.error(`error: --${name} needs --node`);
 
 const all = [];
 for (const row of rows) {

@@ -43,5 +43,12 @@ export function summarize({ id, size, values, baselines, besides }) {
   const beside = besides && { value: median(besides), ratio: ratioOf(values, besides) };
   const value = median(values);
   const met = limit === undefined ? undefined : (ratio ?? value) <= limit;
-  return { title: title.replace('#', size.toLocaleString('en')), value, baseline: baselines && median(baselines), ratio, met, beside };
+  return {
+    title: title.replace('#', size.toLocaleString('en')),
+    value,
+    baseline: baselines && median(baselines),
+    ratio,
+    met,
+    beside,
+  };
 }

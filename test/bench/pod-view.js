@@ -25,13 +25,17 @@ export class PodView {
     for (const object of ['serviceaccounts/default', 'configmaps/kube-root-ca.crt']) {
       await until(`${object} in ${name}`, () => api.text('GET', `${view.base}/${object}`).catch(() => false));
     }
-    await api.follow(view.path, {}, {
-      onList: (pods) => {
-        const listed = new Map(pods.map((pod) => [pod.metadata.name, pod]));
-        for (const each of new Set([...view.#pods.keys(), ...listed.keys()])) view.#take(each, listed.get(each));
+    await api.follow(
+      view.path,
+      {},
+      {
+        onList: (pods) => {
+          const listed = new Map(pods.map((pod) => [pod.metadata.name, pod]));
+          for (const each of new Set([...view.#pods.keys(), ...listed.keys()])) view.#take(each, listed.get(each));
+        },
+        onChange: (pod, deleted) => view.#take(pod.metadata.name, deleted ? undefined : pod),
       },
-      onChange: (pod, deleted) => view.#take(pod.metadata.name, deleted ? undefined : pod),
-    });
+    );
     return view;
   }
 

@@ -1,7 +1,13 @@
 /** Nearest rank. */
 export const percentile = (values, share) => values.toSorted((a, b) => a - b)[Math.ceil(values.length * share) - 1];
 
-export const median = (values) => (percentile(values, 0.5) - percentile(values.map((value) => -value), 0.5)) / 2;
+export const median = (values) =>
+  (percentile(values, 0.5) -
+    percentile(
+      values.map((value) => -value),
+      0.5,
+    )) /
+  2;
 
 export async function timed(work) {
   const began = performance.now();
@@ -16,7 +22,11 @@ export async function alternate(contestants, rounds, measure) {
   for (let round = 0; round < rounds; round += 1) {
     for (const name of names.map((_, place) => names[(round + place) % names.length])) {
       const result = await measure(contestants[name], name);
-      console.error(`  round ${round + 1}, ${name}: ${Object.entries(result).map(([key, value]) => `${key} ${Number(value.toFixed(2))}`).join(', ')}`);
+      console.error(
+        `  round ${round + 1}, ${name}: ${Object.entries(result)
+          .map(([key, value]) => `${key} ${Number(value.toFixed(2))}`)
+          .join(', ')}`,
+      );
       results[name].push(result);
     }
   }
@@ -24,4 +34,8 @@ export async function alternate(contestants, rounds, measure) {
 }
 
 /** The node's rounds of one key, with those of its baseline and of the node beside it. */
-export const against = (of, baseline, key) => ({ values: of('node', key), baselines: of(baseline, key), besides: of('beside', key) });
+export const against = (of, baseline, key) => ({
+  values: of('node', key),
+  baselines: of(baseline, key),
+  besides: of('beside', key),
+});

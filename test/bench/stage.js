@@ -41,7 +41,9 @@ class Stage {
   }
 
   async floor() {
-    const { name, kubeconfig } = this.#cluster ? await this.#identity() : { name: uniqueName('floor'), kubeconfig: this.#kubeconfig };
+    const { name, kubeconfig } = this.#cluster
+      ? await this.#identity()
+      : { name: uniqueName('floor'), kubeconfig: this.#kubeconfig };
     this.#undo.push(`/api/v1/nodes/${name}`);
     const daemon = this.workspace.start(name, process.execPath, [FLOOR, kubeconfig, name]);
     await daemon.until(() => this.api.text('GET', `/api/v1/nodes/${name}`));
@@ -52,7 +54,10 @@ class Stage {
   async podferry({ link = false, nodeArgs = [], env } = {}) {
     const { name, kubeconfig } = await this.#identity();
     const server = { port: await this.workspace.port(), healthPort: await this.workspace.port() };
-    const config = { provider: link ? await this.#executor(name) : MEMORY, node: { name, kubeconfig, address: '127.0.0.1', server } };
+    const config = {
+      provider: link ? await this.#executor(name) : MEMORY,
+      node: { name, kubeconfig, address: '127.0.0.1', server },
+    };
     const isReady = async () => (await fetch(`http://127.0.0.1:${server.healthPort}/readyz`, { method: 'HEAD' })).ok;
     const start = () => this.#command(name, 'node', config, isReady, nodeArgs, env);
     const daemon = await start();
@@ -66,13 +71,20 @@ class Stage {
 
   async #executor(name) {
     const [port, token] = [await this.workspace.port(), randomBytes(32).toString('hex')];
-    await this.#command(name, 'executor', { provider: MEMORY, executor: { host: '127.0.0.1', port, token } }, () => isListening(port));
+    await this.#command(name, 'executor', { provider: MEMORY, executor: { host: '127.0.0.1', port, token } }, () =>
+      isListening(port),
+    );
     return { module: 'remote', options: { url: `http://127.0.0.1:${port}`, token } };
   }
 
   async #command(name, role, config, isReady, nodeArgs = [], env) {
     const file = await this.workspace.write(`${name}-${role}.json`, JSON.stringify(config));
-    const daemon = this.workspace.start(`${name}-${role}`, process.execPath, [...nodeArgs, CLI, role, '--config', file], env);
+    const daemon = this.workspace.start(
+      `${name}-${role}`,
+      process.execPath,
+      [...nodeArgs, CLI, role, '--config', file],
+      env,
+    );
     await daemon.until(isReady);
     return daemon;
   }
@@ -80,8 +92,14 @@ class Stage {
   /** A ServiceAccount under the shipped RBAC. The floor gets one too, since the API server treats an administrator's calls more kindly. */
   async #identity() {
     const account = uniqueName('node');
-    await this.#cluster.runKubectl(['create', '--validate=false', '-f', '-'], (await readFile(RBAC, 'utf8')).replaceAll('podferry', account));
-    return { name: `${account}-1`, kubeconfig: await this.#cluster.kubeconfigFor({ serviceAccount: account, namespace: account }) };
+    await this.#cluster.runKubectl(
+      ['create', '--validate=false', '-f', '-'],
+      (await readFile(RBAC, 'utf8')).replaceAll('podferry', account),
+    );
+    return {
+      name: `${account}-1`,
+      kubeconfig: await this.#cluster.kubeconfigFor({ serviceAccount: account, namespace: account }),
+    };
   }
 }
 
@@ -98,14 +116,14 @@ export async function onStage(kubeconfig, work) {
 
 /** The running nodes that the flags name. */
 export async function namedNodes(stage, { node, beside, image }) {
-  return { node: await stage.subject(node, image), ...beside && { beside: await stage.subject(beside, image) } };
+  return { node: await stage.subject(node, image), ...(beside && { beside: await stage.subject(beside, image) }) };
 }
 
 /** The floor and what is held against it: the nodes that the flags name, or else podferry in process and over the link. */
 export async function contestants(stage, flags, { link = true } = {}) {
   const floor = await stage.floor();
-  if (flags.node) return { floor, ...await namedNodes(stage, flags) };
-  return { floor, node: await stage.podferry(), ...link && { link: await stage.podferry({ link }) } };
+  if (flags.node) return { floor, ...(await namedNodes(stage, flags)) };
+  return { floor, node: await stage.podferry(), ...(link && { link: await stage.podferry({ link }) }) };
 }
 
 /** With pods that ask for no token, which makes the work the same for a node that never requests one. */

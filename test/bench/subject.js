@@ -32,21 +32,35 @@ export class Subject {
   }
 
   async delete(names) {
-    await Promise.all(names.map(async (name) => {
-      await this.#limit(() => this.api.text('DELETE', `${this.view.path}/${name}`));
-      await this.view.wait(name, isGone, WAIT_LIMIT_MS);
-    }));
+    await Promise.all(
+      names.map(async (name) => {
+        await this.#limit(() => this.api.text('DELETE', `${this.view.path}/${name}`));
+        await this.view.wait(name, isGone, WAIT_LIMIT_MS);
+      }),
+    );
   }
 
   #create(count, command, isThere) {
     const containers = [{ name: 'main', image: this.image, command }];
-    const spec = { nodeName: this.node, tolerations: [{ operator: 'Exists' }], restartPolicy: 'Never', containers, ...this.podSpec };
-    return Promise.all(Array.from({ length: count }, async () => {
-      const name = `pod-${this.#serial += 1}`;
-      await this.#limit(() => this.api.text('POST', this.view.path, { metadata: { name }, spec }));
-      const pod = await this.view.wait(name, (shown) => isThere(shown) || shown?.status.phase === 'Failed', WAIT_LIMIT_MS);
-      if (!isThere(pod)) throw new Error(`pod ${name} failed on ${this.node}: ${JSON.stringify(pod.status)}`);
-      return name;
-    }));
+    const spec = {
+      nodeName: this.node,
+      tolerations: [{ operator: 'Exists' }],
+      restartPolicy: 'Never',
+      containers,
+      ...this.podSpec,
+    };
+    return Promise.all(
+      Array.from({ length: count }, async () => {
+        const name = `pod-${(this.#serial += 1)}`;
+        await this.#limit(() => this.api.text('POST', this.view.path, { metadata: { name }, spec }));
+        const pod = await this.view.wait(
+          name,
+          (shown) => isThere(shown) || shown?.status.phase === 'Failed',
+          WAIT_LIMIT_MS,
+        );
+        if (!isThere(pod)) throw new Error(`pod ${name} failed on ${this.node}: ${JSON.stringify(pod.status)}`);
+        return name;
+      }),
+    );
   }
 }

@@ -4,7 +4,8 @@ const number = (value) => value.toLocaleString('en', { maximumSignificantDigits:
 const amount = (value, unit) => `${number(value)}${unit.startsWith('%') ? '' : ' '}${unit}`.trim();
 export const times = (ratio) => `${ratio < 10 ? ratio.toFixed(2) : number(ratio)}x`;
 
-const markdown = (head, rows) => [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
+const markdown = (head, rows) =>
+  [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 
 function target({ id, met }) {
   const { limit, unit, baseline } = MEASURES[id];
@@ -15,17 +16,36 @@ function target({ id, met }) {
 function targetRow(figure) {
   const { id, title, value, baseline, ratio, values } = figure;
   const { unit, baseline: against } = MEASURES[id];
-  return [title, amount(value, unit), against ? `${amount(baseline, unit)}, ${against}` : '', against ? times(ratio) : '', values.length, target(figure)];
+  return [
+    title,
+    amount(value, unit),
+    against ? `${amount(baseline, unit)}, ${against}` : '',
+    against ? times(ratio) : '',
+    values.length,
+    target(figure),
+  ];
 }
 
-export const targetTable = (figures) => markdown(['Measure', 'Result', 'Baseline', 'Ratio', 'Rounds', 'Target'], figures.map(targetRow));
+export const targetTable = (figures) =>
+  markdown(['Measure', 'Result', 'Baseline', 'Ratio', 'Rounds', 'Target'], figures.map(targetRow));
 
 function peerRow({ id, title, subject, value, ratio, beside, values }) {
   const { unit, baseline } = MEASURES[id];
   const toBaseline = baseline ? `${times(ratio)} ${baseline}` : '';
-  return [title, subject, amount(value, unit), toBaseline, beside ? amount(beside.value, unit) : '', beside ? times(beside.ratio) : '', values.length];
+  return [
+    title,
+    subject,
+    amount(value, unit),
+    toBaseline,
+    beside ? amount(beside.value, unit) : '',
+    beside ? times(beside.ratio) : '',
+    values.length,
+  ];
 }
 
 /** `beside` names the node that took part in the same rounds. */
 export const peerTable = (figures, beside) =>
-  markdown(['Measure', 'Node', 'Result', 'Against the baseline', beside, `Against ${beside}`, 'Rounds'], figures.map(peerRow));
+  markdown(
+    ['Measure', 'Node', 'Result', 'Against the baseline', beside, `Against ${beside}`, 'Rounds'],
+    figures.map(peerRow),
+  );

@@ -5,17 +5,21 @@ export function parseLedger(text) {
   const runs = new Map();
   for (const line of text.split('\n').filter(Boolean)) {
     const [uid, length] = line.split(/\s+/);
-    runs.set(uid, [...runs.get(uid) ?? [], Number(length)]);
+    runs.set(uid, [...(runs.get(uid) ?? []), Number(length)]);
   }
   return runs;
 }
 
 /** A pod that the node failed has a reason of its own; one whose container merely exited with an error has none. */
-const failedUnasked = ({ plan, outcome, vanished }) => vanished || (outcome && ended(outcome) && Boolean(plan.deletion || outcome.status.reason));
+const failedUnasked = ({ plan, outcome, vanished }) =>
+  vanished || (outcome && ended(outcome) && Boolean(plan.deletion || outcome.status.reason));
 const endedByItself = (record) => record.outcome && ended(record.outcome) && !failedUnasked(record);
 
 function hasWrongExit({ plan: { exitCode }, outcome }) {
-  return main(outcome)?.state.terminated?.exitCode !== exitCode || outcome.status.phase !== (exitCode === 0 ? 'Succeeded' : 'Failed');
+  return (
+    main(outcome)?.state.terminated?.exitCode !== exitCode ||
+    outcome.status.phase !== (exitCode === 0 ? 'Succeeded' : 'Failed')
+  );
 }
 
 const shown = (pod) => (pod ? JSON.stringify({ ...summary(pod), message: pod.status.message }) : 'gone');

@@ -31,20 +31,28 @@ const FAULTS = {
   },
   'Node deleted': {
     everySeconds: 60,
-    strike: ({ cluster, node }) => cluster.client.delete(`/api/v1/nodes/${node}`).then(() => true, () => false),
+    strike: ({ cluster, node }) =>
+      cluster.client.delete(`/api/v1/nodes/${node}`).then(
+        () => true,
+        () => false,
+      ),
   },
 };
 
 /** Strikes until the signal aborts and every outage is over, and gives the hits of each kind. */
 export async function injectFaults(sandbox, { seed, pace, note }, signal) {
-  return Object.fromEntries(await Promise.all(Object.entries(FAULTS).map(async ([name, { everySeconds, strike }]) => {
-    const random = randomStream(seed, name);
-    let hits = 0;
-    for (;;) {
-      await pause(random.between(0.1, 1.9) * everySeconds * 1000 / pace, signal);
-      if (signal.aborted) return [name, hits];
-      note(name);
-      if (await strike(sandbox, random)) hits += 1;
-    }
-  })));
+  return Object.fromEntries(
+    await Promise.all(
+      Object.entries(FAULTS).map(async ([name, { everySeconds, strike }]) => {
+        const random = randomStream(seed, name);
+        let hits = 0;
+        for (;;) {
+          await pause((random.between(0.1, 1.9) * everySeconds * 1000) / pace, signal);
+          if (signal.aborted) return [name, hits];
+          note(name);
+          if (await strike(sandbox, random)) hits += 1;
+        }
+      }),
+    ),
+  );
 }

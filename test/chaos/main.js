@@ -21,10 +21,12 @@ const AFTERMATH_MS = 5000;
 
 const flags = program
   .name('npm run chaos --')
-  .description('Takes pods through the Slurm sandbox under random kills and outages, and exits with 1 unless every counter is 0.')
+  .description(
+    'Takes pods through the Slurm sandbox under random kills and outages, and exits with 1 unless every counter is 0.',
+  )
   .option('--pods <count>', 'pods in all', wholeNumber(1), 2000)
   .option('--in-flight <count>', 'pods at a time', wholeNumber(1), 80)
-  .option('--seed <number>', 'fixes each pod\'s fate and the schedule of faults', wholeNumber(0), randomInt(1e6))
+  .option('--seed <number>', "fixes each pod's fate and the schedule of faults", wholeNumber(0), randomInt(1e6))
   .option('--pace <factor>', 'faults come this many times as often; 0 for none', wholeNumber(0), 1)
   .option('--patience <seconds>', 'after this long a pod is stuck and a job is orphaned', wholeNumber(1), 240)
   .option('--plant', 'instead, plant one real offender for each counter, to see it fire')
@@ -42,7 +44,13 @@ async function jobsLeft(slurm, limitMs) {
 
 async function runUnderFaults(sandbox, api) {
   const note = (text) => appendFileSync(join(sandbox.logDir, 'chaos.log'), `${new Date().toISOString()} ${text}\n`);
-  const workload = new Workload({ api, view: await PodView.open(api, 'chaos'), sandbox, limitMs: flags.patience * 1000, note });
+  const workload = new Workload({
+    api,
+    view: await PodView.open(api, 'chaos'),
+    sandbox,
+    limitMs: flags.patience * 1000,
+    note,
+  });
   const plans = flags.plant ? PLANTED : Array.from({ length: flags.pods }, (_, index) => planFor(flags.seed, index));
   if (flags.plant) await sandbox.slurm.run('sbatch', ['--output=/dev/null', '--wrap=sleep 86400']);
   const progress = setInterval(() => console.log(`${workload.finished} of ${plans.length} pods`), PROGRESS_MS);
@@ -58,12 +66,19 @@ function report({ records, runs, faults, findings, seconds }) {
   const fates = {};
   for (const { plan } of records) fates[plan.fate] = (fates[plan.fate] ?? 0) + 1;
   const reused = records.filter(({ reusesName }) => reusesName).length;
-  console.log(`\n${records.length} pods in ${seconds} s with seed ${flags.seed}; ${runs.size} ran, and ${reused} took the name of an earlier one`);
+  console.log(
+    `\n${records.length} pods in ${seconds} s with seed ${flags.seed}; ${runs.size} ran, and ${reused} took the name of an earlier one`,
+  );
   const counters = Object.fromEntries(Object.entries(findings).map(([name, found]) => [name, found.length]));
   for (const table of [fates, faults, counters]) {
-    console.log(Object.entries(table).map(([name, value]) => `\n${String(value).padStart(6)}  ${name}`).join(''));
+    console.log(
+      Object.entries(table)
+        .map(([name, value]) => `\n${String(value).padStart(6)}  ${name}`)
+        .join(''),
+    );
   }
-  for (const [name, found] of Object.entries(findings)) for (const line of found.slice(0, EXAMPLES_SHOWN)) console.log(`\n${name}: ${line}`);
+  for (const [name, found] of Object.entries(findings))
+    for (const line of found.slice(0, EXAMPLES_SHOWN)) console.log(`\n${name}: ${line}`);
 }
 
 const dir = await mkdtemp(join(tmpdir(), 'podferry-chaos-'));

@@ -24,19 +24,31 @@ export function planFor(seed, index) {
   const passesName = random.chance(0.5);
   if (random.chance(0.6)) {
     const exitCode = random.chance(0.5) ? 0 : Math.floor(random.between(1, 100));
-    return { fate: 'ends by itself', exitCode, passesName, spec: running(`sleep ${random.pick([0, 0, 0.5, 2, 5])}; exit ${exitCode}`) };
+    return {
+      fate: 'ends by itself',
+      exitCode,
+      passesName,
+      spec: running(`sleep ${random.pick([0, 0, 0.5, 2, 5])}; exit ${exitCode}`),
+    };
   }
   const [forced, early] = [random.chance(0.5), random.chance(0.5)];
   // From 1 ms to 2 s, evenly by order of magnitude: the token request, the hand-over, sbatch and the queue all get their share.
   const deletion = { forced, early, afterMs: 2000 ** random.between(0, 1) };
-  return { fate: `${forced ? 'force-deleted' : 'deleted'} ${early ? 'while being prepared' : 'while running'}`, deletion, passesName, spec: running(LINGER) };
+  return {
+    fate: `${forced ? 'force-deleted' : 'deleted'} ${early ? 'while being prepared' : 'while running'}`,
+    deletion,
+    passesName,
+    spec: running(LINGER),
+  };
 }
 
 /** Pods that really do what each counter looks for, though each is expected to exit with 0 after one run with a token. */
 export const PLANTED = Object.entries({
   'has no token': running('true', { automountServiceAccountToken: false }),
   'runs twice': running('true', { initContainers: [container(SIGN_IN, 'first')] }),
-  'waits for a Secret for ever': { containers: [{ ...container('true'), envFrom: [{ secretRef: { name: 'absent' } }] }] },
+  'waits for a Secret for ever': {
+    containers: [{ ...container('true'), envFrom: [{ secretRef: { name: 'absent' } }] }],
+  },
   'exits with another code': running('exit 3'),
   'is refused': { containers: [{ ...container('true'), securityContext: { privileged: true } }] },
   'skips its work': { containers: [container('true')] },

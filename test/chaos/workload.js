@@ -17,23 +17,28 @@ export class Workload {
 
   async run(plans, inFlight) {
     const queue = plans.entries();
-    await Promise.all(Array.from({ length: inFlight }, async () => {
-      let freed;
-      for (const [index, plan] of queue) {
-        const record = { index, plan, name: freed ?? `pod-${index}`, reusesName: freed !== undefined };
-        this.records.push(record);
-        await this.#live(record).catch((error) => {
-          if (!(error instanceof TimedOut)) throw error;
-          record.stuck = error.message;
-        });
-        this.finished += 1;
-        freed = plan.passesName && !record.stuck ? record.name : undefined;
-      }
-    }));
+    await Promise.all(
+      Array.from({ length: inFlight }, async () => {
+        let freed;
+        for (const [index, plan] of queue) {
+          const record = { index, plan, name: freed ?? `pod-${index}`, reusesName: freed !== undefined };
+          this.records.push(record);
+          await this.#live(record).catch((error) => {
+            if (!(error instanceof TimedOut)) throw error;
+            record.stuck = error.message;
+          });
+          this.finished += 1;
+          freed = plan.passesName && !record.stuck ? record.name : undefined;
+        }
+      }),
+    );
   }
 
   async #live(record) {
-    const { name, plan: { deletion, fate } } = record;
+    const {
+      name,
+      plan: { deletion, fate },
+    } = record;
     record.uid = await this.#create(record);
     this.note(`created ${name} ${record.uid}, which ${deletion ? 'is ' : ''}${fate}`);
     const isThere = (pod) => pod?.uid === record.uid;
@@ -47,7 +52,10 @@ export class Workload {
     record.outcome = isThere(last) ? last : undefined;
     record.vanished = !deletion?.early && (!isThere(last) || last.deletionTimestamp !== undefined);
     this.note(`deleting ${name} ${record.uid}`);
-    await this.#call('DELETE', `/${name}`, { preconditions: { uid: record.uid }, gracePeriodSeconds: deletion?.forced ? 0 : undefined });
+    await this.#call('DELETE', `/${name}`, {
+      preconditions: { uid: record.uid },
+      gracePeriodSeconds: deletion?.forced ? 0 : undefined,
+    });
     await this.#gone(name);
   }
 
@@ -62,7 +70,12 @@ export class Workload {
   async #create({ name, plan: { spec } }) {
     const { node, hostDir } = this.sandbox;
     const volumes = [{ name: 'host', hostPath: { path: hostDir } }];
-    const placed = { nodeName: node, tolerations: [{ operator: 'Exists' }], restartPolicy: 'Never', terminationGracePeriodSeconds: 2 };
+    const placed = {
+      nodeName: node,
+      tolerations: [{ operator: 'Exists' }],
+      restartPolicy: 'Never',
+      terminationGracePeriodSeconds: 2,
+    };
     const created = await this.#call('POST', '', { metadata: { name }, spec: { ...spec, ...placed, volumes } });
     // A conflict means that an earlier try got through before the API server died.
     return (created.metadata ?? (await this.#call('GET', `/${name}`)).metadata).uid;
@@ -71,9 +84,14 @@ export class Workload {
   /** Tries until the API server answers. 404 and 409 are answers, and give an empty object. */
   #call(method, path, body) {
     let failure;
-    return until(() => `the API server: ${failure.message}`, () => this.api.json(method, this.view.path + path, body).catch((error) => {
-      failure = error;
-      return [404, 409].includes(error.status) && {};
-    }), this.limitMs);
+    return until(
+      () => `the API server: ${failure.message}`,
+      () =>
+        this.api.json(method, this.view.path + path, body).catch((error) => {
+          failure = error;
+          return [404, 409].includes(error.status) && {};
+        }),
+      this.limitMs,
+    );
   }
 }

@@ -45,9 +45,14 @@ describe('podferry', () => {
   });
 
   it('runs a Slurm executor without the Kubernetes client', async () => {
-    const run = bench.start([...executor, '--provider', 'podferry/slurm', '--set', 'provider.options.directory=pods'], traced());
+    const run = bench.start(
+      [...executor, '--provider', 'podferry/slurm', '--set', 'provider.options.directory=pods'],
+      traced(),
+    );
     await run.logged(/listening/);
-    expect((await run.stop()).stdout).to.include('examples/slurm').and.not.include('@kubernetes');
+    expect((await run.stop()).stdout)
+      .to.include('examples/slurm')
+      .and.not.include('@kubernetes');
   });
 
   const mistakes = {
@@ -65,7 +70,10 @@ describe('podferry', () => {
     it(`exits with 2 on ${mistake}`, async () => {
       const { code, stdout, stderr } = await bench.run(args);
       expect({ code, stdout }).to.deep.equal({ code: 2, stdout: '' });
-      expect(stderr).to.match(message).and.not.include('s3cret').and.not.match(/^\s+at /m);
+      expect(stderr)
+        .to.match(message)
+        .and.not.include('s3cret')
+        .and.not.match(/^\s+at /m);
     });
   }
 
@@ -93,20 +101,32 @@ describe('podferry', () => {
   });
 
   it('exits with 1 on an error that nothing handles, and logs nothing that the error carries', async () => {
-    const { code, stderr } = await bench.run([...executor, '--provider', './plugin.mjs', '--set', 'provider.options.crash=true']);
+    const { code, stderr } = await bench.run([
+      ...executor,
+      '--provider',
+      './plugin.mjs',
+      '--set',
+      'provider.options.crash=true',
+    ]);
     expect(code).to.equal(1);
     expect(stderr).to.include('backend broke').and.not.include('s3cret');
   });
 
   for (const signal of ['SIGTERM', 'SIGINT']) {
     it(`on ${signal} closes the provider, asks nothing else of it, and exits with 0`, async () => {
-      const config = bench.write(`${signal}.json`, { provider: { module: './plugin.mjs', options: { callsFile: signal } }, log: { format: 'json' } });
+      const config = bench.write(`${signal}.json`, {
+        provider: { module: './plugin.mjs', options: { callsFile: signal } },
+        log: { format: 'json' },
+      });
       const run = bench.start(executor, { PODFERRY_CONFIG: config });
       await run.logged(/listening/);
       const { code, stdout, stderr } = await run.stop(signal);
       expect({ code, stdout }).to.deep.equal({ code: 0, stdout: '' });
       expect(readFileSync(join(bench.dir, signal), 'utf8')).to.equal('close\n');
-      const entries = stderr.trim().split('\n').map((line) => JSON.parse(line));
+      const entries = stderr
+        .trim()
+        .split('\n')
+        .map((line) => JSON.parse(line));
       expect(entries.at(-1)).to.include({ level: 'info', cause: signal }).and.have.property('timestamp');
     });
   }

@@ -8,7 +8,8 @@ export const doctor = async (options, logger, { apiServer }) => [
   { check: 'route', ok: true, detail: apiServer },
   { check: 'queue', ok: false, detail: options.queue + ' is closed', fix: 'open it' },
 ];`;
-const WITHOUT_DOCTOR = 'export default () => ({ createPod() {}, deletePod() {}, listPods: () => Promise.reject(new Error("backend is down")) });';
+const WITHOUT_DOCTOR =
+  'export default () => ({ createPod() {}, deletePod() {}, listPods: () => Promise.reject(new Error("backend is down")) });';
 
 describe('podferry doctor', () => {
   const bench = workbench();
@@ -21,7 +22,12 @@ describe('podferry doctor', () => {
   });
 
   const doctor = (config, ...flags) =>
-    bench.run(['doctor', '--config', bench.write(uniqueName('config'), { provider: { module: 'memory' }, ...config }), ...flags]);
+    bench.run([
+      'doctor',
+      '--config',
+      bench.write(uniqueName('config'), { provider: { module: 'memory' }, ...config }),
+      ...flags,
+    ]);
 
   async function failure(config, ...flags) {
     const { code, stdout } = await doctor(config, ...flags);
@@ -33,19 +39,31 @@ describe('podferry doctor', () => {
   it('passes an administrator', async () => {
     const { code, stdout, stderr } = await doctor({ node: { name: 'hpc', kubeconfig: cluster.kubeconfig } });
     expect({ code, stderr }).to.deep.equal({ code: 0, stderr: '' });
-    expect(stdout).to.include(`API server: ${cluster.url}`).and.include('permission pods/status').and.include('checks passed');
+    expect(stdout)
+      .to.include(`API server: ${cluster.url}`)
+      .and.include('permission pods/status')
+      .and.include('checks passed');
   });
 
   it('passes a working Slurm site, compute node included', async () => {
-    const { providerOptions: options, cluster: { url } } = await sharedSandbox();
+    const {
+      providerOptions: options,
+      cluster: { url },
+    } = await sharedSandbox();
     const { code, stdout } = await doctor({ provider: { module: 'podferry/slurm', options } }, '--api-server', url);
     expect(code, stdout).to.equal(0);
-    expect(stdout).to.match(/^ok .*user namespaces/im).and.match(/^ok .*API server/m);
+    expect(stdout)
+      .to.match(/^ok .*user namespaces/im)
+      .and.match(/^ok .*API server/m);
   });
 
   it('gives the rule for each missing right', async () => {
-    const stdout = await failure({ node: { name: 'hpc', namespaces: ['team'], kubeconfig: await cluster.kubeconfigFor({ user: 'nobody' }) } });
-    expect(stdout).to.match(/FAIL +permission secrets in team: may not get.*\n +fix: .*"secrets".*Role in the namespace team.*nobody/);
+    const stdout = await failure({
+      node: { name: 'hpc', namespaces: ['team'], kubeconfig: await cluster.kubeconfigFor({ user: 'nobody' }) },
+    });
+    expect(stdout).to.match(
+      /FAIL +permission secrets in team: may not get.*\n +fix: .*"secrets".*Role in the namespace team.*nobody/,
+    );
   });
 
   it('notices a node identity with another name', async () => {
@@ -61,19 +79,29 @@ describe('podferry doctor', () => {
       contexts: [{ name: 'x', context: { cluster: 'c', user: 'u' } }],
       'current-context': 'x',
     });
-    const stdout = await failure({ node: { name: 'hpc', kubeconfig }, provider: { module: 'remote', options: { url: server, token: 's3cret' } } });
-    expect(stdout).to.match(/FAIL +API server: .*ECONNREFUSED[^]*FAIL +the executor answers/).and.not.include('s3cret');
+    const stdout = await failure({
+      node: { name: 'hpc', kubeconfig },
+      provider: { module: 'remote', options: { url: server, token: 's3cret' } },
+    });
+    expect(stdout)
+      .to.match(/FAIL +API server: .*ECONNREFUSED[^]*FAIL +the executor answers/)
+      .and.not.include('s3cret');
   });
 
-  it('checks an executor\'s files and its guard, without a cluster', async () => {
+  it("checks an executor's files and its guard, without a cluster", async () => {
     const stdout = await failure({ executor: { host: 'login.example.org', tokenFile: 'absent' } });
-    expect(stdout).to.match(/FAIL +executor.tokenFile: ENOENT/).and.include('need TLS').and.match(/skip +API server/);
+    expect(stdout)
+      .to.match(/FAIL +executor.tokenFile: ENOENT/)
+      .and.include('need TLS')
+      .and.match(/skip +API server/);
   });
 
-  it('shows a module\'s own findings, and tells it where pods reach the API server', async () => {
+  it("shows a module's own findings, and tells it where pods reach the API server", async () => {
     const node = { name: 'hpc', kubeconfig: cluster.kubeconfig, podApiServer: { host: '::1' } };
     const stdout = await failure({ node, provider: { module: './with.mjs', options: { queue: 'gpu' } } });
-    expect(stdout).to.include('route: https://[::1]:443').and.match(/FAIL +queue: gpu is closed\n +fix: open it/);
+    expect(stdout)
+      .to.include('route: https://[::1]:443')
+      .and.match(/FAIL +queue: gpu is closed\n +fix: open it/);
   });
 
   it('asks a module without findings for its pods', async () => {

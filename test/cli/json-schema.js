@@ -8,7 +8,10 @@ export const SCHEMA_FILE = 'docs/config.schema.json';
 async function optionsRule(name) {
   const options = jsonSchemaOf((await loadProviderModule(name, '.', 'the schema')).optionsSchema);
   delete options.$schema;
-  return { if: { properties: { module: { const: name } } }, then: { properties: { options }, ...(options.required && { required: ['options'] }) } };
+  return {
+    if: { properties: { module: { const: name } } },
+    then: { properties: { options }, ...(options.required && { required: ['options'] }) },
+  };
 }
 
 /** The JSON Schema of the configuration file, with the options of each built-in provider. */

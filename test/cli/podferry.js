@@ -20,16 +20,24 @@ export function workbench() {
     },
 
     start(args, env = {}) {
-      const child = spawn(process.execPath, [MAIN, ...args], { cwd: bench.dir, env: { PATH: process.env.PATH, HOME: bench.dir, ...env } });
+      const child = spawn(process.execPath, [MAIN, ...args], {
+        cwd: bench.dir,
+        env: { PATH: process.env.PATH, HOME: bench.dir, ...env },
+      });
       children.push(child);
       const output = { stdout: '', stderr: '' };
-      for (const name of Object.keys(output)) child[name].setEncoding('utf8').on('data', (text) => (output[name] += text));
+      for (const name of Object.keys(output))
+        child[name].setEncoding('utf8').on('data', (text) => (output[name] += text));
       const ended = once(child, 'close').then(([code]) => ({ code, ...output }));
-      const logged = (pattern) => until(() => `${pattern} in: ${output.stderr}`, () => {
-        const match = pattern.exec(output.stderr);
-        if (!match && child.stderr.closed) throw new Error(`it ended without ${pattern}: ${output.stderr}`);
-        return match;
-      });
+      const logged = (pattern) =>
+        until(
+          () => `${pattern} in: ${output.stderr}`,
+          () => {
+            const match = pattern.exec(output.stderr);
+            if (!match && child.stderr.closed) throw new Error(`it ended without ${pattern}: ${output.stderr}`);
+            return match;
+          },
+        );
       return { child, ended, logged, stop: (signal = 'SIGTERM') => (child.kill(signal), ended) };
     },
 

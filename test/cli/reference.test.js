@@ -10,11 +10,15 @@ import { readRepo } from '../package/paths.js';
 import { workbench } from './podferry.js';
 
 const leavesOf = (schema, key) =>
-  (schema.properties && key !== 'provider.options' ? Object.entries(schema.properties).flatMap(([name, child]) => leavesOf(child, `${key}.${name}`)) : [[key, schema]]);
+  schema.properties && key !== 'provider.options'
+    ? Object.entries(schema.properties).flatMap(([name, child]) => leavesOf(child, `${key}.${name}`))
+    : [[key, schema]];
 
 /** The names in the first column of a page's tables, each with the second column. */
-const rowsOf = (page) => [...page.matchAll(/^\| (.*?) \| (.*?) \|/gm)]
-  .flatMap(([, names, second]) => [...names.matchAll(/`(.*?)`/g)].map(([, name]) => ({ name, second })));
+const rowsOf = (page) =>
+  [...page.matchAll(/^\| (.*?) \| (.*?) \|/gm)].flatMap(([, names, second]) =>
+    [...names.matchAll(/`(.*?)`/g)].map(([, name]) => ({ name, second })),
+  );
 
 describe('the reference pages', () => {
   const bench = workbench();
@@ -29,16 +33,21 @@ describe('the reference pages', () => {
   });
 
   it('give the true default of each plain value', () => {
-    for (const [key, schema] of leaves.filter(([, schema]) => 'default' in schema && typeof schema.default !== 'object')) {
+    for (const [key, schema] of leaves.filter(
+      ([, schema]) => 'default' in schema && typeof schema.default !== 'object',
+    )) {
       expect(rows.find(({ name }) => name === key).second, key).to.equal(`\`${schema.default}\``);
     }
   });
 
   it('list every command, each flag with its commands, and every built-in module', () => {
-    expect(named(/^podferry /).map((usage) => usage.split(' ')[1])).to.have.members(commands.map((command) => command.name()));
+    expect(named(/^podferry /).map((usage) => usage.split(' ')[1])).to.have.members(
+      commands.map((command) => command.name()),
+    );
     const flags = rows.filter(({ name, second }) => name.startsWith('--') && second !== 'all');
-    expect(flags.flatMap(({ name, second }) => second.split(', ').map((command) => `${command} ${name}`)))
-      .to.have.members(commands.flatMap((command) => command.options.map(({ long }) => `${command.name()} ${long}`)));
+    expect(
+      flags.flatMap(({ name, second }) => second.split(', ').map((command) => `${command} ${name}`)),
+    ).to.have.members(commands.flatMap((command) => command.options.map(({ long }) => `${command.name()} ${long}`)));
     expect(named(/./)).to.include.members(Object.keys(BUILT_IN));
   });
 

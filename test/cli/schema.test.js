@@ -15,8 +15,15 @@ describe('the JSON Schema of the configuration', () => {
 
   it('accepts the file of a node, of an executor and of a plugin', () => {
     const files = [
-      { provider: { module: 'remote', options: { url: 'https://login:8443', tokenFile: 'token' } }, node: { name: 'hpc' } },
-      { provider: { module: 'podferry/slurm', options: { directory: '/shared' } }, executor: { port: 8443 }, log: { format: 'json' } },
+      {
+        provider: { module: 'remote', options: { url: 'https://login:8443', tokenFile: 'token' } },
+        node: { name: 'hpc' },
+      },
+      {
+        provider: { module: 'podferry/slurm', options: { directory: '/shared' } },
+        executor: { port: 8443 },
+        log: { format: 'json' },
+      },
       { provider: { module: './plugin.js', options: { anything: [1] } } },
     ];
     for (const file of files) expect(isValid(file), JSON.stringify(isValid.errors)).to.equal(true);

@@ -7,25 +7,36 @@ export const CHART = inRepo('examples/deploy/chart');
 
 const HEADER = '# Rendered from ../chart by `npm run refresh`. Edit a copy: see docs/deployment.md.\n';
 const NAMESPACE = 'apiVersion: v1\nkind: Namespace\nmetadata:\n  name: podferry\n';
-const MANIFEST_VALUES = { existingSecret: 'podferry-executor', config: { provider: { options: { url: 'https://login.example.org:8443' } } } };
+const MANIFEST_VALUES = {
+  existingSecret: 'podferry-executor',
+  config: { provider: { options: { url: 'https://login.example.org:8443' } } },
+};
 
-export const helm = async (args, values = {}) => run(await findTool('helm'), [...args, '--values', '-'], { input: JSON.stringify(values) });
+export const helm = async (args, values = {}) =>
+  run(await findTool('helm'), [...args, '--values', '-'], { input: JSON.stringify(values) });
 
-export const objectsIn = (text) => parseAllDocuments(text).map((document) => document.toJS()).filter(Boolean);
+export const objectsIn = (text) =>
+  parseAllDocuments(text)
+    .map((document) => document.toJS())
+    .filter(Boolean);
 
-export const render = async (values) => objectsIn(await helm(['template', 'podferry', CHART, '--namespace', 'podferry'], values));
+export const render = async (values) =>
+  objectsIn(await helm(['template', 'podferry', CHART, '--namespace', 'podferry'], values));
 
 async function renderOnly(...templates) {
   const only = templates.flatMap((template) => ['--show-only', `templates/${template}`]);
   const text = await helm(['template', 'podferry', CHART, '--namespace', 'podferry', ...only], MANIFEST_VALUES);
   // Versions of Helm differ in their blank lines.
-  return `${text.split('\n').filter((line) => line.trim() !== '' && !line.startsWith('# Source:')).join('\n')}\n`;
+  return `${text
+    .split('\n')
+    .filter((line) => line.trim() !== '' && !line.startsWith('# Source:'))
+    .join('\n')}\n`;
 }
 
 /** The plain manifests, by the file that keeps them. kubectl applies a folder in the order of its names. */
 export async function plainManifests() {
   return {
-    'examples/deploy/manifests/rbac.yaml': HEADER + NAMESPACE + await renderOnly('rbac.yaml'),
-    'examples/deploy/manifests/virtual-node.yaml': HEADER + await renderOnly('config.yaml', 'deployment.yaml'),
+    'examples/deploy/manifests/rbac.yaml': HEADER + NAMESPACE + (await renderOnly('rbac.yaml')),
+    'examples/deploy/manifests/virtual-node.yaml': HEADER + (await renderOnly('config.yaml', 'deployment.yaml')),
   };
 }

@@ -3,7 +3,17 @@ import { serveProvider } from 'podferry';
 import { MemoryProvider } from 'podferry/testing';
 import { workbench } from '../cli/podferry.js';
 import { inRepo } from '../package/paths.js';
-import { api, freePort, openNamespace, ready, sh, sharedCluster, together, uniqueName, until } from '../support/index.js';
+import {
+  api,
+  freePort,
+  openNamespace,
+  ready,
+  sh,
+  sharedCluster,
+  together,
+  uniqueName,
+  until,
+} from '../support/index.js';
 import { CHART, helm } from './chart.js';
 
 const TOKEN = 'executor-token';
@@ -32,9 +42,14 @@ describe('a deployed node', () => {
   /** Takes a pod with a Secret, a ConfigMap and a token from creation to deletion. */
   async function runPod(t) {
     await Promise.all([t.secret('s', { password: 'hunter2' }), t.configMap('c', { colour: 'blue' })]);
-    await t.pod({ containers: [sh('true', { envFrom: [{ secretRef: { name: 's' } }, { configMapRef: { name: 'c' } }] })] });
+    await t.pod({
+      containers: [sh('true', { envFrom: [{ secretRef: { name: 's' } }, { configMapRef: { name: 'c' } }] })],
+    });
     await t.wait(ready);
-    const { containers: [main], volumes } = provider.given.get(t.name);
+    const {
+      containers: [main],
+      volumes,
+    } = provider.given.get(t.name);
     expect(main.env).to.include({ password: 'hunter2', colour: 'blue' });
     const token = Buffer.from(volumes[0].files.find(({ path }) => path === 'token').data).toString();
     expect(await t.review(token)).to.include({ authenticated: true, boundTo: 'p' });
@@ -44,15 +59,18 @@ describe('a deployed node', () => {
     await t.gone();
   }
 
-  const localConfig = (t, settings) => bench.write(`${t.node}.json`, {
-    provider: { module: 'remote', options: { url: executor.url, token: TOKEN } },
-    node: { name: t.node, address: '127.0.0.1', server: { port: 0 }, ...settings },
-  });
+  const localConfig = (t, settings) =>
+    bench.write(`${t.node}.json`, {
+      provider: { module: 'remote', options: { url: executor.url, token: TOKEN } },
+      node: { name: t.node, address: '127.0.0.1', server: { port: 0 }, ...settings },
+    });
 
   async function withNode(name, config, env, work) {
     expect((await bench.run(['doctor', '--config', config], env)).stdout).to.match(/All \d+ checks passed/);
     const node = bench.start(['node', '--config', config], env);
-    await until('the lease', () => api(cluster, 'GET', `/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${name}`));
+    await until('the lease', () =>
+      api(cluster, 'GET', `/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${name}`),
+    );
     await work();
     const { code, stderr } = await node.stop();
     await api(cluster, 'DELETE', `/api/v1/nodes/${name}`);
@@ -80,22 +98,32 @@ describe('a deployed node', () => {
     };
     const log = await withNode(t.node, config, env, () => work(namespace, read));
     await api(cluster, 'DELETE', `/apis/apps/v1/namespaces/${namespace}/deployments/hpc`);
-    expect(log.trim().split('\n').map((line) => JSON.parse(line)).filter(({ level }) => level !== 'info')).to.deep.equal([]);
+    expect(
+      log
+        .trim()
+        .split('\n')
+        .map((line) => JSON.parse(line))
+        .filter(({ level }) => level !== 'info'),
+    ).to.deep.equal([]);
   }
 
-  it('runs a pod with the chart\'s rights and configuration, answers its probes, and never hosts itself', async () => {
+  it("runs a pod with the chart's rights and configuration, answers its probes, and never hosts itself", async () => {
     const t = await openNamespace(cluster, uniqueName('chart'));
     await withChart(t, {}, async (namespace, read) => {
       await runPod(t);
-      const ownPod = async () => (await read('pods')).items.find(({ metadata, status }) => !metadata.deletionTimestamp && status.conditions);
-      const [{ ports, startupProbe, livenessProbe, readinessProbe }] = (await until('the Deployment\'s pod', ownPod)).spec.containers;
+      const ownPod = async () =>
+        (await read('pods')).items.find(({ metadata, status }) => !metadata.deletionTimestamp && status.conditions);
+      const [{ ports, startupProbe, livenessProbe, readinessProbe }] = (await until("the Deployment's pod", ownPod))
+        .spec.containers;
       for (const { httpGet } of [startupProbe, livenessProbe, readinessProbe]) {
         const { containerPort } = ports.find(({ name }) => name === httpGet.port);
-        expect((await fetch(`http://127.0.0.1:${containerPort}${httpGet.path}`, { method: 'HEAD' })).status).to.equal(200);
+        expect((await fetch(`http://127.0.0.1:${containerPort}${httpGet.path}`, { method: 'HEAD' })).status).to.equal(
+          200,
+        );
       }
       // Its first pod met the scheduler before the virtual node existed.
       await api(cluster, 'DELETE', `/api/v1/namespaces/${namespace}/pods`);
-      const { status } = await until('the scheduler\'s answer', ownPod);
+      const { status } = await until("the scheduler's answer", ownPod);
       expect(status.conditions[0]).to.include({ type: 'PodScheduled', reason: 'Unschedulable' });
     });
   });
@@ -124,7 +152,9 @@ describe('a deployed node', () => {
   });
 
   it('has plain manifests that apply in one command', async () => {
-    expect(await cluster.runKubectl(['apply', '-f', inRepo('examples/deploy/manifests')])).to.include('deployment.apps/podferry created');
+    expect(await cluster.runKubectl(['apply', '-f', inRepo('examples/deploy/manifests')])).to.include(
+      'deployment.apps/podferry created',
+    );
     await api(cluster, 'DELETE', '/apis/apps/v1/namespaces/podferry/deployments/podferry');
   });
 });

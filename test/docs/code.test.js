@@ -1,16 +1,36 @@
 import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { expect } from 'chai';
-import { api, inNamespace, launch, ready, ROOT, sh, sharedCluster, tempDir, together, until } from '../support/index.js';
+import {
+  api,
+  inNamespace,
+  launch,
+  ready,
+  ROOT,
+  sh,
+  sharedCluster,
+  tempDir,
+  together,
+  until,
+} from '../support/index.js';
 
 const PAGES = ['README.md', 'docs/plugins.md', 'docs/testing.md'];
-const COMPILER_OPTIONS = { target: 'es2023', module: 'nodenext', types: ['node', 'mocha'], strict: true, skipLibCheck: true };
+const COMPILER_OPTIONS = {
+  target: 'es2023',
+  module: 'nodenext',
+  types: ['node', 'mocha'],
+  strict: true,
+  skipLibCheck: true,
+};
 
 function blocksOf(page) {
   return [...readFileSync(join(ROOT, page), 'utf8').matchAll(/^```ts\n([^]*?)^```$/gm)].map(([, code], index) => ({
     code,
     file: join(basename(page, '.md'), /^\/\/ (\S+\.ts)\n/.exec(code)?.[1] ?? `block-${index + 1}.ts`),
-    node: code.includes('.stop()') && !code.includes('SIGTERM') ? undefined : /new (?:VirtualNode|NodeController)\([^]*?name: '([^']+)'/.exec(code)?.[1],
+    node:
+      code.includes('.stop()') && !code.includes('SIGTERM')
+        ? undefined
+        : /new (?:VirtualNode|NodeController)\([^]*?name: '([^']+)'/.exec(code)?.[1],
   }));
 }
 
@@ -32,14 +52,20 @@ async function expectSuccess(child) {
 }
 
 async function expectWorkingNode(child, cluster, node) {
-  await until(() => `the node ${node}: ${child.output}`, async () => {
-    expect(child.hasExited, child.output).to.equal(false);
-    const found = await api(cluster, 'GET', `/api/v1/nodes/${node}`);
-    return found && ready(found);
-  });
+  await until(
+    () => `the node ${node}: ${child.output}`,
+    async () => {
+      expect(child.hasExited, child.output).to.equal(false);
+      const found = await api(cluster, 'GET', `/api/v1/nodes/${node}`);
+      return found && ready(found);
+    },
+  );
   await inNamespace(cluster, node, async (t) => {
     await t.pod({ containers: [sh('echo hi')] });
-    expect((await t.wait(({ status }) => status.phase !== 'Pending')).status.phase).to.be.oneOf(['Running', 'Succeeded']);
+    expect((await t.wait(({ status }) => status.phase !== 'Pending')).status.phase).to.be.oneOf([
+      'Running',
+      'Succeeded',
+    ]);
     await t.remove('pods', 'p');
     await t.gone();
   });
@@ -61,7 +87,10 @@ describe('the code in the docs', () => {
   describe('type-checks and runs:', () => {
     const it = together(3);
     before(async () => {
-      [cluster] = await Promise.all([sharedCluster(), expectSuccess(launch(join(ROOT, 'node_modules/.bin/tsc'), ['--project', dir]))]);
+      [cluster] = await Promise.all([
+        sharedCluster(),
+        expectSuccess(launch(join(ROOT, 'node_modules/.bin/tsc'), ['--project', dir])),
+      ]);
     });
 
     for (const { file, node } of blocks) {

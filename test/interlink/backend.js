@@ -1,7 +1,12 @@
 import { startHttp } from '../link/link.js';
 
-const entryOf = ({ metadata: { uid, name, namespace }, spec }, state = {}) =>
-  ({ UID: uid, name, namespace, containers: spec.containers.map((container) => ({ name: container.name, state })), initContainers: null });
+const entryOf = ({ metadata: { uid, name, namespace }, spec }, state = {}) => ({
+  UID: uid,
+  name,
+  namespace,
+  containers: spec.containers.map((container) => ({ name: container.name, state })),
+  initContainers: null,
+});
 
 /**
  * An interLink backend with the habits of the real ones, for faults that they cannot be made to give. Every create makes a job.
@@ -16,7 +21,10 @@ export async function startBackend({ kind, relay = false, cacheMs = 150 }) {
 
   function status(pods) {
     const stateOf = (pod) => jobs.get(pod.metadata.uid);
-    if (kind === 'sdk') return stateOf(pods[0]) ? [200, [entryOf(pods[0], stateOf(pods[0]))]] : [404, { detail: 'No containers found for UUID' }];
+    if (kind === 'sdk')
+      return stateOf(pods[0])
+        ? [200, [entryOf(pods[0], stateOf(pods[0]))]]
+        : [404, { detail: 'No containers found for UUID' }];
     if (Date.now() - last.at < cacheMs) return [200, last.entries];
     if (pods.some((pod) => stateOf(pod) === 'broken')) return [500, 'Some errors occurred'];
     last = { at: Date.now(), entries: pods.map((pod) => entryOf(pod, stateOf(pod))) };
@@ -28,7 +36,11 @@ export async function startBackend({ kind, relay = false, cacheMs = 150 }) {
     '/updateCache': (uid) => (cache.delete(uid), [200, 'Updated cache']),
     '/getLogs': () => [200, 'log'],
     '/create': (body) => {
-      const { pod: { metadata: { uid } } } = JSON.parse(body);
+      const {
+        pod: {
+          metadata: { uid },
+        },
+      } = JSON.parse(body);
       jobs.set(uid, { running: {} });
       return [200, { PodUID: uid, PodJID: String(created.push(uid)) }];
     },
@@ -54,5 +66,9 @@ export async function startBackend({ kind, relay = false, cacheMs = 150 }) {
     if (code === undefined) response.destroy();
     else response.writeHead(code).end(JSON.stringify(reply));
   });
-  return Object.assign(backend, { jobs, created, options: { url: backend.url, peer: relay ? 'api-server' : 'plugin' } });
+  return Object.assign(backend, {
+    jobs,
+    created,
+    options: { url: backend.url, peer: relay ? 'api-server' : 'plugin' },
+  });
 }

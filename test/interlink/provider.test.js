@@ -5,7 +5,16 @@ import { expect } from 'chai';
 import { serveProvider } from 'podferry';
 import { silentLogger } from '#lib/common/logger.js';
 import createProvider, { doctor } from '#lib/interlink/module.js';
-import { closer, context, failureOf, filesVolume, LOG_OPTIONS, providerWith, resolvedPod, startHttp } from '../link/link.js';
+import {
+  closer,
+  context,
+  failureOf,
+  filesVolume,
+  LOG_OPTIONS,
+  providerWith,
+  resolvedPod,
+  startHttp,
+} from '../link/link.js';
 import { tempDir, until } from '../support/index.js';
 import { startBackend } from './backend.js';
 import { captured } from './fixtures.js';
@@ -25,26 +34,35 @@ function capturedPod({ metadata, spec }) {
   const [main] = spec.containers;
   const api = spec.volumes.at(-1).name;
   const volumes = Object.entries({
-    db: [file('password', 'made-up $(X) it\'s')],
+    db: [file('password', "made-up $(X) it's")],
     conf: [file('deep/hi', 'hello\n'), file('blob', [0, 255, 10], 0o600)],
     info: [file('name', 'files')],
     [api]: [file('token', 'made-up-token'), file('ca.crt', 'made-up-ca'), file('namespace', metadata.namespace)],
   }).map(([name, files]) => ({ kind: 'files', name, files }));
-  const mounts = main.volumeMounts.filter(({ name }) => name !== 'conf-2')
+  const mounts = main.volumeMounts
+    .filter(({ name }) => name !== 'conf-2')
     .map(({ name, mountPath, ...rest }) => ({ volume: name.replace('db-2', 'db'), path: mountPath, ...rest }));
   const env = Object.fromEntries(main.env.map(({ name, value }) => [name, value]));
   const { uid, namespace, name } = metadata;
-  const rest = { namespace, name, pod: { metadata, spec }, volumes: [...volumes, { kind: 'emptyDir', name: 'scratch', memory: false }] };
+  const rest = {
+    namespace,
+    name,
+    pod: { metadata, spec },
+    volumes: [...volumes, { kind: 'emptyDir', name: 'scratch', memory: false }],
+  };
   return resolvedPod(uid, rest, { image: main.image, command: main.command, args: main.args, env, mounts });
 }
 
 describe('the interLink provider', () => {
   const later = closer();
   const connect = (options) => later(createProvider({ ...QUICK, ...options }, silentLogger));
-  const stateIn = (provider, pod, kind, handedOver = []) => until(`${pod.uid} to be ${kind}`, async () => {
-    const report = (await provider.listPods(context({ handedOver })).catch(() => [])).find(({ uid }) => uid === pod.uid);
-    return (kind === 'unknown' ? report?.unknown : report?.containers.at(-1)?.state[kind]) && report;
-  });
+  const stateIn = (provider, pod, kind, handedOver = []) =>
+    until(`${pod.uid} to be ${kind}`, async () => {
+      const report = (await provider.listPods(context({ handedOver })).catch(() => [])).find(
+        ({ uid }) => uid === pod.uid,
+      );
+      return (kind === 'unknown' ? report?.unknown : report?.containers.at(-1)?.state[kind]) && report;
+    });
 
   for (const name of ['slurm-plugin', 'api-server-slurm-plugin', 'sdk-plugin', 'api-server-sdk-plugin']) {
     it(`runs a pod against the replies captured from ${name}`, async () => {
@@ -52,14 +70,31 @@ describe('the interLink provider', () => {
       const pod = capturedPod(replies.create.request.pod);
       const now = { status: 'unknown', delete: 'delete' };
       let sent;
-      const { url } = later(await startHttp(({ method, url: path }, response, body) => {
-        if (path === '/updateCache') return response.end();
-        if (path === '/create') sent = JSON.parse(body);
-        const exchange = replies[{ '/create': 'create', '/getLogs': 'logs', '/delete': now.delete, '/status': body !== '[]' && now.status }[path] || 'ping'];
-        if (exchange.status === 0) response.destroy();
-        else response.writeHead(exchange.method === method && exchange.path === path ? exchange.status : 405).end(exchange.reply);
-      }));
-      const options = { url, peer: name.startsWith('api') ? 'api-server' : 'plugin', capacity: { cpu: 1, 'example.com/x': 2 } };
+      const { url } = later(
+        await startHttp(({ method, url: path }, response, body) => {
+          if (path === '/updateCache') return response.end();
+          if (path === '/create') sent = JSON.parse(body);
+          const exchange =
+            replies[
+              {
+                '/create': 'create',
+                '/getLogs': 'logs',
+                '/delete': now.delete,
+                '/status': body !== '[]' && now.status,
+              }[path] || 'ping'
+            ];
+          if (exchange.status === 0) response.destroy();
+          else
+            response
+              .writeHead(exchange.method === method && exchange.path === path ? exchange.status : 405)
+              .end(exchange.reply);
+        }),
+      );
+      const options = {
+        url,
+        peer: name.startsWith('api') ? 'api-server' : 'plugin',
+        capacity: { cpu: 1, 'example.com/x': 2 },
+      };
       const provider = connect(options);
       const capacity = name.includes('slurm') ? { cpu: '128', memory: '400Gi', pods: '10000' } : { cpu: '1' };
       expect(await provider.nodeStatus(context())).to.deep.equal({ capacity: { 'example.com/x': '2', ...capacity } });
@@ -117,11 +152,13 @@ describe('the interLink provider', () => {
           const { backend, provider } = await start();
           const [pod, stop] = [newPod('a'), new AbortController()];
           let deleted;
-          backend.fault = (path, response, proceed) => path === '/create' && setImmediate(() => {
-            stop.abort();
-            deleted = provider.deletePod(pod, context());
-            setTimeout(() => response.end(JSON.stringify(proceed()[1])), 50);
-          });
+          backend.fault = (path, response, proceed) =>
+            path === '/create' &&
+            setImmediate(() => {
+              stop.abort();
+              deleted = provider.deletePod(pod, context());
+              setTimeout(() => response.end(JSON.stringify(proceed()[1])), 50);
+            });
           await failureOf(provider.createPod(pod, context({ signal: stop.signal })));
           await deleted;
           expect([backend.created, [...backend.jobs]]).to.deep.equal([['a'], []]);
@@ -134,12 +171,25 @@ describe('the interLink provider', () => {
   it('takes no failure of the peer for an empty list, a lost pod or a deletion', async () => {
     const backend = later(await startBackend({ kind: 'slurm', relay: true }));
     const pod = resolvedPod('a');
-    for (const [status, body] of [[401, ''], [404, '{"detail":"Not Found"}'], [404, '<html>'], [500, ''], [502, 'bad gateway'], [200, '']]) {
+    for (const [status, body] of [
+      [401, ''],
+      [404, '{"detail":"Not Found"}'],
+      [404, '<html>'],
+      [500, ''],
+      [502, 'bad gateway'],
+      [200, ''],
+    ]) {
       const provider = connect(backend.options);
-      backend.fault = (path, response) => path !== '/delete' || status !== 200 ? response.writeHead(status).end(body) : response.destroy();
-      const calls = [provider.createPod(pod, context()), provider.listPods(context({ handedOver: [resolvedPod('b')] })), provider.deletePod(resolvedPod('c'), context())];
-      for (const error of await Promise.all(calls.map(failureOf))) expect(error.code, `${status} ${body}`).to.equal(undefined);
-      expect('problem' in await provider.nodeStatus(context())).to.equal(status !== 200);
+      backend.fault = (path, response) =>
+        path !== '/delete' || status !== 200 ? response.writeHead(status).end(body) : response.destroy();
+      const calls = [
+        provider.createPod(pod, context()),
+        provider.listPods(context({ handedOver: [resolvedPod('b')] })),
+        provider.deletePod(resolvedPod('c'), context()),
+      ];
+      for (const error of await Promise.all(calls.map(failureOf)))
+        expect(error.code, `${status} ${body}`).to.equal(undefined);
+      expect('problem' in (await provider.nodeStatus(context()))).to.equal(status !== 200);
     }
   });
 
@@ -159,7 +209,10 @@ describe('the interLink provider', () => {
     const [provider, pods] = [connect(backend.options), ['a', 'b', 'c'].map((uid) => newPod(uid))];
     for (const pod of pods) await provider.createPod(pod, context());
     for (const pod of pods) await stateIn(provider, pod, 'running');
-    backend.jobs.set('b', 'broken').set('a', { terminated: { exitCode: 0 } }).set('c', { terminated: { exitCode: 0, reason: 'SlurmJobTimeout' } });
+    backend.jobs
+      .set('b', 'broken')
+      .set('a', { terminated: { exitCode: 0 } })
+      .set('c', { terminated: { exitCode: 0, reason: 'SlurmJobTimeout' } });
     expect((await stateIn(provider, pods[0], 'terminated')).failure).to.equal(undefined);
     expect((await stateIn(provider, pods[2], 'terminated')).failure.reason).to.equal('SlurmJobTimeout');
   });
@@ -167,10 +220,17 @@ describe('the interLink provider', () => {
   it('fails a pod that the plugin keeps refusing, without repeating its secrets', async () => {
     const backend = later(await startBackend({ kind: 'slurm' }));
     const provider = connect(backend.options);
-    const secretive = (uid) => newPod(uid, { volumes: [filesVolume('hunter3')] }, { env: { KEY: 'hunter2' }, mounts: [{ volume: 'files', path: '/f' }] });
+    const secretive = (uid) =>
+      newPod(
+        uid,
+        { volumes: [filesVolume('hunter3')] },
+        { env: { KEY: 'hunter2' }, mounts: [{ volume: 'files', path: '/f' }] },
+      );
     const errors = [];
-    backend.fault = (path, response) => path === '/create' && response.writeHead(504).end(`sbatch: bad partition; KEY=hunter2 ${btoa('hunter3')}`);
-    for (let attempt = 0; attempt < 4; attempt += 1) errors.push(await failureOf(provider.createPod(secretive('a'), context())));
+    backend.fault = (path, response) =>
+      path === '/create' && response.writeHead(504).end(`sbatch: bad partition; KEY=hunter2 ${btoa('hunter3')}`);
+    for (let attempt = 0; attempt < 4; attempt += 1)
+      errors.push(await failureOf(provider.createPod(secretive('a'), context())));
     backend.fault = (path, response, _proceed, body) => path === '/create' && response.writeHead(422).end(body);
     errors.push(await failureOf(provider.createPod(secretive('b'), context())));
     expect(errors.map(({ code }) => code)).to.deep.equal([undefined, undefined, undefined, 'Rejected', 'Rejected']);
@@ -195,14 +255,38 @@ describe('the interLink provider', () => {
   for (const peer of ['api-server', 'plugin']) {
     it(`gives an executor's provider the same text and files, as its ${peer}`, async () => {
       let got;
-      const executor = later(await serveProvider(providerWith({ createPod: async (pod) => (got = pod) }), { socketFile: join(tempDir(), 's'), interlink: true }));
-      const files = ['top', 'in/one', 'in/deep/two', 'inner'].map((path) => ({ path, data: Buffer.from(path), mode: 0o400 }));
-      const container = { args: ['$(A)', '$$'], env: { A: '$(B) $$' }, mounts: [{ volume: 'v', path: '/m', subPath: 'in', readOnly: true }] };
-      await connect({ url: executor.url, peer, tokenFile: '/dev/null' }).createPod(newPod('a', { volumes: [{ kind: 'files', name: 'v', files }] }, container), context());
+      const executor = later(
+        await serveProvider(providerWith({ createPod: async (pod) => (got = pod) }), {
+          socketFile: join(tempDir(), 's'),
+          interlink: true,
+        }),
+      );
+      const files = ['top', 'in/one', 'in/deep/two', 'inner'].map((path) => ({
+        path,
+        data: Buffer.from(path),
+        mode: 0o400,
+      }));
+      const container = {
+        args: ['$(A)', '$$'],
+        env: { A: '$(B) $$' },
+        mounts: [{ volume: 'v', path: '/m', subPath: 'in', readOnly: true }],
+      };
+      await connect({ url: executor.url, peer, tokenFile: '/dev/null' }).createPod(
+        newPod('a', { volumes: [{ kind: 'files', name: 'v', files }] }, container),
+        context(),
+      );
       const [{ args, env, mounts }] = got.containers;
-      const seen = mounts.flatMap(({ volume, path }) => got.volumes.find(({ name }) => name === volume).files.map((file) => `${path}/${file.path}=${file.data}`));
-      expect({ args, env, seen }).to.deep.equal({ args: container.args, env: container.env, seen: ['/m/one=in/one', '/m/deep/two=in/deep/two'] });
-      expect(await doctor({ url: executor.url, peer }, silentLogger)).to.have.nested.property('[0].detail').that.match(/tokens and files are not renewed/);
+      const seen = mounts.flatMap(({ volume, path }) =>
+        got.volumes.find(({ name }) => name === volume).files.map((file) => `${path}/${file.path}=${file.data}`),
+      );
+      expect({ args, env, seen }).to.deep.equal({
+        args: container.args,
+        env: container.env,
+        seen: ['/m/one=in/one', '/m/deep/two=in/deep/two'],
+      });
+      expect(await doctor({ url: executor.url, peer }, silentLogger))
+        .to.have.nested.property('[0].detail')
+        .that.match(/tokens and files are not renewed/);
     });
   }
 });

@@ -6,11 +6,13 @@ import { inNamespace, sharedSandbox, together } from '../support/index.js';
 /** Those that wait longest come first, so that the others run meanwhile. */
 const GROUPS = ['probe', 'lifecycle', 'logs', 'update', 'token', 'exit', 'stream', 'env', 'command', 'volume'];
 
-const groups = await Promise.all(GROUPS.map(async (group) => ({
-  group,
-  cases: (await import(`./groups/${group}.js`)).default,
-  recorded: JSON.parse(readFileSync(new URL(`recorded/${group}.json`, import.meta.url), 'utf8')),
-})));
+const groups = await Promise.all(
+  GROUPS.map(async (group) => ({
+    group,
+    cases: (await import(`./groups/${group}.js`)).default,
+    recorded: JSON.parse(readFileSync(new URL(`recorded/${group}.json`, import.meta.url), 'utf8')),
+  })),
+);
 
 describe('on Slurm, a pod behaves as on a kubelet:', () => {
   const it = together(10);

@@ -4,7 +4,10 @@ import { IDLE, mount, ready, sh } from '../support/index.js';
 export const TOKEN_DIR = '/var/run/secrets/kubernetes.io/serviceaccount';
 export const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
 
-export const fromConfigMap = (name, map, key, rest) => ({ name, valueFrom: { configMapKeyRef: { name: map, key, ...rest } } });
+export const fromConfigMap = (name, map, key, rest) => ({
+  name,
+  valueFrom: { configMapKeyRef: { name: map, key, ...rest } },
+});
 export const fromField = (name, fieldPath) => ({ name, valueFrom: { fieldRef: { fieldPath } } });
 export const scratch = { name: 'scratch', emptyDir: {} };
 export const withScratch = { volumeMounts: [mount('scratch', '/scratch')] };

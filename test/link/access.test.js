@@ -11,11 +11,24 @@ import { doctor } from '#lib/link/module.js';
 import { createAuthority } from '#lib/testing/cluster/authority.js';
 import { Workspace } from '#lib/testing/host/workspace.js';
 import { launchScript, until } from '../support/index.js';
-import { call, closer, context, failureOf, LOG_OPTIONS, OWNER, providerWith, refOf, reportOf, startHttp, TOKEN } from './link.js';
+import {
+  call,
+  closer,
+  context,
+  failureOf,
+  LOG_OPTIONS,
+  OWNER,
+  providerWith,
+  refOf,
+  reportOf,
+  startHttp,
+  TOKEN,
+} from './link.js';
 
 const HOOKS = { listPods: async ({ owner }) => [reportOf(owner.node)], logs: async () => Readable.from(['log']) };
 const list = (provider, owner = OWNER) => provider.listPods(context({ owner }));
-const log = async (provider, owner = OWNER) => text(await provider.logs(refOf('u1'), 'main', LOG_OPTIONS, context({ owner })));
+const log = async (provider, owner = OWNER) =>
+  text(await provider.logs(refOf('u1'), 'main', LOG_OPTIONS, context({ owner })));
 
 async function expectToWork(provider, owner = OWNER) {
   expect([await list(provider, owner), await log(provider, owner)]).to.deep.equal([[reportOf(owner.node)], 'log']);
@@ -50,7 +63,8 @@ describe('access to an executor', () => {
     const refusal = async (options) => (await failureOf(serve(options))).message;
     expect(await refusal({})).to.match(/anyone who can connect.*allowUnauthenticated/);
     expect(await refusal({ host: '0.0.0.0', tls: serving })).to.match(/allowUnauthenticated/);
-    for (const host of ['0.0.0.0', '::', '127.example.org']) expect(await refusal({ host, token: TOKEN })).to.match(/beyond loopback.*allowUnencrypted/);
+    for (const host of ['0.0.0.0', '::', '127.example.org'])
+      expect(await refusal({ host, token: TOKEN })).to.match(/beyond loopback.*allowUnencrypted/);
     expect(await refusal({ tokenFile: await workspace.write('empty', '\n') })).to.match(/must hold one token/);
     expect(await refusal({ token: TOKEN, clients: [{ node: 'a', token: TOKEN }] })).to.match(/same token/);
     expect(await refusal({ token: TOKEN, prot: 1 })).to.match(/did you mean "port"/);
@@ -59,12 +73,21 @@ describe('access to an executor', () => {
 
   it('answers 401 on every route without the token', async () => {
     const { url } = await serve({ token: TOKEN, interlink: true });
-    const routes = [['GET', '/podferry/v1/capabilities'], ['POST', '/podferry/v1/calls'], ['POST', '/create'], ['POST', '/pinglink'], ['GET', '/other']];
+    const routes = [
+      ['GET', '/podferry/v1/capabilities'],
+      ['POST', '/podferry/v1/calls'],
+      ['POST', '/create'],
+      ['POST', '/pinglink'],
+      ['GET', '/other'],
+    ];
     for (const token of ['', 'wrong', `${TOKEN}x`]) {
-      for (const [method, path] of routes) expect((await call(url, method, path, {}, { token })).status, path).to.equal(401);
+      for (const [method, path] of routes)
+        expect((await call(url, method, path, {}, { token })).status, path).to.equal(401);
     }
     const upgrade = { connection: 'upgrade', upgrade: 'websocket' };
-    expect((await call(url, 'GET', '/podferry/v1/streams', undefined, { token: '', headers: upgrade })).status).to.equal(401);
+    expect(
+      (await call(url, 'GET', '/podferry/v1/streams', undefined, { token: '', headers: upgrade })).status,
+    ).to.equal(401);
     await expectRefusal(remote({ url, token: 'wrong' }), /401: check the token/);
   });
 
@@ -81,7 +104,12 @@ describe('access to an executor', () => {
   });
 
   it('confines each client to its own node', async () => {
-    const { url } = await serve({ clients: [{ node: 'node-a', token: 'a' }, { node: 'node-b', cluster: 'cluster-1', token: 'b' }] });
+    const { url } = await serve({
+      clients: [
+        { node: 'node-a', token: 'a' },
+        { node: 'node-b', cluster: 'cluster-1', token: 'b' },
+      ],
+    });
     const [a, b] = ['a', 'b'].map((token) => remote({ url, token }));
     await expectToWork(a);
     await expectToWork(b, { ...OWNER, node: 'node-b' });
@@ -98,12 +126,22 @@ describe('access to an executor', () => {
     await expectToWork(remote({ url, token: TOKEN, tls: { caFile, serverName: 'old.example.org' } }));
     await issue('renewed', { user: 'executor', hosts: ['127.0.0.1'] });
     await expectToWork(provider);
-    await expectToWork(remote({ url, token: TOKEN, tls: { caFile: await workspace.write('ca.der', new X509Certificate(authority.cert).raw) } }));
+    await expectToWork(
+      remote({
+        url,
+        token: TOKEN,
+        tls: { caFile: await workspace.write('ca.der', new X509Certificate(authority.cert).raw) },
+      }),
+    );
   });
 
   it('takes a client certificate as the credential', async () => {
-    const { url } = await serve({ tls: { ...serving, clientCaFile: caFile }, clients: [{ node: 'node-a', commonName: 'alice' }] });
-    const as = async (user, issuer) => remote({ url, tls: { caFile, ...await issue(user + Boolean(issuer), { user }, issuer) } });
+    const { url } = await serve({
+      tls: { ...serving, clientCaFile: caFile },
+      clients: [{ node: 'node-a', commonName: 'alice' }],
+    });
+    const as = async (user, issuer) =>
+      remote({ url, tls: { caFile, ...(await issue(user + Boolean(issuer), { user }, issuer)) } });
     await expectToWork(await as('alice'));
     await expectRefusal(await as('alice'), /may not act/, { ...OWNER, node: 'node-b' });
     await expectRefusal(await as('bob'), /401/);
@@ -127,7 +165,7 @@ describe('access to an executor', () => {
 
   it('obeys HTTPS_PROXY and NO_PROXY', async () => {
     const { url } = await serve({ tls: { ...serving, clientCaFile: caFile } });
-    const tls = { caFile, ...await issue('client', { user: 'client' }) };
+    const tls = { caFile, ...(await issue('client', { user: 'client' })) };
     const [proxy, logins] = [later(await startHttp()), []];
     proxy.server.on('connect', (request, near) => {
       logins.push(`${request.url} ${request.headers['proxy-authorization']}`);
@@ -151,8 +189,13 @@ describe('access to an executor', () => {
 
   it('is checked by the doctor', async () => {
     const { url } = await serve({ token: TOKEN, tls: serving });
-    const findings = async (options) => (await doctor({ url, ...options })).map(({ ok, detail }) => `${ok} ${detail}`).join('\n');
-    expect(await findings({ token: TOKEN, tls: { caFile } })).to.equal('true it offers createPod, deletePod, listPods, logs');
-    expect(await findings({ token: 'wrong', tls: { insecureSkipVerify: true } })).to.match(/^false .*401.*\nfalse .*not checked/);
+    const findings = async (options) =>
+      (await doctor({ url, ...options })).map(({ ok, detail }) => `${ok} ${detail}`).join('\n');
+    expect(await findings({ token: TOKEN, tls: { caFile } })).to.equal(
+      'true it offers createPod, deletePod, listPods, logs',
+    );
+    expect(await findings({ token: 'wrong', tls: { insecureSkipVerify: true } })).to.match(
+      /^false .*401.*\nfalse .*not checked/,
+    );
   });
 });

@@ -28,7 +28,9 @@ describe('calls over the link', () => {
   it('carries a pod exactly, with its owner, and events back', async () => {
     let seen;
     const event = { type: 'Normal', reason: 'Queued', message: 'ü\n"' };
-    const { provider } = await link({ createPod: async (pod, ctx) => (seen = { pod, owner: ctx.owner }, ctx.event(event)) });
+    const { provider } = await link({
+      createPod: async (pod, ctx) => ((seen = { pod, owner: ctx.owner }), ctx.event(event)),
+    });
     const env = JSON.parse('{"__proto__": "kept", "EMPTY": "", "TEXT": "a\\n\\u2028$(b)"}');
     const pod = resolvedPod('u1', { volumes: [filesVolume([0, 255, 10], 'deep/er')], fromANewerNode: 1 }, { env });
     const events = [];
@@ -40,10 +42,15 @@ describe('calls over the link', () => {
 
   it('carries every other call, and sends no secret or Pod where none is needed', async () => {
     const seen = {};
-    const stats = [{ uid: 'u1', containers: [{ name: 'main', time: '2026-01-01T00:00:00Z', cpuSeconds: 1.5, memoryBytes: 9 }] }];
+    const stats = [
+      { uid: 'u1', containers: [{ name: 'main', time: '2026-01-01T00:00:00Z', cpuSeconds: 1.5, memoryBytes: 9 }] },
+    ];
     const { provider } = await link({
       deletePod: async (pod) => (seen.deleted = pod),
-      listPods: async ({ handedOver }) => (seen.handedOver = handedOver, [reportOf('u1', { future: true, podIP: null })]),
+      listPods: async ({ handedOver }) => (
+        (seen.handedOver = handedOver),
+        [reportOf('u1', { future: true, podIP: null })]
+      ),
       stopPod: async (_pod, seconds) => (seen.seconds = seconds),
       updatePod: async (_pod, update) => (seen.update = update),
       features: async () => ['files', 'teleport'],
@@ -52,9 +59,18 @@ describe('calls over the link', () => {
     });
     const pod = resolvedPod('u1', { volumes: [filesVolume('secret')] });
     const update = { volumes: [filesVolume('new')], containers: pod.containers };
-    await Promise.all([provider.stopPod(pod, 7, context()), provider.updatePod(pod, update, context()), provider.deletePod(pod, context())]);
+    await Promise.all([
+      provider.stopPod(pod, 7, context()),
+      provider.updatePod(pod, update, context()),
+      provider.deletePod(pod, context()),
+    ]);
     expect(await provider.listPods(context({ handedOver: [pod] }))).to.deep.equal([reportOf('u1', { future: true })]);
-    expect(seen).to.deep.equal({ deleted: { ...refOf('u1'), pod: pod.pod }, handedOver: [refOf('u1')], seconds: 7, update });
+    expect(seen).to.deep.equal({
+      deleted: { ...refOf('u1'), pod: pod.pod },
+      handedOver: [refOf('u1')],
+      seconds: 7,
+      update,
+    });
     expect(await provider.features(context())).to.deep.equal(['files', 'teleport']);
     expect(await provider.nodeStatus(context())).to.deep.equal({ capacity: { cpu: '4' }, problem: 'draining' });
     expect(await provider.stats(context())).to.deep.equal(stats);
@@ -67,7 +83,9 @@ describe('calls over the link', () => {
       c: Object.assign(new Error('disk'), { code: 'ENOSPC' }),
     };
     const { provider } = await link({ createPod: async ({ uid }) => Promise.reject(errors[uid]) });
-    const failures = await Promise.all(Object.keys(errors).map((uid) => failureOf(provider.createPod(resolvedPod(uid), context()))));
+    const failures = await Promise.all(
+      Object.keys(errors).map((uid) => failureOf(provider.createPod(resolvedPod(uid), context()))),
+    );
     expect(failures.map(({ code, reason, message }) => [code, reason, message])).to.deep.equal([
       ['Waiting', 'ErrImagePull', 'pulling'],
       ['Rejected', undefined, 'never'],
@@ -91,9 +109,16 @@ describe('calls over the link', () => {
 
   it('answers and cancels each call of a request on its own', async () => {
     const signals = {};
-    const { provider } = await link({ createPod: ({ uid }, { signal }) => (signals[uid] = signal, uid === 'quick' ? Promise.resolve() : new Promise(() => {})) });
+    const { provider } = await link({
+      createPod: ({ uid }, { signal }) => (
+        (signals[uid] = signal),
+        uid === 'quick' ? Promise.resolve() : new Promise(() => {})
+      ),
+    });
     const [first, second] = [new AbortController(), new AbortController()];
-    const hung = [first, second].map(({ signal }, index) => failureOf(provider.createPod(resolvedPod(`hung${index}`), context({ signal }))));
+    const hung = [first, second].map(({ signal }, index) =>
+      failureOf(provider.createPod(resolvedPod(`hung${index}`), context({ signal }))),
+    );
     await provider.createPod(resolvedPod('quick'), context());
     first.abort(new Error('enough'));
     expect((await hung[0]).message).to.equal('enough');
@@ -106,14 +131,21 @@ describe('calls over the link', () => {
 
   it('keeps the calls of two owners apart', async () => {
     const { provider } = await link({ listPods: async ({ owner }) => [reportOf(owner.node)] });
-    const lists = await Promise.all(['a', 'b', 'a'].map((node) => provider.listPods(context({ owner: { ...OWNER, node } }))));
+    const lists = await Promise.all(
+      ['a', 'b', 'a'].map((node) => provider.listPods(context({ owner: { ...OWNER, node } }))),
+    );
     expect(lists.map(([{ uid }]) => uid)).to.deep.equal(['a', 'b', 'a']);
   });
 
   it('drops a create that its own delete has overtaken', async () => {
     const created = [];
     const { executor } = await link({ createPod: async ({ uid }) => created.push(uid) });
-    const send = (id, method) => call(executor.url, 'POST', '/podferry/v1/calls', { owner: OWNER, session: 's', calls: [{ id, method, params: { pod: resolvedPod('u1') } }] });
+    const send = (id, method) =>
+      call(executor.url, 'POST', '/podferry/v1/calls', {
+        owner: OWNER,
+        session: 's',
+        calls: [{ id, method, params: { pod: resolvedPod('u1') } }],
+      });
     await send(2, 'deletePod');
     expect((await send(1, 'createPod')).json().error.message).to.match(/deleted/);
     expect(created).to.deep.equal([]);
@@ -121,19 +153,27 @@ describe('calls over the link', () => {
 
   it('fails only the pod that is too large, and says why', async () => {
     const { provider } = await link({}, { serve: { maxBodyBytes: 10_000 } });
-    const create = (uid, size) => provider.createPod(resolvedPod(uid, { volumes: [filesVolume(Buffer.alloc(size))] }), context());
-    const [big, huge] = await Promise.all([failureOf(create('big', 20_000)), failureOf(create('huge', 5e6)), ...uids(9).map((uid) => create(uid, 3000))]);
+    const create = (uid, size) =>
+      provider.createPod(resolvedPod(uid, { volumes: [filesVolume(Buffer.alloc(size))] }), context());
+    const [big, huge] = await Promise.all([
+      failureOf(create('big', 20_000)),
+      failureOf(create('huge', 5e6)),
+      ...uids(9).map((uid) => create(uid, 3000)),
+    ]);
     for (const error of [big, huge]) expect(error).to.include({ code: 'Rejected', reason: 'PodTooLarge' });
     expect(big.message).to.match(/at most 10000 bytes.*maxBodyBytes/);
   });
 
   it('pushes reports until the watch is cancelled', async () => {
     let push, signal;
-    const { provider } = await link({ watchPods: (report, ctx) => (report(reportOf('u1')), push = report, aborted(signal = ctx.signal)) });
+    const { provider } = await link({
+      watchPods: (report, ctx) => (report(reportOf('u1')), (push = report), aborted((signal = ctx.signal))),
+    });
     const [reports, stop] = [[], new AbortController()];
     const watch = provider.watchPods((report) => reports.push(report), context({ signal: stop.signal }));
     await until('the first report', () => reports.length === 1);
-    for (let restartCount = 1; restartCount <= 1000; restartCount += 1) push(reportOf('u2', { id: String(restartCount) }));
+    for (let restartCount = 1; restartCount <= 1000; restartCount += 1)
+      push(reportOf('u2', { id: String(restartCount) }));
     await until('the last report', () => reports.at(-1).id === '1000');
     stop.abort();
     await watch;
@@ -142,9 +182,12 @@ describe('calls over the link', () => {
 
   it('keeps a quiet watch open, ends it when the connection dies in silence, and then works again', async () => {
     let push;
-    const { provider, relay } = await link({
-      watchPods: (report, { signal }) => (push = report, aborted(signal)),
-    }, { remote: { heartbeatSeconds: 0.3 } });
+    const { provider, relay } = await link(
+      {
+        watchPods: (report, { signal }) => ((push = report), aborted(signal)),
+      },
+      { remote: { heartbeatSeconds: 0.3 } },
+    );
     const reports = [];
     const watch = failureOf(provider.watchPods((report) => reports.push(report), context()));
     await until('the watch', () => push);
@@ -159,7 +202,9 @@ describe('calls over the link', () => {
     const port = await freePort();
     const serve = async (hooks) => later(await serveProvider(providerWith(hooks), { port, token: TOKEN }));
     const provider = later(new RemoteProvider({ url: `http://127.0.0.1:${port}`, token: TOKEN }));
-    expect((await failureOf(provider.stats(context()))).message).to.match(/cannot reach the executor at .*ECONNREFUSED/);
+    expect((await failureOf(provider.stats(context()))).message).to.match(
+      /cannot reach the executor at .*ECONNREFUSED/,
+    );
     const first = await serve();
     expect((await failureOf(provider.stats(context()))).code).to.equal('NotSupported');
     await first.close();
@@ -172,7 +217,7 @@ describe('calls over the link', () => {
 
   it('fails the calls in flight when it is closed', async () => {
     let signal;
-    const { provider } = await link({ listPods: (ctx) => (signal = ctx.signal, new Promise(() => {})) });
+    const { provider } = await link({ listPods: (ctx) => ((signal = ctx.signal), new Promise(() => {})) });
     const list = failureOf(provider.listPods(context()));
     await until('the call', () => signal);
     await provider.close();
@@ -195,13 +240,21 @@ describe('calls over the link', () => {
   };
   for (const [name, [status, text]] of Object.entries(faults)) {
     it(`reads ${name} as an ordinary error that holds no secret`, async () => {
-      const { url } = later(await startHttp((request, response, body) => {
-        if (request.method === 'GET') response.end(JSON.stringify({ methods: ['listPods', 'createPod', 'teleport'], maxBodyBytes: 1e6, more: 1 }));
-        else response.writeHead(status, { location: '/elsewhere' }).end(text ?? body + request.headers.authorization);
-      }));
+      const { url } = later(
+        await startHttp((request, response, body) => {
+          if (request.method === 'GET')
+            response.end(
+              JSON.stringify({ methods: ['listPods', 'createPod', 'teleport'], maxBodyBytes: 1e6, more: 1 }),
+            );
+          else response.writeHead(status, { location: '/elsewhere' }).end(text ?? body + request.headers.authorization);
+        }),
+      );
       const provider = later(new RemoteProvider({ url, token: TOKEN }));
       const pod = resolvedPod('u1', {}, { env: { KEY: 'hunter2' } });
-      for (const error of [await failureOf(provider.listPods(context())), await failureOf(provider.createPod(pod, context()))]) {
+      for (const error of [
+        await failureOf(provider.listPods(context())),
+        await failureOf(provider.createPod(pod, context())),
+      ]) {
         expect(error.code).to.equal(undefined);
         expect(inspect(error, { depth: 10, showHidden: true })).not.to.match(/hunter2|sesame/);
       }
@@ -211,6 +264,8 @@ describe('calls over the link', () => {
   it('holds no secret in the error of a broken connection', async () => {
     const { provider, relay } = await link({ createPod: () => new Promise(() => relay.reset()) });
     const error = await failureOf(provider.createPod(resolvedPod('u1', {}, { env: { KEY: 'hunter2' } }), context()));
-    expect(inspect(error, { depth: 10, showHidden: true })).to.match(/executor/).and.not.match(/hunter2|sesame/);
+    expect(inspect(error, { depth: 10, showHidden: true }))
+      .to.match(/executor/)
+      .and.not.match(/hunter2|sesame/);
   });
 });

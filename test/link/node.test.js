@@ -8,11 +8,23 @@ describe('a node behind the link', () => {
   const later = closer();
 
   it('catches up on what happened, and on what was asked, while the executor was away', async () => {
-    const [cluster, name, port, memory] = [await sharedCluster(), uniqueName('link'), await freePort(), new MemoryProvider()];
+    const [cluster, name, port, memory] = [
+      await sharedCluster(),
+      uniqueName('link'),
+      await freePort(),
+      new MemoryProvider(),
+    ];
     const serve = async () => later(await serveProvider(memory, { port, token: TOKEN }));
     const executor = await serve();
     const provider = later(new RemoteProvider({ url: executor.url, token: TOKEN }));
-    const node = new VirtualNode({ name, provider, clusterId: 'here', kubeconfig: cluster.kubeconfig, address: '127.0.0.1', server: { port: 0 } });
+    const node = new VirtualNode({
+      name,
+      provider,
+      clusterId: 'here',
+      kubeconfig: cluster.kubeconfig,
+      address: '127.0.0.1',
+      server: { port: 0 },
+    });
     later({ close: () => node.stop().then(() => api(cluster, 'DELETE', `/api/v1/nodes/${name}`)) });
     await node.start();
     await inNamespace(cluster, name, async (t) => {

@@ -15,17 +15,28 @@ describe('tokens from an OIDC issuer', () => {
     const workspace = later(await Workspace.open('oidc'));
     const state = { grants: [], valid: 'refresh-0', workspace, revoke: () => workspace.write('access', 'revoked') };
     const executor = later(await serveProvider(providerWith(), { tokenFile: await state.revoke() }));
-    const issuer = later(await startHttp(async (request, response, body) => {
-      const form = Object.fromEntries(new URLSearchParams(body));
-      if (state.isDown) return response.writeHead(503).end();
-      if (form.refresh_token && form.refresh_token !== state.valid) {
-        return response.writeHead(400).end(JSON.stringify({ error: 'invalid_grant', error_description: `bad ${form.refresh_token}` }));
-      }
-      const count = state.grants.push({ ...form, login: request.headers.authorization });
-      await workspace.write('access', `access-${count}`);
-      response.end(encode({ access_token: `access-${count}`, expires_in: lifetime, refresh_token: state.valid = `refresh-${count}` }));
-    }));
-    state.connect = (oidc) => later(new RemoteProvider({ url: executor.url, oidc: { tokenUrl: issuer.url, clientId: 'node', ...oidc } }));
+    const issuer = later(
+      await startHttp(async (request, response, body) => {
+        const form = Object.fromEntries(new URLSearchParams(body));
+        if (state.isDown) return response.writeHead(503).end();
+        if (form.refresh_token && form.refresh_token !== state.valid) {
+          return response
+            .writeHead(400)
+            .end(JSON.stringify({ error: 'invalid_grant', error_description: `bad ${form.refresh_token}` }));
+        }
+        const count = state.grants.push({ ...form, login: request.headers.authorization });
+        await workspace.write('access', `access-${count}`);
+        response.end(
+          encode({
+            access_token: `access-${count}`,
+            expires_in: lifetime,
+            refresh_token: (state.valid = `refresh-${count}`),
+          }),
+        );
+      }),
+    );
+    state.connect = (oidc) =>
+      later(new RemoteProvider({ url: executor.url, oidc: { tokenUrl: issuer.url, clientId: 'node', ...oidc } }));
     return state;
   }
 
@@ -34,14 +45,19 @@ describe('tokens from an OIDC issuer', () => {
     const provider = connect({ clientSecret: 's:1', audience: 'site', scope: 'jobs' });
     await Promise.all([list(provider), list(provider), list(provider)]);
     const login = `Basic ${btoa('node:s%3A1')}`;
-    expect(grants).to.deep.equal([{ grant_type: 'client_credentials', client_id: 'node', audience: 'site', scope: 'jobs', login }]);
+    expect(grants).to.deep.equal([
+      { grant_type: 'client_credentials', client_id: 'node', audience: 'site', scope: 'jobs', login },
+    ]);
     await revoke();
     await list(provider);
     expect(grants).to.have.length(2);
   });
 
   it('keeps each rotated refresh token, across a restart too', async () => {
-    const { connect, grants, workspace } = await site({ lifetime: 0.3, encode: (reply) => String(new URLSearchParams(reply)) });
+    const { connect, grants, workspace } = await site({
+      lifetime: 0.3,
+      encode: (reply) => String(new URLSearchParams(reply)),
+    });
     const oidc = { refreshToken: 'refresh-0', refreshTokenFile: join(workspace.dir, 'refresh') };
     const first = connect(oidc);
     await until('three grants', async () => (await list(first).catch(() => undefined), grants.length >= 3));
@@ -66,7 +82,9 @@ describe('tokens from an OIDC issuer', () => {
   it('says why a grant failed without quoting the token, and recovers', async () => {
     const state = await site();
     const provider = state.connect({ refreshTokenFile: await state.workspace.write('refresh', 'hunter2') });
-    expect((await failureOf(list(provider))).message).to.match(/invalid_grant.*put a new refresh token/).and.not.include('hunter2');
+    expect((await failureOf(list(provider))).message)
+      .to.match(/invalid_grant.*put a new refresh token/)
+      .and.not.include('hunter2');
     state.isDown = true;
     await state.workspace.write('refresh', 'refresh-0\n');
     await until('the outage to show', async () => /503/.test((await failureOf(list(provider))).message));

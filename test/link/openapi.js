@@ -2,7 +2,15 @@
 import { writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
-import { batchSchema, CALLS, capabilitiesSchema, controlSchema, lineSchema, PATHS, STREAMS } from '#lib/link/protocol.js';
+import {
+  batchSchema,
+  CALLS,
+  capabilitiesSchema,
+  controlSchema,
+  lineSchema,
+  PATHS,
+  STREAMS,
+} from '#lib/link/protocol.js';
 
 export const OPENAPI_FILE = new URL('../../docs/openapi.json', import.meta.url);
 
@@ -25,10 +33,21 @@ The caller starts with \`open\`. For logs and portForward the executor sends \`o
 
 function schemas() {
   const methods = Object.entries({ ...CALLS, ...STREAMS });
-  const named = Object.fromEntries(methods.flatMap(([name, { params, result }]) => [[`${name}Params`, params], [`${name}Result`, result]]));
-  const { $defs, properties } = z.toJSONSchema(z.object({ ...named, batchSchema, capabilitiesSchema, controlSchema, lineSchema }), { io: 'input' });
-  const byMethod = (table) => Object.keys(table).map((name) =>
-    ({ if: { properties: { method: { const: name } } }, then: { properties: { params: ref(`${name}Params`) } } }));
+  const named = Object.fromEntries(
+    methods.flatMap(([name, { params, result }]) => [
+      [`${name}Params`, params],
+      [`${name}Result`, result],
+    ]),
+  );
+  const { $defs, properties } = z.toJSONSchema(
+    z.object({ ...named, batchSchema, capabilitiesSchema, controlSchema, lineSchema }),
+    { io: 'input' },
+  );
+  const byMethod = (table) =>
+    Object.keys(table).map((name) => ({
+      if: { properties: { method: { const: name } } },
+      then: { properties: { params: ref(`${name}Params`) } },
+    }));
   $defs.Batch.properties.calls.items.allOf = byMethod(CALLS);
   $defs.Control.properties.open.allOf = byMethod(STREAMS);
   const all = { ...$defs, ...Object.fromEntries(Object.keys(named).map((name) => [name, properties[name]])) };
@@ -45,7 +64,10 @@ export const describeLink = () => ({
       get: {
         operationId: 'capabilities',
         summary: 'The methods that the provider has, and the largest request.',
-        responses: { 200: { description: 'What the executor offers.', ...content('application/json', ref('Capabilities')) }, ...COMMON },
+        responses: {
+          200: { description: 'What the executor offers.', ...content('application/json', ref('Capabilities')) },
+          ...COMMON,
+        },
       },
     },
     [PATHS.calls]: {
@@ -77,7 +99,11 @@ export const describeLink = () => ({
       },
     },
   },
-  components: { securitySchemes: { token: { type: 'http', scheme: 'bearer' }, certificate: { type: 'mutualTLS' } }, schemas: schemas() },
+  components: {
+    securitySchemes: { token: { type: 'http', scheme: 'bearer' }, certificate: { type: 'mutualTLS' } },
+    schemas: schemas(),
+  },
 });
 
-if (process.argv[1] === fileURLToPath(import.meta.url)) writeFileSync(OPENAPI_FILE, `${JSON.stringify(describeLink(), undefined, 2)}\n`);
+if (process.argv[1] === fileURLToPath(import.meta.url))
+  writeFileSync(OPENAPI_FILE, `${JSON.stringify(describeLink(), undefined, 2)}\n`);

@@ -5,17 +5,33 @@ import { expect } from 'chai';
 import { RemoteProvider, serveProvider } from 'podferry';
 import { MemoryProvider } from 'podferry/testing';
 import { WebSocket } from 'ws';
-import { call, closer, context, filesVolume, LOG_OPTIONS, OWNER, refOf, resolvedPod, startHttp, TOKEN } from './link.js';
+import {
+  call,
+  closer,
+  context,
+  filesVolume,
+  LOG_OPTIONS,
+  OWNER,
+  refOf,
+  resolvedPod,
+  startHttp,
+  TOKEN,
+} from './link.js';
 import { describeLink, OPENAPI_FILE } from './openapi.js';
 
 const published = JSON.parse(readFileSync(OPENAPI_FILE, 'utf8'));
 const [CAPABILITIES, CALLS, STREAMS] = Object.keys(published.paths);
-const linesOf = (text) => text.split('\n').filter(Boolean).map((line) => JSON.parse(line));
+const linesOf = (text) =>
+  text
+    .split('\n')
+    .filter(Boolean)
+    .map((line) => JSON.parse(line));
 
 describe('the published protocol', () => {
   const later = closer();
   const ajv = new Ajv({ strict: false }).addSchema(published, 'link');
-  const expectToFit = (name, value) => expect(ajv.validate(`link#/components/schemas/${name}`, value), `${name}: ${ajv.errorsText()}`).to.equal(true);
+  const expectToFit = (name, value) =>
+    expect(ajv.validate(`link#/components/schemas/${name}`, value), `${name}: ${ajv.errorsText()}`).to.equal(true);
   const serve = async (options) => {
     const provider = Object.assign(new MemoryProvider(), { stats: async () => [{ uid: 'u1', containers: [] }] });
     return later(await serveProvider(provider, { clients: [{ node: OWNER.node, token: TOKEN }], ...options }));
@@ -28,12 +44,21 @@ describe('the published protocol', () => {
   it('lists exactly the statuses that each route gives', async () => {
     const { url } = await serve({ maxBodyBytes: 1024 });
     const batch = { owner: OWNER, session: 's', calls: [] };
-    const bodies = { get: [undefined], post: [batch, {}, { ...batch, owner: { ...OWNER, node: 'other' } }, 'x'.repeat(2000)] };
+    const bodies = {
+      get: [undefined],
+      post: [batch, {}, { ...batch, owner: { ...OWNER, node: 'other' } }, 'x'.repeat(2000)],
+    };
     for (const [path, operations] of Object.entries(published.paths)) {
       const [[method, { responses }]] = Object.entries(operations);
-      const replies = [await call(url, method, path, undefined, { token: '' }), ...await Promise.all(bodies[method].map((body) => call(url, method, path, body)))];
-      expect(replies.map(({ status }) => String(status))).to.have.members(Object.keys(responses).filter((status) => !['101', '503'].includes(status)));
-      for (const { status, headers } of replies) expect(responses[status].content).to.have.key(headers['content-type'].split(';')[0]);
+      const replies = [
+        await call(url, method, path, undefined, { token: '' }),
+        ...(await Promise.all(bodies[method].map((body) => call(url, method, path, body)))),
+      ];
+      expect(replies.map(({ status }) => String(status))).to.have.members(
+        Object.keys(responses).filter((status) => !['101', '503'].includes(status)),
+      );
+      for (const { status, headers } of replies)
+        expect(responses[status].content).to.have.key(headers['content-type'].split(';')[0]);
       expect((await call(url, 'PUT', path)).status).to.equal(405);
     }
     expectToFit('Capabilities', (await call(url, 'GET', CAPABILITIES)).json());
@@ -44,17 +69,21 @@ describe('the published protocol', () => {
     const { url } = await serve();
     const methods = new Set();
     const checked = [];
-    const tap = later(await startHttp(async ({ method, url: path }, response, body) => {
-      const { text } = await call(url, method, path, body);
-      if (path === CALLS) checked.push([JSON.parse(body), linesOf(text)]);
-      response.end(text);
-    }));
+    const tap = later(
+      await startHttp(async ({ method, url: path }, response, body) => {
+        const { text } = await call(url, method, path, body);
+        if (path === CALLS) checked.push([JSON.parse(body), linesOf(text)]);
+        response.end(text);
+      }),
+    );
     const provider = later(new RemoteProvider({ url: tap.url, token: TOKEN }));
     const pod = resolvedPod('u1', { volumes: [filesVolume('x')] });
     await provider.createPod(pod, context());
     await provider.updatePod(pod, { volumes: pod.volumes, containers: [] }, context());
     await provider.stopPod(pod, 1, context());
-    await Promise.all(['listPods', 'features', 'nodeStatus', 'stats'].map((method) => provider[method](context({ handedOver: [pod] }))));
+    await Promise.all(
+      ['listPods', 'features', 'nodeStatus', 'stats'].map((method) => provider[method](context({ handedOver: [pod] }))),
+    );
     await provider.deletePod(pod, context());
     await provider.stopPod(pod, 1, context()).catch(() => undefined);
     for (const [batch, lines] of checked) {
@@ -73,9 +102,19 @@ describe('the published protocol', () => {
 
   it('is enough to read a log without the library', async () => {
     const { url } = await serve();
-    await call(url, 'POST', CALLS, { owner: OWNER, session: 's', calls: [{ id: 1, method: 'createPod', params: { pod: resolvedPod('u1') } }] });
+    await call(url, 'POST', CALLS, {
+      owner: OWNER,
+      session: 's',
+      calls: [{ id: 1, method: 'createPod', params: { pod: resolvedPod('u1') } }],
+    });
     const socket = new WebSocket(url + STREAMS, { headers: { authorization: `Bearer ${TOKEN}` } });
-    const open = { open: { owner: OWNER, method: 'logs', params: { pod: refOf('u1'), container: 'main', options: { ...LOG_OPTIONS, follow: false } } } };
+    const open = {
+      open: {
+        owner: OWNER,
+        method: 'logs',
+        params: { pod: refOf('u1'), container: 'main', options: { ...LOG_OPTIONS, follow: false } },
+      },
+    };
     await once(socket, 'open');
     socket.send(JSON.stringify(open));
     const seen = [];

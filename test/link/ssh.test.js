@@ -19,7 +19,19 @@ async function startSshd(workspace, args) {
   if (process.getuid() !== 0) return { user: userInfo().username, daemon: workspace.start('sshd', sshd, args) };
   const passwd = await workspace.write('passwd', `visitor:*:4242:4242::${workspace.dir}:/bin/sh\n`);
   const script = 'mount --bind "$0" /etc/passwd && exec unshare --map-user=4242 --map-group=4242 "$@"';
-  return { user: 'visitor', daemon: workspace.start('sshd', 'unshare', ['--map-root-user', '--mount', 'sh', '-c', script, passwd, sshd, ...args]) };
+  return {
+    user: 'visitor',
+    daemon: workspace.start('sshd', 'unshare', [
+      '--map-root-user',
+      '--mount',
+      'sh',
+      '-c',
+      script,
+      passwd,
+      sshd,
+      ...args,
+    ]),
+  };
 }
 
 describe('an executor over SSH', () => {
@@ -30,23 +42,49 @@ describe('an executor over SSH', () => {
   before(async () => {
     workspace = await Workspace.open('ssh');
     process.env.PATH = dirname(await findTool('ssh')) + delimiter + path;
-    const [port, hostKey, identityFile] = [await workspace.port(), join(workspace.dir, 'host'), join(workspace.dir, 'id')];
-    for (const file of [hostKey, identityFile]) await run(await findTool('ssh-keygen'), ['-q', '-t', 'ed25519', '-N', '', '-f', file]);
-    const config = await workspace.write('sshd_config', [
-      `ListenAddress 127.0.0.1:${port}`,
-      `HostKey ${hostKey}`,
-      `AuthorizedKeysFile ${identityFile}.pub`,
-      'StrictModes no',
-      'UsePAM no',
-      'PidFile none',
-      `Banner ${await workspace.write('banner', 'Authorised users only\n')}`,
-    ].join('\n'));
+    const [port, hostKey, identityFile] = [
+      await workspace.port(),
+      join(workspace.dir, 'host'),
+      join(workspace.dir, 'id'),
+    ];
+    for (const file of [hostKey, identityFile])
+      await run(await findTool('ssh-keygen'), ['-q', '-t', 'ed25519', '-N', '', '-f', file]);
+    const config = await workspace.write(
+      'sshd_config',
+      [
+        `ListenAddress 127.0.0.1:${port}`,
+        `HostKey ${hostKey}`,
+        `AuthorizedKeysFile ${identityFile}.pub`,
+        'StrictModes no',
+        'UsePAM no',
+        'PidFile none',
+        `Banner ${await workspace.write('banner', 'Authorised users only\n')}`,
+      ].join('\n'),
+    );
     const { user, daemon } = await startSshd(workspace, ['-D', '-e', '-f', config]);
     await daemon.until(() => isListening(port));
-    const knownHostsFile = await workspace.write('known hosts', `[127.0.0.1]:${port} ${readFileSync(`${hostKey}.pub`, 'utf8')}`);
+    const knownHostsFile = await workspace.write(
+      'known hosts',
+      `[127.0.0.1]:${port} ${readFileSync(`${hostKey}.pub`, 'utf8')}`,
+    );
     const module = join(ROOT, 'test/link/ssh-provider.js');
-    executor = shellWords([process.execPath, join(ROOT, 'dist/lib/cli/main.js'), 'executor', '--stdio', '--provider', module]);
-    ssh = { host: '127.0.0.1', port, user, identityFile, knownHostsFile, configFile: 'none', command: `printf 'Welcome\\npodferry'; exec ${executor}` };
+    executor = shellWords([
+      process.execPath,
+      join(ROOT, 'dist/lib/cli/main.js'),
+      'executor',
+      '--stdio',
+      '--provider',
+      module,
+    ]);
+    ssh = {
+      host: '127.0.0.1',
+      port,
+      user,
+      identityFile,
+      knownHostsFile,
+      configFile: 'none',
+      command: `printf 'Welcome\\npodferry'; exec ${executor}`,
+    };
   });
   after(() => {
     process.env.PATH = path;
@@ -68,7 +106,9 @@ describe('an executor over SSH', () => {
       await until('the report', () => reports.some(({ uid }) => uid === 'u1'));
       const [pid, input, stdout] = [await pidOf(provider), randomBytes(8e6), new PassThrough()];
       const output = buffer(stdout);
-      expect(await provider.exec(refOf('u1'), 'main', ['cat'], { stdin: Readable.from([input]), stdout }, context())).to.equal(7);
+      expect(
+        await provider.exec(refOf('u1'), 'main', ['cat'], { stdin: Readable.from([input]), stdout }, context()),
+      ).to.equal(7);
       stdout.end();
       expect(input.equals(await output)).to.equal(true);
       return pid;
@@ -76,38 +116,50 @@ describe('an executor over SSH', () => {
     await until('the executor to end', () => !isAlive(pid));
   });
 
-  it('starts the executor again when it dies', () => using({}, async (provider) => {
-    const pid = await pidOf(provider);
-    const watch = failureOf(provider.watchPods(() => undefined, context()));
-    await provider.listPods(context());
-    process.kill(pid, 'SIGKILL');
-    expect((await watch).code).to.equal(undefined);
-    expect(await nextPid(provider)).not.to.equal(pid);
-  }));
-
-  it('starts another when it falls silent, and the first then ends', () => using({}, async (provider) => {
-    const pid = await nextPid(provider);
-    process.kill(pid, 'SIGSTOP');
-    try {
+  it('starts the executor again when it dies', () =>
+    using({}, async (provider) => {
+      const pid = await pidOf(provider);
+      const watch = failureOf(provider.watchPods(() => undefined, context()));
+      await provider.listPods(context());
+      process.kill(pid, 'SIGKILL');
+      expect((await watch).code).to.equal(undefined);
       expect(await nextPid(provider)).not.to.equal(pid);
-    } finally {
-      process.kill(pid, 'SIGCONT');
-    }
-    await until('the first executor to end', () => !isAlive(pid));
-  }, { heartbeatSeconds: 1 }));
+    }));
+
+  it('starts another when it falls silent, and the first then ends', () =>
+    using(
+      {},
+      async (provider) => {
+        const pid = await nextPid(provider);
+        process.kill(pid, 'SIGSTOP');
+        try {
+          expect(await nextPid(provider)).not.to.equal(pid);
+        } finally {
+          process.kill(pid, 'SIGCONT');
+        }
+        await until('the first executor to end', () => !isAlive(pid));
+      },
+      { heartbeatSeconds: 1 },
+    ));
 
   it('refuses a host key that is unknown or has changed, whatever the options say', async () => {
     const changed = `[127.0.0.1]:${ssh.port} ${readFileSync(`${ssh.identityFile}.pub`, 'utf8')}`;
     for (const [name, content] of Object.entries({ unknown: '', changed })) {
-      const options = { knownHostsFile: await workspace.write(name, content), options: { StrictHostKeyChecking: 'no' } };
-      expect((await using(options, (provider) => failureOf(pidOf(provider)))).message).to.include('Host key verification failed');
+      const options = {
+        knownHostsFile: await workspace.write(name, content),
+        options: { StrictHostKeyChecking: 'no' },
+      };
+      expect((await using(options, (provider) => failureOf(pidOf(provider)))).message).to.include(
+        'Host key verification failed',
+      );
     }
   });
 
   it('shows why the command failed, and does not log in again for every call', () => {
     const logins = join(workspace.dir, 'logins');
     return using({ command: `echo >> ${logins}; no-such-podferry` }, async (provider) => {
-      for (let calls = 0; calls < 20; calls += 1) expect((await failureOf(pidOf(provider))).message).to.match(/status 127.*no-such-podferry/);
+      for (let calls = 0; calls < 20; calls += 1)
+        expect((await failureOf(pidOf(provider))).message).to.match(/status 127.*no-such-podferry/);
       expect(readFileSync(logins).length).to.be.below(5);
     });
   });

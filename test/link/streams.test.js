@@ -13,26 +13,29 @@ const POD = refOf('u1');
 const MIB = 1024 * 1024;
 
 function collector() {
-  const sink = new Writable({ write: (chunk, _encoding, done) => (sink.text += chunk, setImmediate(done)) });
+  const sink = new Writable({ write: (chunk, _encoding, done) => ((sink.text += chunk), setImmediate(done)) });
   return Object.assign(sink, { text: '' });
 }
 
 /** An endless source that counts what was taken from it. */
 function firehose() {
-  const source = new Readable({ read: () => (source.bytes += 65536, source.push(Buffer.alloc(65536))) });
+  const source = new Readable({ read: () => ((source.bytes += 65536), source.push(Buffer.alloc(65536))) });
   return Object.assign(source, { bytes: 0 });
 }
 
 async function stalled(source) {
   let [last, same] = [0, 0];
-  await until('the source to stall', () => (same = source.bytes > 0 && source.bytes === last ? same + 1 : 0, last = source.bytes, same > 4));
+  await until(
+    'the source to stall',
+    () => ((same = source.bytes > 0 && source.bytes === last ? same + 1 : 0), (last = source.bytes), same > 4),
+  );
 }
 
 describe('streams over the link', () => {
   const later = closer();
   const link = async (...args) => later(await openLink(...args));
 
-  it('gives a log with its options, and the provider\'s error when there is none', async () => {
+  it("gives a log with its options, and the provider's error when there is none", async () => {
     const { provider } = await link({
       async logs(pod, container, options) {
         if (container === 'other') throw new ProviderError('NotFound', 'no such log');
@@ -40,8 +43,13 @@ describe('streams over the link', () => {
       },
     });
     const options = { ...LOG_OPTIONS, tailLines: 0, sinceTime: '2026-01-01T00:00:00Z' };
-    expect(await text(await provider.logs(POD, 'main', options, context()))).to.equal(`u1main${JSON.stringify(options)}`);
-    expect(await failureOf(provider.logs(POD, 'other', options, context()))).to.include({ code: 'NotFound', message: 'no such log' });
+    expect(await text(await provider.logs(POD, 'main', options, context()))).to.equal(
+      `u1main${JSON.stringify(options)}`,
+    );
+    expect(await failureOf(provider.logs(POD, 'other', options, context()))).to.include({
+      code: 'NotFound',
+      message: 'no such log',
+    });
     expect((await failureOf(provider.attach(POD, 'main', {}, context()))).code).to.equal('NotSupported');
   });
 
@@ -107,8 +115,13 @@ describe('streams over the link', () => {
 
   it('lets sizes and a cancellation pass an input that nobody reads', async () => {
     let seen;
-    const { provider } = await link({ attach: (_pod, _container, streams, { signal }) => (seen = { ...streams, signal }, aborted(signal)) });
-    const [streams, stop] = [{ stdin: firehose(), stdout: collector(), resize: new PassThrough({ objectMode: true }) }, new AbortController()];
+    const { provider } = await link({
+      attach: (_pod, _container, streams, { signal }) => ((seen = { ...streams, signal }), aborted(signal)),
+    });
+    const [streams, stop] = [
+      { stdin: firehose(), stdout: collector(), resize: new PassThrough({ objectMode: true }) },
+      new AbortController(),
+    ];
     const attached = failureOf(provider.attach(POD, 'main', streams, context({ signal: stop.signal })));
     await stalled(streams.stdin);
     expect(streams.stdin.bytes).to.be.below(3 * MIB);
@@ -133,7 +146,9 @@ describe('streams over the link', () => {
 
   it('fails a command, rather than give an exit code, when the executor goes away', async () => {
     const { provider, executor } = await link({ exec: () => new Promise(() => executor.close()) });
-    expect((await failureOf(provider.exec(POD, 'main', ['x'], { stdout: collector() }, context()))).message).to.match(/link/);
+    expect((await failureOf(provider.exec(POD, 'main', ['x'], { stdout: collector() }, context()))).message).to.match(
+      /link/,
+    );
   });
 
   describe('a forwarded port', () => {
@@ -141,7 +156,9 @@ describe('streams over the link', () => {
       const server = createServer({ allowHalfOpen: true }, (socket) => onSocket(socket.on('error', () => undefined)));
       await once(server.listen(0, '127.0.0.1'), 'listening');
       later(server);
-      const { provider } = await link({ portForward: async (_pod, port) => connect({ port, host: '127.0.0.1', allowHalfOpen: true }) });
+      const { provider } = await link({
+        portForward: async (_pod, port) => connect({ port, host: '127.0.0.1', allowHalfOpen: true }),
+      });
       return provider.portForward(POD, server.address().port, context());
     }
 
@@ -158,7 +175,7 @@ describe('streams over the link', () => {
       expect((await received).length).to.equal(5 * MIB);
     });
 
-    it('closes the pod\'s connection when the caller leaves', async () => {
+    it("closes the pod's connection when the caller leaves", async () => {
       let far;
       const port = await forward((socket) => (far = socket.resume()));
       await until('the connection', () => far);

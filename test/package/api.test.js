@@ -9,7 +9,9 @@ describe('the public API', () => {
   });
 
   it(`is what ${REPORT_FILE} records`, () => {
-    expect(report, 'if the change is meant, run "npm run refresh" and note it in the changelog').to.equal(readRepo(REPORT_FILE));
+    expect(report, 'if the change is meant, run "npm run refresh" and note it in the changelog').to.equal(
+      readRepo(REPORT_FILE),
+    );
   });
 
   it('has a doc comment on every export', () => {

@@ -9,7 +9,9 @@ import { together } from '../support/index.js';
 import { ENTRY_POINTS, inRepo } from './paths.js';
 
 const INSTALL = ['install', '--prefer-offline', '--no-audit', '--no-fund'];
-const IMPORTS = Object.keys(ENTRY_POINTS).map((entry, index) => `export * as entry${index} from '${entry}';\n`).join('');
+const IMPORTS = Object.keys(ENTRY_POINTS)
+  .map((entry, index) => `export * as entry${index} from '${entry}';\n`)
+  .join('');
 const TYPED_USE = `${IMPORTS}
 import { type Provider, VirtualNode } from 'podferry';
 const provider: Provider = { createPod: async (pod) => console.log(pod.pod.spec.containers), deletePod: async () => {}, listPods: async () => [] };
@@ -20,14 +22,24 @@ export const wrong = new VirtualNode({ name: 'mine', provider: {} });
 
 /** A user's shell: nothing of the checkout on PATH, and none of what `npm test` tells its children about it. */
 const env = {
-  ...Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(npm_(package|lifecycle|command|config_local)|INIT_CWD)/.test(name))),
-  PATH: [dirname(process.execPath), ...process.env.PATH.split(':').filter((folder) => !folder.includes('node_modules'))].join(':'),
+  ...Object.fromEntries(
+    Object.entries(process.env).filter(
+      ([name]) => !/^(npm_(package|lifecycle|command|config_local)|INIT_CWD)/.test(name),
+    ),
+  ),
+  PATH: [
+    dirname(process.execPath),
+    ...process.env.PATH.split(':').filter((folder) => !folder.includes('node_modules')),
+  ].join(':'),
 };
 
 describe('the package', () => {
   const bench = workbench();
   const it = together(3);
-  const inFolder = (cwd) => (program, ...args) => run(program, args, { cwd, env });
+  const inFolder =
+    (cwd) =>
+    (program, ...args) =>
+      run(program, args, { cwd, env });
   let tarball, fromTarball;
 
   async function install(name, spec) {
@@ -44,8 +56,12 @@ describe('the package', () => {
     expect(await sh('node', '--input-type=module', '--eval', counts)).to.equal('4\n');
 
     const dist = join(dir, 'node_modules/podferry/dist');
-    const scripts = readdirSync(dist, { recursive: true }).filter((file) => file.endsWith('.js')).map((file) => join(dist, file));
-    const sources = scripts.flatMap((file) => JSON.parse(readFileSync(`${file}.map`, 'utf8')).sources.map((path) => resolve(dirname(file), path)));
+    const scripts = readdirSync(dist, { recursive: true })
+      .filter((file) => file.endsWith('.js'))
+      .map((file) => join(dist, file));
+    const sources = scripts.flatMap((file) =>
+      JSON.parse(readFileSync(`${file}.map`, 'utf8')).sources.map((path) => resolve(dirname(file), path)),
+    );
     expect(sources).to.have.length(scripts.length).and.not.be.empty;
     expect(sources.filter((file) => !existsSync(file))).to.deep.equal([]);
     for (const types of Object.values(ENTRY_POINTS)) expect(existsSync(join(dist, '..', types)), types).to.equal(true);
@@ -64,7 +80,17 @@ describe('the package', () => {
     for (const name of readdirSync(inRepo()).filter((name) => !['.git', 'node_modules', 'dist'].includes(name))) {
       cpSync(inRepo(name), join(repository, name), { recursive: true });
     }
-    const git = (...args) => inFolder(repository)('git', '-c', 'user.name=test', '-c', 'user.email=test@localhost', '-c', 'commit.gpgsign=false', ...args);
+    const git = (...args) =>
+      inFolder(repository)(
+        'git',
+        '-c',
+        'user.name=test',
+        '-c',
+        'user.email=test@localhost',
+        '-c',
+        'commit.gpgsign=false',
+        ...args,
+      );
     for (const args of [['init'], ['add', '.'], ['commit', '--message=Snapshot']]) await git(...args);
     await expectWorking(await install('git', `git+file://${repository}`));
   });
@@ -74,32 +100,44 @@ describe('the package', () => {
     const project = join(bench.dir, 'My Plugin');
     const sh = inFolder(project);
     await sh('npm', ...INSTALL);
-    expect(JSON.parse(readFileSync(join(project, 'package-lock.json'), 'utf8')).packages['node_modules/podferry'].resolved).to.match(/^file:vendor\//);
+    expect(
+      JSON.parse(readFileSync(join(project, 'package-lock.json'), 'utf8')).packages['node_modules/podferry'].resolved,
+    ).to.match(/^file:vendor\//);
     expect(await sh('npm', 'test')).to.match(/\b[1-9]\d+ passing/);
     expect(await sh('npm', 'run', 'doctor', '--', '--set', 'node=')).to.include('it answers listPods');
   });
 
   it('runs the demo where it is installed', async () => {
-    expect(await inFolder(fromTarball)('npx', '--no', 'podferry', 'demo')).to.match(/Slurm job \d+/).and.include('Succeeded');
+    expect(await inFolder(fromTarball)('npx', '--no', 'podferry', 'demo'))
+      .to.match(/Slurm job \d+/)
+      .and.include('Succeeded');
   });
 
   it('installs from the tarball with its command, entry points and source maps', () => expectWorking(fromTarball));
 
-  it('has types that compile under strict, its dependencies\' included', async () => {
+  it("has types that compile under strict, its dependencies' included", async () => {
     const file = bench.write('tarball/use.ts', TYPED_USE);
     const flags = ['--noEmit', '--strict', '--skipLibCheck', 'false', '--module', 'nodenext', '--target', 'es2022'];
     expect(await inFolder(fromTarball)('node', inRepo('node_modules/typescript/bin/tsc'), ...flags, file)).to.equal('');
   });
 
   it('passes publint and are-the-types-wrong', async () => {
-    const { messages } = await publint({ pack: { tarball: new Uint8Array(readFileSync(tarball)).buffer }, level: 'warning' });
+    const { messages } = await publint({
+      pack: { tarball: new Uint8Array(readFileSync(tarball)).buffer },
+      level: 'warning',
+    });
     expect(messages).to.deep.equal([]);
-    expect(await inFolder(bench.dir)(inRepo('node_modules/.bin/attw'), tarball, '--profile', 'esm-only')).to.include('podferry/testing');
+    expect(await inFolder(bench.dir)(inRepo('node_modules/.bin/attw'), tarball, '--profile', 'esm-only')).to.include(
+      'podferry/testing',
+    );
   });
 
-  it('never writes a project over a user\'s files', async () => {
+  it("never writes a project over a user's files", async () => {
     const file = bench.write('taken/package.json', 'mine');
-    expect(await bench.run(['init', 'taken'])).to.include({ code: 2 }).and.have.property('stderr').that.includes('not empty');
+    expect(await bench.run(['init', 'taken']))
+      .to.include({ code: 2 })
+      .and.have.property('stderr')
+      .that.includes('not empty');
     expect(readFileSync(file, 'utf8')).to.equal('mine');
   });
 });

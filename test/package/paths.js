@@ -6,6 +6,8 @@ export const inRepo = (...parts) => join(packageRoot, ...parts);
 export const readRepo = (path) => readFileSync(inRepo(path), 'utf8');
 
 /** The entry points with code: `podferry/runner` to its types. */
-export const ENTRY_POINTS = Object.fromEntries(Object.entries(manifest.exports)
-  .filter(([, { types }]) => types)
-  .map(([path, { types }]) => [join('podferry', path), types]));
+export const ENTRY_POINTS = Object.fromEntries(
+  Object.entries(manifest.exports)
+    .filter(([, { types }]) => types)
+    .map(([path, { types }]) => [join('podferry', path), types]),
+);

@@ -5,7 +5,11 @@ import { plainManifests } from '../deploy/chart.js';
 import { apiReport, REPORT_FILE } from './api-report.js';
 import { inRepo } from './paths.js';
 
-for (const [file, text] of Object.entries({ [SCHEMA_FILE]: await jsonSchemaText(), ...await plainManifests(), [REPORT_FILE]: apiReport() })) {
+for (const [file, text] of Object.entries({
+  [SCHEMA_FILE]: await jsonSchemaText(),
+  ...(await plainManifests()),
+  [REPORT_FILE]: apiReport(),
+})) {
   writeFileSync(inRepo(file), text);
   console.log(`wrote ${file}`);
 }

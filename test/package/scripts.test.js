@@ -11,7 +11,10 @@ describe('npm run sandbox', () => {
     const cwd = tempDir();
     const file = join(cwd, 'here/sandbox.json');
     npm = launch('npm', ['--prefix', ROOT, 'run', 'sandbox', '--', '--provider', 'memory', '--dir', 'here'], { cwd });
-    await until(() => `sandbox.json: ${npm.output}`, () => existsSync(file));
+    await until(
+      () => `sandbox.json: ${npm.output}`,
+      () => existsSync(file),
+    );
     const { nodePid } = JSON.parse(readFileSync(file, 'utf8'));
     npm.kill('SIGTERM');
     expect(await npm.exited, npm.output).to.equal(0);

@@ -10,13 +10,21 @@ const NPM = '#!/bin/sh\necho "$1" >> calls; mkdir -p dist; test ! -e broken\n';
 
 describe('the set-up of a checkout', () => {
   const bench = workbench();
-  const lock = (version) => bench.write('package-lock.json', {
-    packages: { '': {}, 'node_modules/a': { version }, 'node_modules/for-another-system': { version, optional: true } },
-  });
+  const lock = (version) =>
+    bench.write('package-lock.json', {
+      packages: {
+        '': {},
+        'node_modules/a': { version },
+        'node_modules/for-another-system': { version, optional: true },
+      },
+    });
 
   async function npmCalls() {
     const calls = bench.write('calls', '');
-    await run(process.execPath, [inRepo('.ci/setup.js')], { cwd: bench.dir, env: { PATH: `${join(bench.dir, 'bin')}:${process.env.PATH}` } });
+    await run(process.execPath, [inRepo('.ci/setup.js')], {
+      cwd: bench.dir,
+      env: { PATH: `${join(bench.dir, 'bin')}:${process.env.PATH}` },
+    });
     return readFileSync(calls, 'utf8').split('\n').filter(Boolean);
   }
 

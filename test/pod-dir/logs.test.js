@@ -17,27 +17,30 @@ async function openWriter({ folder = tempDir(), attempt = 0, rotateBytes = 1e9 }
   return { folder, log, write: (data) => write(Buffer.from(data, 'latin1')) };
 }
 
-describe('the runner\'s logs', () => {
+describe("the runner's logs", () => {
   const piece = fc.oneof(
     fc.constantFrom('\n', '\n\n', '\r\n', ' F ', '\0\xff'),
     fc.string(),
     fc.integer({ min: 16_380, max: 70_000 }).map((length) => 'x'.repeat(length)),
   );
 
-  it('gives back every byte, and any tail, however output was cut and rotated', () => fc.assert(
-    fc.asyncProperty(fc.array(piece, { maxLength: 12 }), fc.nat(6), async (pieces, tailLines) => {
-      const whole = pieces.join('');
-      const { folder, log, write } = await openWriter({ rotateBytes: whole.length / 2 + 500 });
-      for (const each of pieces) await write(each);
-      await log.close();
-      const lines = whole.match(/[^\n]*\n|[^\n]+/g) ?? [];
-      const logged = async (options) => (await buffer(await read(folder, options))).toString('latin1');
-      expect(await logged()).to.equal(whole);
-      expect(await logged({ tailLines })).to.equal(lines.slice(Math.max(0, lines.length - tailLines)).join(''));
-      expect((await logged({ timestamps: true })).replace(/\d{4}-\d\d-\d\dT[\d:]{8}\.\d{9}Z /g, '@')).to.equal(lines.map((line) => `@${line}`).join(''));
-    }),
-    { seed: 1, numRuns: 60 },
-  ));
+  it('gives back every byte, and any tail, however output was cut and rotated', () =>
+    fc.assert(
+      fc.asyncProperty(fc.array(piece, { maxLength: 12 }), fc.nat(6), async (pieces, tailLines) => {
+        const whole = pieces.join('');
+        const { folder, log, write } = await openWriter({ rotateBytes: whole.length / 2 + 500 });
+        for (const each of pieces) await write(each);
+        await log.close();
+        const lines = whole.match(/[^\n]*\n|[^\n]+/g) ?? [];
+        const logged = async (options) => (await buffer(await read(folder, options))).toString('latin1');
+        expect(await logged()).to.equal(whole);
+        expect(await logged({ tailLines })).to.equal(lines.slice(Math.max(0, lines.length - tailLines)).join(''));
+        expect((await logged({ timestamps: true })).replace(/\d{4}-\d\d-\d\dT[\d:]{8}\.\d{9}Z /g, '@')).to.equal(
+          lines.map((line) => `@${line}`).join(''),
+        );
+      }),
+      { seed: 1, numRuns: 60 },
+    ));
 
   it('stamps each line, and gives those from a time on', async () => {
     const { folder, log, write } = await openWriter();
@@ -48,8 +51,9 @@ describe('the runner\'s logs', () => {
       clock.uninstall();
     }
     await log.close();
-    expect(await text(await read(folder, { sinceTime: '2030-01-01T01:00:00.5+01:00', timestamps: true })))
-      .to.equal('2030-01-01T00:00:00.500000000Z b\n2030-01-01T00:00:01.000000000Z c\n');
+    expect(await text(await read(folder, { sinceTime: '2030-01-01T01:00:00.5+01:00', timestamps: true }))).to.equal(
+      '2030-01-01T00:00:00.500000000Z b\n2030-01-01T00:00:01.000000000Z c\n',
+    );
   });
 
   it('keeps the lines of two streams whole', async () => {
@@ -76,7 +80,9 @@ describe('the runner\'s logs', () => {
     const overtaken = await read(folder);
     for (let line = 0; line < 7; line++) await write(`${line}\n`);
     await log.close();
-    expect(await text(overtaken)).to.equal('podferry: a part of the log was rotated away before it was read\n2\n3\n4\n5\n6\n');
+    expect(await text(overtaken)).to.equal(
+      'podferry: a part of the log was rotated away before it was read\n2\n3\n4\n5\n6\n',
+    );
   });
 
   it('follows across rotations, shows an unfinished line, and ends with the run', async () => {

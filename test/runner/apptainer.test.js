@@ -6,7 +6,13 @@ import { canMountSif } from '#lib/testing/sandbox/images.js';
 import { IDLE, descendantsOf, isAlive, sh, tempDir, testImages, together, until } from '../support/index.js';
 import { at, emptyDir, files, inApptainer, trials } from './harness.js';
 
-const parseEnv = (log) => Object.fromEntries(log.split('\0').filter(Boolean).map((entry) => entry.split(/=(.*)/s)));
+const parseEnv = (log) =>
+  Object.fromEntries(
+    log
+      .split('\0')
+      .filter(Boolean)
+      .map((entry) => entry.split(/=(.*)/s)),
+  );
 /** Under root, a user namespace makes the runner a user without any capability who can still read the tools. */
 const UNPRIVILEGED = process.getuid() === 0 ? ['unshare', '--map-user=65534', '--map-group=65534'] : [];
 const PRINT_ENV = { name: 'main', command: ['cat', '/proc/1/environ'] };
@@ -39,21 +45,34 @@ describe('the runner in Apptainer', () => {
       LONG: 'x y'.repeat(30_000),
       IP: '<ip>',
     };
-    const { logs } = await run({ containers: [{ ...PRINT_ENV, env: { ...env, SITE_B: 'pod' }, podIPMarker: '<ip>' }] }, {
-      settings: { image: { env: ['PATH=/bin', 'FROM_IMAGE=image', 'SITE_A=image'] } },
-      plan: { env: { SITE_A: 'site', SITE_B: 'site' }, passEnv: ['JOB_*'] },
-      env: { JOB_ID: '5', OTHER: 'no', APPTAINERENV_LEAK: 'no', http_proxy: 'no' },
+    const { logs } = await run(
+      { containers: [{ ...PRINT_ENV, env: { ...env, SITE_B: 'pod' }, podIPMarker: '<ip>' }] },
+      {
+        settings: { image: { env: ['PATH=/bin', 'FROM_IMAGE=image', 'SITE_A=image'] } },
+        plan: { env: { SITE_A: 'site', SITE_B: 'site' }, passEnv: ['JOB_*'] },
+        env: { JOB_ID: '5', OTHER: 'no', APPTAINERENV_LEAK: 'no', http_proxy: 'no' },
+      },
+    );
+    expect(parseEnv(logs.main)).to.eql({
+      ...env,
+      IP: '127.0.0.1',
+      PATH: '/bin',
+      HOSTNAME: 'p',
+      SITE_A: 'site',
+      SITE_B: 'pod',
+      JOB_ID: '5',
     });
-    expect(parseEnv(logs.main)).to.eql({ ...env, IP: '127.0.0.1', PATH: '/bin', HOSTNAME: 'p', SITE_A: 'site', SITE_B: 'pod', JOB_ID: '5' });
   });
 
-  it('keeps the pod\'s env off command lines and away from processes on the host', async () => {
+  it("keeps the pod's env off command lines and away from processes on the host", async () => {
     const env = { PASSWORD: 'hunter2-xyz', LD_PRELOAD: '/no/such.so' };
     const trial = await start({ containers: [sh(IDLE, { env })] });
     await trial.running();
     const session = trial.open(['sh', '-c', 'echo "$PASSWORD $LD_PRELOAD"; sleep 100']);
     await session.shown(/hunter2-xyz \/no\/such.so/);
-    const tree = descendantsOf(trial.runner.pid).filter((pid) => /Apptainer|nsenter|keeper/.test(procFile(pid, 'cmdline')));
+    const tree = descendantsOf(trial.runner.pid).filter((pid) =>
+      /Apptainer|nsenter|keeper/.test(procFile(pid, 'cmdline')),
+    );
     expect(tree).to.have.length.above(2);
     for (const pid of tree) expect(procFile(pid, 'cmdline')).not.to.include('hunter2');
     for (const pid of tree) expect(procFile(pid, 'environ')).not.to.match(/(^|\0)LD_PRELOAD=/);
@@ -62,8 +81,9 @@ describe('the runner in Apptainer', () => {
     expect(await session.result).to.equal(137);
   });
 
-  it('runs the command as PID 1, with real pipes, a made working directory and the pod\'s host name', async () => {
-    const script = 'echo $$ $(pwd) $(hostname) $(id -u) $HOME; echo out > /dev/stdout; test -c /dev/full && readlink /proc/1/fd/0; grep -c -E "10.1.2.3.db.db2|127.0.0.1.web" /etc/hosts';
+  it("runs the command as PID 1, with real pipes, a made working directory and the pod's host name", async () => {
+    const script =
+      'echo $$ $(pwd) $(hostname) $(id -u) $HOME; echo out > /dev/stdout; test -c /dev/full && readlink /proc/1/fd/0; grep -c -E "10.1.2.3.db.db2|127.0.0.1.web" /etc/hosts';
     const { logs } = await run({
       hostname: 'web',
       hostAliases: [{ ip: '10.1.2.3', hostnames: ['db', 'db2'] }],
@@ -74,7 +94,10 @@ describe('the runner in Apptainer', () => {
 
   it('reports a command that cannot start as StartError', async () => {
     const commands = { absent: ['nothing'], path: ['/bin/nothing'], plain: ['/etc/passwd'], none: [] };
-    const containers = [...Object.entries(commands).map(([name, command]) => ({ name, command })), sh('true', { env: { A: 'a\0' } })];
+    const containers = [
+      ...Object.entries(commands).map(([name, command]) => ({ name, command })),
+      sh('true', { env: { A: 'a\0' } }),
+    ];
     const { ends } = await run({ containers });
     for (const end of Object.values(ends)) expect(end).to.include({ exitCode: 128, reason: 'StartError' });
     expect(ends.absent.message).to.include('exec: "nothing": executable file not found in $PATH');
@@ -84,7 +107,7 @@ describe('the runner in Apptainer', () => {
     expect(ends.main.message).to.include('NUL');
   });
 
-  it('gives Apptainer\'s own words when it fails', async () => {
+  it("gives Apptainer's own words when it fails", async () => {
     const path = join(tempDir(), 'broken.sif');
     writeFileSync(path, 'not an image');
     const { ends } = await run({ containers: [sh('true')] }, { settings: { image: { path } } });
@@ -95,43 +118,81 @@ describe('the runner in Apptainer', () => {
   it('runs and enters an image that has one program and no shell', async () => {
     const path = join(tempDir(), 'bare');
     for (const folder of ['a=b', 'dev', 'etc', 'proc', 'sys']) mkdirSync(join(path, folder), { recursive: true });
-    for (const name of ['sleep', 'a=b/env']) cpSync(join((await testImages()).busybox.directory, 'bin/busybox'), join(path, name));
-    const trial = await start({ containers: [{ name: 'main', command: ['/sleep', '100'], env: { 'x.y': 'z' } }] }, { settings: { image: { path } } });
+    for (const name of ['sleep', 'a=b/env'])
+      cpSync(join((await testImages()).busybox.directory, 'bin/busybox'), join(path, name));
+    const trial = await start(
+      { containers: [{ name: 'main', command: ['/sleep', '100'], env: { 'x.y': 'z' } }] },
+      { settings: { image: { path } } },
+    );
     await trial.running();
     expect((await trial.exec(['/a=b/env'])).stdout).to.equal('PATH=/bin\nHOSTNAME=p\nHOME=/\nx.y=z\n');
   });
 
-  it('applies a native image\'s own env scripts, beneath the pod\'s env', async () => {
-    const path = await customImage((root) => writeFileSync(join(root, '.singularity.d/env/90-environment.sh'), 'export A=image B=image\nexport PATH=/opt:$PATH\n'));
-    const { logs } = await run({ containers: [{ ...PRINT_ENV, env: { B: 'pod' } }] }, { settings: { image: { path, native: true, env: undefined } } });
-    expect(parseEnv(logs.main)).to.include({ A: 'image', B: 'pod', HOME: '/root' }).and.not.have.any.keys('APPTAINER_CONTAINER', 'PS1');
+  it("applies a native image's own env scripts, beneath the pod's env", async () => {
+    const path = await customImage((root) =>
+      writeFileSync(
+        join(root, '.singularity.d/env/90-environment.sh'),
+        'export A=image B=image\nexport PATH=/opt:$PATH\n',
+      ),
+    );
+    const { logs } = await run(
+      { containers: [{ ...PRINT_ENV, env: { B: 'pod' } }] },
+      { settings: { image: { path, native: true, env: undefined } } },
+    );
+    expect(parseEnv(logs.main))
+      .to.include({ A: 'image', B: 'pod', HOME: '/root' })
+      .and.not.have.any.keys('APPTAINER_CONTAINER', 'PS1');
     expect(parseEnv(logs.main).PATH).to.match(/^\/opt:/);
   });
 
   it('puts the GPU libraries that Apptainer mounts on the library path', async () => {
     const library = join(tempDir(), 'libcuda.so');
     writeFileSync(library, '');
-    const settings = { binds: [{ source: library, destination: '/.singularity.d/libs/libcuda.so', readOnly: true }], options: ['--nv'] };
-    const { logs } = await run({ containers: [sh('echo $LD_LIBRARY_PATH', { env: { LD_LIBRARY_PATH: '/mine' } })] }, { settings });
+    const settings = {
+      binds: [{ source: library, destination: '/.singularity.d/libs/libcuda.so', readOnly: true }],
+      options: ['--nv'],
+    };
+    const { logs } = await run(
+      { containers: [sh('echo $LD_LIBRARY_PATH', { env: { LD_LIBRARY_PATH: '/mine' } })] },
+      { settings },
+    );
     expect(logs.main).to.equal('/mine:/.singularity.d/libs\n');
   });
 
   it('mounts nested volumes in any order and at any path, and keeps read-only ones so', async () => {
-    const mounts = [at('inner', '/c/d/inner'), at('work', '/c/d'), at('outer', '/c'), at('inner', '/a b,c:"d"'), at('inner', '/c/one', { subPath: 'k' })];
-    const script = 'cat /c/k /c/d/inner/k /a*/k /c/one; touch /c/d/f; mount -o remount,rw,bind /c 2>/dev/null; touch /c/f 2>/dev/null || echo read-only';
-    const { logs } = await run({ volumes: [files('outer', { k: '1' }), files('inner', { k: '2' }), emptyDir('work')], containers: [sh(script, { mounts })] });
+    const mounts = [
+      at('inner', '/c/d/inner'),
+      at('work', '/c/d'),
+      at('outer', '/c'),
+      at('inner', '/a b,c:"d"'),
+      at('inner', '/c/one', { subPath: 'k' }),
+    ];
+    const script =
+      'cat /c/k /c/d/inner/k /a*/k /c/one; touch /c/d/f; mount -o remount,rw,bind /c 2>/dev/null; touch /c/f 2>/dev/null || echo read-only';
+    const { logs } = await run({
+      volumes: [files('outer', { k: '1' }), files('inner', { k: '2' }), emptyDir('work')],
+      containers: [sh(script, { mounts })],
+    });
     expect(logs.main).to.equal('1222read-only\n');
   });
 
-  it('mounts through an image\'s links, also into another volume and under a read-only root', async () => {
+  it("mounts through an image's links, also into another volume and under a read-only root", async () => {
     const path = await customImage((root) => {
       mkdirSync(join(root, 'run'));
       symlinkSync('/run', join(root, 'var/run'));
     });
     const token = at('token', '/var/run/secrets/t');
-    const container = (name, mounts, readOnlyRootFilesystem) => sh('cat /run/secrets/t/k', { name, mounts, securityContext: { readOnlyRootFilesystem } });
-    const containers = [container('alone', [token]), container('inner', [token, at('a', '/run')]), container('locked', [token, at('b', '/run')], true)];
-    const { logs, ends } = await run({ volumes: [files('token', { k: 'v' }), emptyDir('a'), emptyDir('b')], containers }, { settings: { image: { path } } });
+    const container = (name, mounts, readOnlyRootFilesystem) =>
+      sh('cat /run/secrets/t/k', { name, mounts, securityContext: { readOnlyRootFilesystem } });
+    const containers = [
+      container('alone', [token]),
+      container('inner', [token, at('a', '/run')]),
+      container('locked', [token, at('b', '/run')], true),
+    ];
+    const { logs, ends } = await run(
+      { volumes: [files('token', { k: 'v' }), emptyDir('a'), emptyDir('b')], containers },
+      { settings: { image: { path } } },
+    );
     expect(logs, JSON.stringify(ends)).to.eql({ alone: 'v', inner: 'v', locked: 'v' });
   });
 
@@ -148,7 +209,7 @@ describe('the runner in Apptainer', () => {
     expect(logs).to.include({ main: 'a\nb\ntmpfs\ntmpfs\n', own: 'b\n' });
   });
 
-  it('never follows a container\'s links to the host', async () => {
+  it("never follows a container's links to the host", async () => {
     const secret = join(tempDir(), 'secret');
     writeFileSync(secret, 'of the host');
     const work = [at('work', '/w')];
@@ -184,7 +245,10 @@ describe('the runner in Apptainer', () => {
   it('takes the user from the security context, else from the image', async () => {
     const id = (name, securityContext) => sh('echo $(id -u):$(id -g) $HOME', { name, securityContext });
     const [mapped, unmapped] = await Promise.all([
-      run({ containers: [id('image'), id('both', { runAsUser: 1000, runAsGroup: 3000 }), id('root', { runAsUser: 0 })] }, { settings: { image: { user: 'nobody' } } }),
+      run(
+        { containers: [id('image'), id('both', { runAsUser: 1000, runAsGroup: 3000 }), id('root', { runAsUser: 0 })] },
+        { settings: { image: { user: 'nobody' } } },
+      ),
       run({ containers: [id('main')] }, { settings: { mappedRoot: false } }),
     ]);
     expect(mapped.logs).to.eql({ image: '65534:65534 /\n', both: '1000:3000 /\n', root: '0:0 /root\n' });
@@ -195,10 +259,15 @@ describe('the runner in Apptainer', () => {
     const script = 'echo $(grep -E "CapEff|NoNewPrivs" /proc/self/status)';
     const securityContext = { allowPrivilegeEscalation: false, capabilities: { drop: ['ALL'], add: ['CHOWN'] } };
     const trial = await start({
-      containers: [sh(`${script}; ${IDLE}`, { securityContext }), sh(script, { name: 'user', securityContext: { ...securityContext, runAsUser: 7 } })],
+      containers: [
+        sh(`${script}; ${IDLE}`, { securityContext }),
+        sh(script, { name: 'user', securityContext: { ...securityContext, runAsUser: 7 } }),
+      ],
     });
     await trial.running();
-    expect([await trial.logged(/\n/), (await trial.exec(['sh', '-c', script])).stdout]).to.eql(Array(2).fill('CapEff: 0000000000000001 NoNewPrivs: 1\n'));
+    expect([await trial.logged(/\n/), (await trial.exec(['sh', '-c', script])).stdout]).to.eql(
+      Array(2).fill('CapEff: 0000000000000001 NoNewPrivs: 1\n'),
+    );
     expect(await trial.logged(/\n/, 'user')).to.equal('CapEff: 0000000000000000 NoNewPrivs: 1\n');
   });
 
@@ -212,29 +281,43 @@ describe('the runner in Apptainer', () => {
 
   it('runs a SIF and a folder as an ordinary user, and enters them', async () => {
     const { busybox } = await testImages();
-    await Promise.all([busybox.sif, busybox.directory].map(async (path) => {
-      const containers = [sh(`mv /etc/passwd /etc/old && echo $(id -u) > /made && echo up; ${IDLE}`, { mounts: [at('s', '/s')] })];
-      const options = { before: UNPRIVILEGED, settings: { image: { path: realpathSync(path) } } };
-      const trial = await start({ volumes: [files('s', { k: 'v' }, { mode: 0o400 })], containers }, options);
-      await trial.logged(/up/);
-      await trial.running();
-      expect(await trial.exec(['sh', '-c', 'cat /made /s/k; printf bye > /dev/termination-log'])).to.eql({ code: 0, stdout: '0\nv', stderr: '' });
-      await trial.directory.stop(30);
-      expect((await trial.done()).ends.main).to.include({ exitCode: 0, message: 'bye' });
-      await trial.runner.exited;
-      expect(trial.leftovers).to.eql([]);
-    }));
+    await Promise.all(
+      [busybox.sif, busybox.directory].map(async (path) => {
+        const containers = [
+          sh(`mv /etc/passwd /etc/old && echo $(id -u) > /made && echo up; ${IDLE}`, { mounts: [at('s', '/s')] }),
+        ];
+        const options = { before: UNPRIVILEGED, settings: { image: { path: realpathSync(path) } } };
+        const trial = await start({ volumes: [files('s', { k: 'v' }, { mode: 0o400 })], containers }, options);
+        await trial.logged(/up/);
+        await trial.running();
+        expect(await trial.exec(['sh', '-c', 'cat /made /s/k; printf bye > /dev/termination-log'])).to.eql({
+          code: 0,
+          stdout: '0\nv',
+          stderr: '',
+        });
+        await trial.directory.stop(30);
+        expect((await trial.done()).ends.main).to.include({ exitCode: 0, message: 'bye' });
+        await trial.runner.exited;
+        expect(trial.leftovers).to.eql([]);
+      }),
+    );
   });
 
   it('leaves no process and no scratch file when the runner is killed', async () => {
     const { sif, directory } = (await testImages()).busybox;
     const settings = { image: { path: realpathSync(canMountSif() ? sif : directory) } };
-    const trial = await start({ containers: [sh('setsid sleep 100 & echo up; sleep 100'), sh(IDLE, { name: 'terminal', tty: true })] }, { settings });
+    const trial = await start(
+      { containers: [sh('setsid sleep 100 & echo up; sleep 100'), sh(IDLE, { name: 'terminal', tty: true })] },
+      { settings },
+    );
     await Promise.all([trial.logged(/up/), trial.running('terminal')]);
     const tree = descendantsOf(trial.runner.pid);
     expect(tree).to.have.length.above(5);
     trial.runner.kill('SIGKILL');
-    await until(() => `the end of ${tree.filter(isAlive)}`, () => !tree.some(isAlive));
+    await until(
+      () => `the end of ${tree.filter(isAlive)}`,
+      () => !tree.some(isAlive),
+    );
     expect(trial.leftovers).to.eql([]);
   });
 });

@@ -5,14 +5,25 @@ import { text } from 'node:stream/consumers';
 import { PodStore } from '#lib/batch/store/pod-store.js';
 import { findTool, launch, tempDir, testImages, until } from '../support/index.js';
 
-export const files = (name, content, rest = {}) =>
-  ({ kind: 'files', name, files: Object.entries(content).map(([path, data]) => ({ path, data: Buffer.from(data), mode: 0o644, ...rest })) });
+export const files = (name, content, rest = {}) => ({
+  kind: 'files',
+  name,
+  files: Object.entries(content).map(([path, data]) => ({ path, data: Buffer.from(data), mode: 0o644, ...rest })),
+});
 export const emptyDir = (name, memory = false) => ({ kind: 'emptyDir', name, memory });
 export const at = (volume, path, rest = {}) => ({ volume, path, readOnly: false, ...rest });
 export const exec = (script) => ({ exec: { command: ['sh', '-c', script] } });
 
-const resolveContainer = ({ name, image, command = [], args = [], env = {}, workingDir, mounts = [], podIPMarker }) =>
-  ({ name, image, command, args, env, workingDir, mounts, podIPMarker });
+const resolveContainer = ({
+  name,
+  image,
+  command = [],
+  args = [],
+  env = {},
+  workingDir,
+  mounts = [],
+  podIPMarker,
+}) => ({ name, image, command, args, env, workingDir, mounts, podIPMarker });
 
 /** A resolved pod from containers that hold both the spec's fields and the resolved ones (`env` as an object, `mounts`). */
 export function resolvedPod({ containers, initContainers = [], volumes = [], restartPolicy = 'Never', ...spec }) {
@@ -20,7 +31,10 @@ export function resolvedPod({ containers, initContainers = [], volumes = [], res
   const specOf = (container) => ({ ...container, env: container.specEnv, mounts: undefined });
   return {
     ...ref,
-    pod: { metadata: ref, spec: { ...spec, restartPolicy, containers: containers.map(specOf), initContainers: initContainers.map(specOf) } },
+    pod: {
+      metadata: ref,
+      spec: { ...spec, restartPolicy, containers: containers.map(specOf), initContainers: initContainers.map(specOf) },
+    },
     restartPolicy,
     containers: containers.map(resolveContainer),
     initContainers: initContainers.map(resolveContainer),
@@ -78,32 +92,55 @@ class Trial {
   async done() {
     const status = await this.status(({ done }) => done);
     const ended = status.containers.filter(({ state }) => state.terminated);
-    const logs = await Promise.all(ended.map(async ({ name, restartCount }) => [name, await this.log(name, { attempt: restartCount })]));
-    return { ...status, ends: Object.fromEntries(ended.map(({ name, state }) => [name, state.terminated])), logs: Object.fromEntries(logs) };
+    const logs = await Promise.all(
+      ended.map(async ({ name, restartCount }) => [name, await this.log(name, { attempt: restartCount })]),
+    );
+    return {
+      ...status,
+      ends: Object.fromEntries(ended.map(({ name, state }) => [name, state.terminated])),
+      logs: Object.fromEntries(logs),
+    };
   }
 
   async log(name = 'main', options = {}) {
-    return text(await this.directory.logs(name, { attempt: 0, previous: false, follow: false, timestamps: false, ...options }));
+    return text(
+      await this.directory.logs(name, { attempt: 0, previous: false, follow: false, timestamps: false, ...options }),
+    );
   }
 
   logged(pattern, name) {
     let log;
-    return until(() => `${pattern} in the log: ${log}`, async () => {
-      const status = await this.directory.status();
-      if (pattern.test(log = await this.log(name).catch(() => ''))) return log;
-      if (status?.done) throw new Error(`the pod ended without ${pattern} in the log: ${log} ${JSON.stringify(status)}`);
-    });
+    return until(
+      () => `${pattern} in the log: ${log}`,
+      async () => {
+        const status = await this.directory.status();
+        if (pattern.test((log = await this.log(name).catch(() => '')))) return log;
+        if (status?.done)
+          throw new Error(`the pod ended without ${pattern} in the log: ${log} ${JSON.stringify(status)}`);
+      },
+    );
   }
 
   /** Begins an exec, or an attach if there is no command. `seen` grows with the output. */
   open(command, { stdin, size, name = 'main' } = {}) {
-    const streams = { stdout: new PassThrough(), stderr: new PassThrough(), stdin, resize: size && new PassThrough({ objectMode: true }) };
+    const streams = {
+      stdout: new PassThrough(),
+      stderr: new PassThrough(),
+      stdin,
+      resize: size && new PassThrough({ objectMode: true }),
+    };
     const seen = { stdout: '', stderr: '' };
     const left = new AbortController();
     for (const stream of ['stdout', 'stderr']) streams[stream].on('data', (chunk) => (seen[stream] += chunk));
     streams.resize?.write(size);
-    const result = command ? this.directory.exec(name, command, streams, left.signal) : this.directory.attach(name, streams, left.signal);
-    const shown = (pattern) => until(() => `${pattern} in ${JSON.stringify(seen)}`, () => pattern.test(seen.stdout));
+    const result = command
+      ? this.directory.exec(name, command, streams, left.signal)
+      : this.directory.attach(name, streams, left.signal);
+    const shown = (pattern) =>
+      until(
+        () => `${pattern} in ${JSON.stringify(seen)}`,
+        () => pattern.test(seen.stdout),
+      );
     return { ...streams, seen, result, shown, leave: () => left.abort() };
   }
 
@@ -121,7 +158,10 @@ class Trial {
 export function trials(defaultLauncher) {
   const all = [];
   after(() => Promise.all(all.map(({ runner }) => runner?.kill('SIGKILL') && runner.exited)));
-  const prepare = async (spec, { launcher = defaultLauncher, settings, plan, store = new PodStore(tempDir()), scratch = tempDir() } = {}) => {
+  const prepare = async (
+    spec,
+    { launcher = defaultLauncher, settings, plan, store = new PodStore(tempDir()), scratch = tempDir() } = {},
+  ) => {
     const pod = resolvedPod(spec);
     const { directory } = await store.create(pod);
     await directory.writePlan({ launcher: await launcher(pod, settings), scratch, address: '127.0.0.1', ...plan });

@@ -15,10 +15,14 @@ const MOUNTED = '$(echo "$PODFERRY_MOUNTS" | cut -d\\" -f4)';
 function journal() {
   const path = join(tempDir(), 'journal');
   writeFileSync(path, '');
-  return { path, note: (word) => `echo ${word} >> ${path}`, words: () => readFileSync(path, 'utf8').split('\n').filter(Boolean) };
+  return {
+    path,
+    note: (word) => `echo ${word} >> ${path}`,
+    words: () => readFileSync(path, 'utf8').split('\n').filter(Boolean),
+  };
 }
 
-describe('the runner through a pod\'s life', () => {
+describe("the runner through a pod's life", () => {
   const { prepare, start, run } = trials(onHost);
   const it = together(8);
 
@@ -42,14 +46,26 @@ describe('the runner through a pod\'s life', () => {
 
   it('starts sidecars in order and stops them in reverse, after the app', async () => {
     const { path, note, words } = journal();
-    const sidecar = (name) => sh(`trap "sleep 0.2; ${note(`${name}-term`)}; exit 0" TERM; ${note(name)}; touch up; while :; do sleep 0.1; done`, {
-      name,
-      restartPolicy: 'Always',
-      startupProbe: { ...exec('test -f up'), periodSeconds: 1, failureThreshold: 60 },
-    });
+    const sidecar = (name) =>
+      sh(
+        `trap "sleep 0.2; ${note(`${name}-term`)}; exit 0" TERM; ${note(name)}; touch up; while :; do sleep 0.1; done`,
+        {
+          name,
+          restartPolicy: 'Always',
+          startupProbe: { ...exec('test -f up'), periodSeconds: 1, failureThreshold: 60 },
+        },
+      );
     const trial = await start({
-      initContainers: [sidecar('a'), sh(note('init'), { name: 'init' }), { ...sidecar('b'), lifecycle: { preStop: exec(note('b-hook')) } }],
-      containers: [sh(`trap "until grep -q b-hook ${path}; do sleep 0.1; done; ${note('main-term')}; exit 0" TERM; echo up; while :; do sleep 0.1; done`)],
+      initContainers: [
+        sidecar('a'),
+        sh(note('init'), { name: 'init' }),
+        { ...sidecar('b'), lifecycle: { preStop: exec(note('b-hook')) } },
+      ],
+      containers: [
+        sh(
+          `trap "until grep -q b-hook ${path}; do sleep 0.1; done; ${note('main-term')}; exit 0" TERM; echo up; while :; do sleep 0.1; done`,
+        ),
+      ],
     });
     await trial.logged(/up/);
     await trial.directory.stop(60);
@@ -61,12 +77,17 @@ describe('the runner through a pod\'s life', () => {
     const { path, note } = journal();
     const { containers, ends } = await run({
       initContainers: [
-        sh(`[ -s ${path} ] || { ${note('first')}; exit 1; }; trap "exit 0" TERM; ${note('second')}; while :; do sleep 0.1; done`, { name: 'side', restartPolicy: 'Always' }),
+        sh(
+          `[ -s ${path} ] || { ${note('first')}; exit 1; }; trap "exit 0" TERM; ${note('second')}; while :; do sleep 0.1; done`,
+          { name: 'side', restartPolicy: 'Always' },
+        ),
         sh(`until grep -q second ${path}; do sleep 0.1; done; exit 3`, { name: 'init' }),
       ],
       containers: [sh('true')],
     });
-    expect(containers.find(({ name }) => name === 'side')).to.include({ restartCount: 1 }).and.nested.include({ 'lastTermination.exitCode': 1 });
+    expect(containers.find(({ name }) => name === 'side'))
+      .to.include({ restartCount: 1 })
+      .and.nested.include({ 'lastTermination.exitCode': 1 });
     expect(ends).to.nested.include({ 'side.exitCode': 0, 'init.exitCode': 3 }).and.not.have.property('main');
   });
 
@@ -97,7 +118,9 @@ describe('the runner through a pod\'s life', () => {
     const { note, words } = journal();
     const status = await run({
       containers: [
-        sh('sleep 1000', { lifecycle: { postStart: exec(`sleep 0.5; ${note('hook')}; exit 1`), preStop: exec('exit 1') } }),
+        sh('sleep 1000', {
+          lifecycle: { postStart: exec(`sleep 0.5; ${note('hook')}; exit 1`), preStop: exec('exit 1') },
+        }),
         sh(note('second'), { name: 'second' }),
       ],
     });
@@ -105,7 +128,10 @@ describe('the runner through a pod\'s life', () => {
     expect(reasons(status)).to.include.members(['main FailedPostStartHook', 'main Killing', 'main FailedPreStopHook']);
   });
 
-  for (const [signal, reason] of [['SIGTERM', 'Terminated'], ['SIGURG', 'TimeLimit']]) {
+  for (const [signal, reason] of [
+    ['SIGTERM', 'Terminated'],
+    ['SIGURG', 'TimeLimit'],
+  ]) {
     it(`stops gracefully on ${signal}, and fails the pod as ${reason} though it exits 0`, async () => {
       const trial = await start({ restartPolicy: 'Always', containers: [sh(`trap "exit 0" TERM; echo up; ${IDLE}`)] });
       await trial.logged(/up/);
@@ -115,13 +141,20 @@ describe('the runner through a pod\'s life', () => {
     });
   }
 
-  it('goes on after an early warning until the job\'s end is near', async () => {
+  it("goes on after an early warning until the job's end is near", async () => {
     const { path, note, words } = journal();
     const end = join(tempDir(), 'end');
     const setEnd = (seconds) => writeFileSync(end, String(Math.round(Date.now() / 1000) + seconds));
     const plan = { endTimeCommand: ['sh', '-c', `cat ${end}; ${note('asked')}`] };
-    const [distant, near] = await Promise.all([`until [ -s ${path} ]; do sleep 0.1; done; sleep 1`, IDLE].map((script) => prepare({ containers: [sh(script)] }, { plan })));
-    for (const [trial, seconds, reason] of [[distant, 3600, undefined], [near, 3, 'TimeLimit']]) {
+    const [distant, near] = await Promise.all(
+      [`until [ -s ${path} ]; do sleep 0.1; done; sleep 1`, IDLE].map((script) =>
+        prepare({ containers: [sh(script)] }, { plan }),
+      ),
+    );
+    for (const [trial, seconds, reason] of [
+      [distant, 3600, undefined],
+      [near, 3, 'TimeLimit'],
+    ]) {
       await trial.start().running();
       setEnd(seconds);
       trial.runner.kill('SIGURG');
@@ -134,13 +167,17 @@ describe('the runner through a pod\'s life', () => {
     const volumes = [files('token', { token: 'old' }, { expiresAt: '2020-01-01T00:00:00Z' })];
     const trial = await start({ volumes, containers: [sh(`cat ${MOUNTED}/token`, { mounts: [at('token', '/t')] })] });
     expect((await trial.event('FailedMount')).message).to.include('volume "token" : the token in token expired');
-    await trial.directory.update({ volumes: [files('token', { token: 'new' }, { expiresAt: '2999-01-01T00:00:00Z' })], containers: [] });
+    await trial.directory.update({
+      volumes: [files('token', { token: 'new' }, { expiresAt: '2999-01-01T00:00:00Z' })],
+      containers: [],
+    });
     expect((await trial.done()).logs.main).to.equal('new');
   });
 
   it('applies a changed container at its next start', async () => {
     const { path, note } = journal();
-    const main = (value) => sh(`echo $V; until [ -s ${path} ]; do sleep 0.1; done; [ $V = new ]`, { env: { V: value } });
+    const main = (value) =>
+      sh(`echo $V; until [ -s ${path} ]; do sleep 0.1; done; [ $V = new ]`, { env: { V: value } });
     const trial = await start({ restartPolicy: 'OnFailure', containers: [main('old')] });
     await trial.running();
     await trial.directory.update({ volumes: [], containers: resolvedPod({ containers: [main('new')] }).containers });
@@ -163,7 +200,8 @@ describe('the runner through a pod\'s life', () => {
   it('sends statuses to every executor that watches, also one that came later', async () => {
     const root = tempDir();
     const seen = [[], []];
-    const watch = (i) => new PodStore(root).watch((uid, status) => seen[i].push({ uid, ...status }), { address: '127.0.0.1' });
+    const watch = (i) =>
+      new PodStore(root).watch((uid, status) => seen[i].push({ uid, ...status }), { address: '127.0.0.1' });
     const watches = [await watch(0)];
     try {
       const trial = await start({ containers: [sh(IDLE)] }, { store: new PodStore(root) });
@@ -171,7 +209,8 @@ describe('the runner through a pod\'s life', () => {
       watches.push(await watch(1));
       await trial.directory.stop(0);
       await until('both to hear of the end', () => seen.every((statuses) => statuses.at(-1)?.done));
-      for (const statuses of seen) expect(statuses.at(-1)).to.eql({ uid: trial.pod.uid, ...await trial.directory.status() });
+      for (const statuses of seen)
+        expect(statuses.at(-1)).to.eql({ uid: trial.pod.uid, ...(await trial.directory.status()) });
     } finally {
       await Promise.all(watches.map((each) => each.close()));
     }
@@ -183,9 +222,15 @@ describe('the runner through a pod\'s life', () => {
     const watch = await store.watch(() => undefined, { address: '127.0.0.1' });
     try {
       // A limit on the size of files fails writes part-way, as a full disk does.
-      const trial = await start({ containers: [sh('seq 1000; exit 5')] }, { store, before: ['prlimit', '--fsize=200:unlimited'] });
+      const trial = await start(
+        { containers: [sh('seq 1000; exit 5')] },
+        { store, before: ['prlimit', '--fsize=200:unlimited'] },
+      );
       const sent = await trial.status(({ done }) => done);
-      expect([sent.containers[0].state.terminated.exitCode, reasons(sent)]).to.eql([5, ['main Created', 'main FailedLogWrite']]);
+      expect([sent.containers[0].state.terminated.exitCode, reasons(sent)]).to.eql([
+        5,
+        ['main Created', 'main FailedLogWrite'],
+      ]);
       execFileSync('prlimit', ['--pid', String(trial.runner.pid), '--fsize=unlimited']);
       expect(await trial.runner.exited).to.equal(0);
       expect(await new PodStore(store.path).open(trial.pod.uid).status()).to.eql(sent);
@@ -196,20 +241,35 @@ describe('the runner through a pod\'s life', () => {
 
   it('fails the pod with the cause when it cannot set up', async () => {
     const trial = await start({ containers: [sh('true')] }, { scratch: '$NOWHERE/x' });
-    expect((await trial.done()).failure).to.eql({ reason: 'RunnerFailed', message: 'the scratch folder $NOWHERE/x names $NOWHERE, which the job does not have' });
+    expect((await trial.done()).failure).to.eql({
+      reason: 'RunnerFailed',
+      message: 'the scratch folder $NOWHERE/x names $NOWHERE, which the job does not have',
+    });
     expect(await trial.runner.exited).to.equal(1);
   });
 
   it('leaves no secret and no scratch file behind', async () => {
-    const trial = await start({ volumes: [files('s', { k: 'hunter2' })], containers: [sh('true', { env: { P: 'hunter2' }, mounts: [at('s', '/s')] })] });
+    const trial = await start({
+      volumes: [files('s', { k: 'hunter2' })],
+      containers: [sh('true', { env: { P: 'hunter2' }, mounts: [at('s', '/s')] })],
+    });
     await trial.runner.exited;
     await trial.directory.update({ volumes: [files('s', { k: 'late' })], containers: [] });
-    expect(readdirSync(trial.directory.path).sort()).to.eql(['claim.json', 'logs', 'plan.json', 'pod.json', 'status.json']);
+    expect(readdirSync(trial.directory.path).sort()).to.eql([
+      'claim.json',
+      'logs',
+      'plan.json',
+      'pod.json',
+      'status.json',
+    ]);
     expect(readFileSync(join(trial.directory.path, 'pod.json'), 'utf8')).not.to.include('hunter2');
     expect(trial.leftovers).to.eql([]);
   });
 
-  for (const [how, remove] of [['by the executor', (directory) => directory.remove()], ['by hand', ({ path }) => rmSync(path, { recursive: true })]]) {
+  for (const [how, remove] of [
+    ['by the executor', (directory) => directory.remove()],
+    ['by hand', ({ path }) => rmSync(path, { recursive: true })],
+  ]) {
     it(`kills its containers and exits when its directory is removed ${how}`, async () => {
       const trial = await start({ containers: [sh(`sleep 1000 & ${STUBBORN}`)] });
       await Promise.all([trial.logged(/up/), trial.running()]);
@@ -223,9 +283,17 @@ describe('the runner through a pod\'s life', () => {
 
   it('cuts termination messages as the kubelet does', async () => {
     const fallback = (name, script) => sh(script, { name, terminationMessagePolicy: 'FallbackToLogsOnError' });
-    const { ends } = await run({ containers: [fallback('lines', 'seq 100; exit 1'), fallback('bytes', 'seq -s "" 5000; exit 1'), fallback('fine', 'echo x')] });
+    const { ends } = await run({
+      containers: [
+        fallback('lines', 'seq 100; exit 1'),
+        fallback('bytes', 'seq -s "" 5000; exit 1'),
+        fallback('fine', 'echo x'),
+      ],
+    });
     expect(ends.lines.message.split('\n')).to.have.length(81).and.include('21');
-    expect(ends.bytes.message).to.have.length(2048).and.match(/5000\n$/);
+    expect(ends.bytes.message)
+      .to.have.length(2048)
+      .and.match(/5000\n$/);
     expect(ends.fine.message).to.equal(undefined);
   });
 });

@@ -18,7 +18,7 @@ function healthService(stream) {
   });
 }
 
-describe('the runner\'s probes and hooks', () => {
+describe("the runner's probes and hooks", () => {
   const { start } = trials(onHost);
   const it = together(8);
   const servers = [];
@@ -33,21 +33,31 @@ describe('the runner\'s probes and hooks', () => {
   before(async () => {
     const answer = ({ url, headers }, response) => {
       requests.push({ url, headers });
-      if (url !== '/hang') response.writeHead(Number(/\d{3}/.exec(url) ?? 200), url.startsWith('/302') ? { location: url.slice(4) } : {}).end();
+      if (url !== '/hang')
+        response
+          .writeHead(Number(/\d{3}/.exec(url) ?? 200), url.startsWith('/302') ? { location: url.slice(4) } : {})
+          .end();
     };
     ports.http = await listen(createServer(answer));
     ports.https = await listen(createHttpsServer(await (await createAuthority()).issue({ user: 'stranger' }), answer));
     ports.grpc = await listen(createHttp2Server().on('stream', healthService));
   });
-  after(() => servers.forEach((server) => {
-    server.close();
-    server.closeAllConnections?.();
-  }));
+  after(() =>
+    servers.forEach((server) => {
+      server.close();
+      server.closeAllConnections?.();
+    }),
+  );
 
   it('judges readiness by each kind of probe', async () => {
     const get = (path, rest) => ({ httpGet: { port: 'web', path, ...rest } });
     const passing = {
-      http: get('ok?a=b', { httpHeaders: [{ name: 'Host', value: 'site' }, { name: 'X-Mine', value: 'yes' }] }),
+      http: get('ok?a=b', {
+        httpHeaders: [
+          { name: 'Host', value: 'site' },
+          { name: 'X-Mine', value: 'yes' },
+        ],
+      }),
       https: get('/', { port: ports.https, scheme: 'HTTPS' }),
       redirect: get('/302/204'),
       tcp: { tcpSocket: { port: 'web' } },
@@ -60,32 +70,44 @@ describe('the runner\'s probes and hooks', () => {
       closed: [{ tcpSocket: { port: await freePort() } }, 'failed: connect ECONNREFUSED'],
       down: [{ grpc: { port: ports.grpc } }, 'failed: service unhealthy (responded with "NOT_SERVING")'],
       output: [exec('echo why; exit 1'), 'failed: why'],
-      nameless: [get('/', { port: 'none' }), 'errored and resulted in unknown state: the container has no port named "none"'],
+      nameless: [
+        get('/', { port: 'none' }),
+        'errored and resulted in unknown state: the container has no port named "none"',
+      ],
     };
-    const container = ([name, probe]) => sh('sleep 1000', {
-      name,
-      readinessProbe: quick([probe].flat()[0]),
-      ports: [{ name: 'web', containerPort: ports.http }],
-      specEnv: [{ name: 'V', value: 'literal' }],
-    });
+    const container = ([name, probe]) =>
+      sh('sleep 1000', {
+        name,
+        readinessProbe: quick([probe].flat()[0]),
+        ports: [{ name: 'web', containerPort: ports.http }],
+        specEnv: [{ name: 'V', value: 'literal' }],
+      });
     const trial = await start({ containers: Object.entries({ ...passing, ...failing }).map(container) });
     await Promise.all([
       ...Object.keys(passing).map((name) => trial.container(({ ready }) => ready, name)),
       ...Object.entries(failing).map(async ([name, [, cause]]) => {
-        await trial.status(({ events = [] }) => events.some((event) => event.container === name && event.message.startsWith(`Readiness probe ${cause}`)));
+        await trial.status(({ events = [] }) =>
+          events.some((event) => event.container === name && event.message.startsWith(`Readiness probe ${cause}`)),
+        );
         expect(await trial.running(name)).to.include({ started: true, ready: false });
       }),
     ]);
-    expect(requests.find(({ url }) => url === '/ok?a=b').headers).to.include({ host: 'site', 'x-mine': 'yes', 'user-agent': 'kube-probe/1.34' });
+    expect(requests.find(({ url }) => url === '/ok?a=b').headers).to.include({
+      host: 'site',
+      'x-mine': 'yes',
+      'user-agent': 'kube-probe/1.34',
+    });
   });
 
   it('holds liveness back until the startup probe passes, and counts to the thresholds', async () => {
     const count = (file, test) => exec(`echo >> ${file}; [ $(wc -l < ${file}) ${test} ]`);
     const trial = await start({
-      containers: [sh('trap "cat startup liveness | wc -l; exit 0" TERM; while :; do sleep 0.1; done', {
-        startupProbe: quick({ ...count('startup', '-ge 2'), failureThreshold: 2 }),
-        livenessProbe: quick({ ...count('liveness', '= 2'), failureThreshold: 2 }),
-      })],
+      containers: [
+        sh('trap "cat startup liveness | wc -l; exit 0" TERM; while :; do sleep 0.1; done', {
+          startupProbe: quick({ ...count('startup', '-ge 2'), failureThreshold: 2 }),
+          livenessProbe: quick({ ...count('liveness', '= 2'), failureThreshold: 2 }),
+        }),
+      ],
     });
     const { logs, events } = await trial.done();
     expect(logs.main).to.equal('6\n');
@@ -98,19 +120,28 @@ describe('the runner\'s probes and hooks', () => {
   });
 
   it('runs HTTP and sleep hooks', async () => {
-    const lifecycle = { postStart: { httpGet: { port: ports.http, path: '/500-hook' } }, preStop: { sleep: { seconds: 1 } } };
+    const lifecycle = {
+      postStart: { httpGet: { port: ports.http, path: '/500-hook' } },
+      preStop: { sleep: { seconds: 1 } },
+    };
     const trial = await start({ containers: [sh(IDLE, { lifecycle })] });
     await trial.container(({ started }) => started);
-    await until('the hook\'s request', () => requests.some(({ url }) => url === '/500-hook'));
+    await until("the hook's request", () => requests.some(({ url }) => url === '/500-hook'));
     const asked = Date.now();
     await trial.directory.stop(60);
     expect(Date.parse((await trial.done()).ends.main.finishedAt) - asked).to.be.at.least(990);
   });
 
   it('warns of a declared port that is taken', async () => {
-    const declared = [{ containerPort: await freePort() }, { containerPort: ports.http, protocol: 'UDP' }, { containerPort: ports.http }];
+    const declared = [
+      { containerPort: await freePort() },
+      { containerPort: ports.http, protocol: 'UDP' },
+      { containerPort: ports.http },
+    ];
     const { events } = await (await start({ containers: [sh('true', { ports: declared })] })).done();
     const warnings = events.filter(({ reason }) => reason === 'PortInUse');
-    expect(warnings.map(({ message }) => message.split(' on ')[0])).to.eql([`Port ${ports.http}/TCP is already in use`]);
+    expect(warnings.map(({ message }) => message.split(' on ')[0])).to.eql([
+      `Port ${ports.http}/TCP is already in use`,
+    ]);
   });
 });

@@ -9,7 +9,7 @@ import { SupervisedContainer } from '#lib/runner/supervisor/supervised-container
 import { sh, tempDir } from '../support/index.js';
 import { resolvedPod } from './harness.js';
 
-describe('the runner\'s restarts, by a driven clock', () => {
+describe("the runner's restarts, by a driven clock", () => {
   let clock;
   beforeEach(() => (clock = install({ now: 0, toFake: ['Date', 'setTimeout', 'clearTimeout'] })));
   afterEach(() => clock.uninstall());
@@ -18,12 +18,19 @@ describe('the runner\'s restarts, by a driven clock', () => {
   async function crashLoop(runSeconds) {
     const resolved = resolvedPod({ containers: [sh('')] });
     const messages = new Set();
-    const board = new StatusBoard(async ({ containers: [{ state } = {}] }) => state?.waiting && messages.add(state.waiting.message));
+    const board = new StatusBoard(
+      async ({ containers: [{ state } = {}] }) => state?.waiting && messages.add(state.waiting.message),
+    );
     const waits = [];
     let [endedMs, exit] = [];
     const launcher = async () => {
       if (endedMs !== undefined) waits.push((Date.now() - endedMs) / 1000);
-      return { stdout: Readable.from([]), stderr: Readable.from([]), exited: new Promise((resolve) => (exit = resolve)), release: () => '' };
+      return {
+        stdout: Readable.from([]),
+        stderr: Readable.from([]),
+        exited: new Promise((resolve) => (exit = resolve)),
+        release: () => '',
+      };
     };
     const logs = { folder: tempDir(), rotateBytes: 1000 };
     const container = new SupervisedContainer(resolved.pod.spec.containers[0], 'Always', {
@@ -36,7 +43,11 @@ describe('the runner\'s restarts, by a driven clock', () => {
     });
     container.begin();
     for (const [attempt, seconds] of runSeconds.entries()) {
-      for (let report; !(report = board.status.containers[0])?.state.running || report.restartCount < attempt; await new Promise(setImmediate)) {
+      for (
+        let report;
+        !(report = board.status.containers[0])?.state.running || report.restartCount < attempt;
+        await new Promise(setImmediate)
+      ) {
         await board.flush();
         if (report?.state.waiting) clock.next();
       }
@@ -45,13 +56,21 @@ describe('the runner\'s restarts, by a driven clock', () => {
       exit(1);
     }
     await container.finished;
-    return { waits, messages: [...messages].map((message) => message.replace(resolved.uid, 'UID')), events: board.status.events };
+    return {
+      waits,
+      messages: [...messages].map((message) => message.replace(resolved.uid, 'UID')),
+      events: board.status.events,
+    };
   }
 
   it('restarts at once, then doubles the wait up to five minutes', async () => {
     const { waits, messages } = await crashLoop(Array(9).fill(1));
     expect(waits).to.eql([0, 10, 20, 40, 80, 160, 300, 300]);
-    expect(messages).to.eql(['10s', '20s', '40s', '1m20s', '2m40s', '5m0s'].map((wait) => `back-off ${wait} restarting failed container=main pod=p_test(UID)`));
+    expect(messages).to.eql(
+      ['10s', '20s', '40s', '1m20s', '2m40s', '5m0s'].map(
+        (wait) => `back-off ${wait} restarting failed container=main pod=p_test(UID)`,
+      ),
+    );
   });
 
   it('starts the back-off afresh after a run of over ten minutes', async () => {
@@ -60,7 +79,8 @@ describe('the runner\'s restarts, by a driven clock', () => {
 
   it('numbers events, keeps the latest fifty, and thins out repeats', () => {
     const board = new StatusBoard(async () => undefined);
-    for (let second = 0; second < 7200; second++, clock.tick(1000)) board.event({ type: 'Warning', reason: 'Unhealthy', message: 'x'.repeat(2000) });
+    for (let second = 0; second < 7200; second++, clock.tick(1000))
+      board.event({ type: 'Warning', reason: 'Unhealthy', message: 'x'.repeat(2000) });
     expect(board.status.events).to.have.length(50);
     expect(board.status.events.at(-1)).to.include({ sequence: 5 + 119, message: 'x'.repeat(1024) });
   });
@@ -77,7 +97,10 @@ describe('the count of out-of-memory kills', () => {
   };
 
   it('is read from either version of control groups', () => {
-    const version1 = { 'proc/self/cgroup': '4:memory:/job\n0::/\n', 'sys/fs/cgroup/memory/job/memory.oom_control': 'oom_kill_disable 0\noom_kill 2\n' };
+    const version1 = {
+      'proc/self/cgroup': '4:memory:/job\n0::/\n',
+      'sys/fs/cgroup/memory/job/memory.oom_control': 'oom_kill_disable 0\noom_kill 2\n',
+    };
     const version2 = { 'proc/self/cgroup': '0::/job\n', 'sys/fs/cgroup/job/memory.events': 'oom 4\noom_kill 3\n' };
     expect([version1, version2, {}].map((content) => oomKills(hostWith(content)))).to.eql([2, 3, 0]);
   });

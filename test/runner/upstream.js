@@ -6,13 +6,20 @@ export const field = (fieldPath) => ({ fieldRef: { fieldPath } });
 /** One pod for all its cases. Each case's script runs in a shell of its own, with the paths of its `mounted` volumes as $0, $1. */
 async function runAll(t, name, spec, cases) {
   const all = (key) => cases.flatMap(({ parts }) => parts[key] ?? []);
-  const own = cases.map(({ parts: { mounted = [], subPath } }, i) => mounted.map((source, j) => ({ name: `v${i}-${j}`, source, subPath })));
-  const scripts = cases.map((_, i) => `sh -c "\${${i + 1}}" ${own[i].map((volume) => `/${volume.name}`).join(' ')} 2>&1; echo ---`);
+  const own = cases.map(({ parts: { mounted = [], subPath } }, i) =>
+    mounted.map((source, j) => ({ name: `v${i}-${j}`, source, subPath })),
+  );
+  const scripts = cases.map(
+    (_, i) => `sh -c "\${${i + 1}}" ${own[i].map((volume) => `/${volume.name}`).join(' ')} 2>&1; echo ---`,
+  );
   const main = sh(scripts.join('\n'), {
     args: ['sh', ...cases.map(({ script }) => script)],
     env: all('env'),
     envFrom: all('envFrom'),
-    volumeMounts: [...all('volumeMounts'), ...own.flat().map((volume) => mount(volume.name, `/${volume.name}`, { subPath: volume.subPath }))],
+    volumeMounts: [
+      ...all('volumeMounts'),
+      ...own.flat().map((volume) => mount(volume.name, `/${volume.name}`, { subPath: volume.subPath })),
+    ],
   });
   const volumes = [...all('volumes'), ...own.flat().map((volume) => ({ name: volume.name, ...volume.source }))];
   await t.pod({ ...spec, volumes, containers: [main, ...all('containers')] }, { name });

@@ -37,45 +37,74 @@ describe('the job of a pod', () => {
         { initContainers: [limits({ cpu: '3' }), limits({ cpu: '5' })], containers: [limits({ cpu: '2' })] },
         { 'cpus-per-task': '5' },
       ],
-      'sidecars beside the containers': [{ initContainers: [sidecar({ cpu: '1' })], containers: [limits({ cpu: '2' })] }, { 'cpus-per-task': '3' }],
+      'sidecars beside the containers': [
+        { initContainers: [sidecar({ cpu: '1' })], containers: [limits({ cpu: '2' })] },
+        { 'cpus-per-task': '3' },
+      ],
       'only the earlier sidecars beside an init container': [
         { initContainers: [sidecar({ cpu: '1' }), limits({ cpu: '8' }), sidecar({ cpu: '2' })], containers: [{}] },
         { 'cpus-per-task': '9' },
       ],
-      'the pod\'s own resources and overhead': [{ ...limits({ cpu: '4' }), overhead: { cpu: '250m' }, containers: [{}] }, { 'cpus-per-task': '5' }],
-      'GPUs as GRES': [{ containers: [limits({ 'nvidia.com/gpu': '1' }), limits({ 'nvidia.com/gpu': '2' })] }, { gres: 'gpu:3' }],
+      "the pod's own resources and overhead": [
+        { ...limits({ cpu: '4' }), overhead: { cpu: '250m' }, containers: [{}] },
+        { 'cpus-per-task': '5' },
+      ],
+      'GPUs as GRES': [
+        { containers: [limits({ 'nvidia.com/gpu': '1' }), limits({ 'nvidia.com/gpu': '2' })] },
+        { gres: 'gpu:3' },
+      ],
     };
-    for (const [title, [spec, flags]] of Object.entries(cases)) it(`asks for ${title}`, () => expect(flagsOf({ spec })).to.eql(flags));
+    for (const [title, [spec, flags]] of Object.entries(cases))
+      it(`asks for ${title}`, () => expect(flagsOf({ spec })).to.eql(flags));
 
-    it('lets them replace the annotation\'s in any spelling, keeps the GPU model, and says so', () => {
+    it("lets them replace the annotation's in any spelling, keeps the GPU model, and says so", () => {
       const pod = {
         annotations: { flags: '--mem-per-cpu=9G --cpus-per-gpu 9 --gres=lscratch:5,gpu:a100:4 -G 8' },
         container: limits({ cpu: '2', memory: '1Gi', 'nvidia.com/gpu': '1' }),
       };
       expect(flagsOf(pod)).to.eql({ 'cpus-per-task': '2', mem: '1152M', gres: 'lscratch:5,gpu:a100:1' });
-      expect(request(pod).run.warnings.map(({ message }) => message.split(' ')[0])).to.eql(['--mem-per-cpu', '--cpus-per-gpu', '--gres', '--gpus']);
+      expect(request(pod).run.warnings.map(({ message }) => message.split(' ')[0])).to.eql([
+        '--mem-per-cpu',
+        '--cpus-per-gpu',
+        '--gres',
+        '--gpus',
+      ]);
     });
 
-    it('adds a runner\'s memory for each rank on a node', () => {
-      expect(flagsOf({ annotations: { flags: '-N2 -n6', 'mpi-flags': 'true' }, container: limits({ memory: '1Gi' }) }).mem).to.equal('1536M');
+    it("adds a runner's memory for each rank on a node", () => {
+      expect(
+        flagsOf({ annotations: { flags: '-N2 -n6', 'mpi-flags': 'true' }, container: limits({ memory: '1Gi' }) }).mem,
+      ).to.equal('1536M');
     });
   });
 
   describe('GPUs', () => {
     const optionsOf = (pod, options) => request(pod, options).run.apptainer.options;
 
-    for (const flags of ['--gres=gpu', '--gres gpu:v100:2', '--gres=tmp:1,gpu:1', '--gpus=2', '-G1', '--gpus-per-node=a100:1', '--gpus-per-task 1', '--gpus-per-socket=1']) {
+    for (const flags of [
+      '--gres=gpu',
+      '--gres gpu:v100:2',
+      '--gres=tmp:1,gpu:1',
+      '--gpus=2',
+      '-G1',
+      '--gpus-per-node=a100:1',
+      '--gpus-per-task 1',
+      '--gpus-per-socket=1',
+    ]) {
       it(`turns on --nv for ${flags}`, () => expect(optionsOf({ annotations: { flags } })).to.eql(['--nv']));
     }
 
     it('leaves it off without one', () => {
-      for (const flags of ['-p gpu', '--gres=gpu:0', '--gres=gpumem:1', '--comment=gpu:1']) expect(optionsOf({ annotations: { flags } }), flags).to.eql([]);
+      for (const flags of ['-p gpu', '--gres=gpu:0', '--gres=gpumem:1', '--comment=gpu:1'])
+        expect(optionsOf({ annotations: { flags } }), flags).to.eql([]);
     });
 
     it('tells AMD by resource, model or partition', () => {
       expect(optionsOf({ container: limits({ 'amd.com/gpu': '1' }) })).to.eql(['--rocm']);
       expect(optionsOf({ annotations: { flags: '--gres=gpu:mi250:1' } })).to.eql(['--rocm']);
-      expect(optionsOf({ annotations: { flags: '-p red -G 1' } }, { partitions: { red: { gpuVendor: 'amd' } } })).to.eql(['--rocm']);
+      expect(
+        optionsOf({ annotations: { flags: '-p red -G 1' } }, { partitions: { red: { gpuVendor: 'amd' } } }),
+      ).to.eql(['--rocm']);
     });
   });
 
@@ -93,7 +122,12 @@ describe('the job of a pod', () => {
     const base = { partition: 'main', account: 'all', time: '30' };
 
     it('lays the annotation over the flavor, and that over the defaults', () => {
-      expect(flagsOf({ annotations: { flags: '-t5 --mem-per-cpu=1G' } }, site)).to.eql({ ...base, time: '5', 'cpus-per-task': '2', 'mem-per-cpu': '1G' });
+      expect(flagsOf({ annotations: { flags: '-t5 --mem-per-cpu=1G' } }, site)).to.eql({
+        ...base,
+        time: '5',
+        'cpus-per-task': '2',
+        'mem-per-cpu': '1G',
+      });
       expect(request({ annotations: { flavor: 'one' } }, site).run.apptainer.options).to.eql(['--nv']);
     });
 
@@ -103,23 +137,36 @@ describe('the job of a pod', () => {
       expect(withGpus('2')).to.eql({ ...base, partition: 'gpu', gres: 'gpu:t4:2' });
     });
 
-    it('lets nothing override a namespace\'s rule', () => {
+    it("lets nothing override a namespace's rule", () => {
       for (const flags of ['-A rich -t 999 --nice=0', '--account=rich --time 999 --nice', '-Arich --account rich']) {
-        expect(flagsOf({ namespace: 'students', annotations: { flags } }, site)).to.include({ account: 'course', time: '10', nice: '100' });
+        expect(flagsOf({ namespace: 'students', annotations: { flags } }, site)).to.include({
+          account: 'course',
+          time: '10',
+          nice: '100',
+        });
       }
       expect(flagsOf({ namespace: 'constructor' }, { namespaces: { '*': { qos: 'low' } } })).to.eql({ qos: 'low' });
     });
 
     it('refuses a list of partitions whose nodes differ', () => {
-      expect(() => request({ annotations: { flags: '-p a,b' } }, { partitions: { b: { node: '/arm/node' } } })).to.throw(/a,b need different programs/);
+      expect(() =>
+        request({ annotations: { flags: '-p a,b' } }, { partitions: { b: { node: '/arm/node' } } }),
+      ).to.throw(/a,b need different programs/);
     });
   });
 
   describe('annotations', () => {
     it('reads each spelling of an option', () => {
       const flags = '-p gpu -N1 -t=5 --job-name "my job" --comment two words \\\n --begin=now+60 --exclusive';
-      expect(flagsOf({ annotations: { flags } }))
-        .to.eql({ partition: 'gpu', nodes: '1', time: '5', 'job-name': 'my job', comment: 'two words', begin: 'now+60', exclusive: true });
+      expect(flagsOf({ annotations: { flags } })).to.eql({
+        partition: 'gpu',
+        nodes: '1',
+        time: '5',
+        'job-name': 'my job',
+        comment: 'two words',
+        begin: 'now+60',
+        exclusive: true,
+      });
     });
 
     const refused = [
@@ -151,66 +198,117 @@ describe('the job of a pod', () => {
     ];
     for (const [name, value, named] of refused) {
       it(`rejects ${name}: ${JSON.stringify(value)}`, () => {
-        const error = expect(() => request({ annotations: { [name]: value } })).to.throw(`slurm-job.vk.io/${name}: `).with.include({ code: 'Rejected' });
+        const error = expect(() => request({ annotations: { [name]: value } }))
+          .to.throw(`slurm-job.vk.io/${name}: `)
+          .with.include({ code: 'Rejected' });
         error.and.has.property('message').that.includes(named);
       });
     }
 
     it('takes further options that the operator allows, and gives one that lacks its value nothing to swallow', () => {
-      const { flags } = request({ annotations: { flags: '--mail-user --mail-type END' } }, { allowedFlags: ['--mail-user', '--mail-type'] });
+      const { flags } = request(
+        { annotations: { flags: '--mail-user --mail-type END' } },
+        { allowedFlags: ['--mail-user', '--mail-type'] },
+      );
       expect(toArguments(flags, '--spare')).to.include('--mail-type=END');
       expect(toArguments(flags, '--spare').slice(-2)).to.eql(['--mail-user', '--spare']);
     });
 
     it('reads binds in each spelling', () => {
       const mounts = '--bind /a:/x,/b:/y:ro -B/c --bind=/d:/z:rw --mount "type=bind,source=/e f,dst=/w,ro"';
-      expect(request({ annotations: { 'singularity-mounts': mounts } }).run.apptainer.binds.map(Object.values))
-        .to.eql([['/a', '/x', false], ['/b', '/y', true], ['/c', '/c', false], ['/d', '/z', false], ['/e f', '/w', true]]);
+      expect(request({ annotations: { 'singularity-mounts': mounts } }).run.apptainer.binds.map(Object.values)).to.eql([
+        ['/a', '/x', false],
+        ['/b', '/y', true],
+        ['/c', '/c', false],
+        ['/d', '/z', false],
+        ['/e f', '/w', true],
+      ]);
     });
 
-    it('gives srun the job\'s CPUs and the pod\'s options', () => {
+    it("gives srun the job's CPUs and the pod's options", () => {
       const { ranks } = request({ annotations: { flags: '-c 3', 'mpi-flags': '--mpi pmix -np 4' } }).run;
-      expect(ranks).to.eql({ container: 'main', launch: ['srun', '--cpus-per-task=3', '--mpi=pmix', '--ntasks=4', '--export=ALL', '--kill-on-bad-exit=1'] });
+      expect(ranks).to.eql({
+        container: 'main',
+        launch: ['srun', '--cpus-per-task=3', '--mpi=pmix', '--ntasks=4', '--export=ALL', '--kill-on-bad-exit=1'],
+      });
     });
 
-    it('lets image-root replace the site\'s prefix, even when empty', () => {
+    it("lets image-root replace the site's prefix, even when empty", () => {
       const prefixOf = (annotations) => request({ annotations }, { images: { prefix: '/site/' } }).run.imagePrefix;
       expect([{}, { 'image-root': '/own/' }, { 'image-root': '' }].map(prefixOf)).to.eql(['/site/', '/own/', '']);
     });
 
     it('warns of one that has no effect', () => {
-      expect(request({ annotations: { 'enroot-mounts': 'x' } }).run.warnings[0].message).to.include('slurm-job.vk.io/enroot-mounts');
+      expect(request({ annotations: { 'enroot-mounts': 'x' } }).run.warnings[0].message).to.include(
+        'slurm-job.vk.io/enroot-mounts',
+      );
     });
 
     it('turns any text into a rejection, or into options from the allow-list alone', () => {
-      const pieces = ['--comment', '--output', '--time', '-J', '-o', '-p', ' ', ' ', '=', '"', '\'', '\\', '\n', ':', '$(id)', 'x', '--'];
-      fc.assert(fc.property(fc.string({ unit: fc.constantFrom(...pieces) }), (flags) => {
-        let args;
-        try {
-          args = toArguments(request({ annotations: { flags } }).flags, '--time=1');
-        } catch (error) {
-          return error.code === 'Rejected';
-        }
-        return args.every((arg) => /^--(comment|time|job-name|partition|signal)=.+$/.test(arg));
-      }), { ...SEEDED, numRuns: 1000 });
+      const pieces = [
+        '--comment',
+        '--output',
+        '--time',
+        '-J',
+        '-o',
+        '-p',
+        ' ',
+        ' ',
+        '=',
+        '"',
+        "'",
+        '\\',
+        '\n',
+        ':',
+        '$(id)',
+        'x',
+        '--',
+      ];
+      fc.assert(
+        fc.property(fc.string({ unit: fc.constantFrom(...pieces) }), (flags) => {
+          let args;
+          try {
+            args = toArguments(request({ annotations: { flags } }).flags, '--time=1');
+          } catch (error) {
+            return error.code === 'Rejected';
+          }
+          return args.every((arg) => /^--(comment|time|job-name|partition|signal)=.+$/.test(arg));
+        }),
+        { ...SEEDED, numRuns: 1000 },
+      );
     });
 
     it('passes any printable value through as it is', () => {
-      fc.assert(fc.property(fc.string({ minLength: 1 }), (value) => {
-        expect(flagsOf({ annotations: { flags: `--comment=${quote(value)}` } })).to.eql({ comment: value });
-      }), SEEDED);
+      fc.assert(
+        fc.property(fc.string({ minLength: 1 }), (value) => {
+          expect(flagsOf({ annotations: { flags: `--comment=${quote(value)}` } })).to.eql({ comment: value });
+        }),
+        SEEDED,
+      );
     });
   });
 
-  it('asks for a warning a grace period ahead of the time limit, but never for one at the job\'s start', () => {
+  it("asks for a warning a grace period ahead of the time limit, but never for one at the job's start", () => {
     const warningFor = (time, terminationGracePeriodSeconds) =>
-      Number(request({ annotations: { flags: time ? `-t ${time}` : '' }, spec: { terminationGracePeriodSeconds } }).flags.get('signal').split('@')[1]);
-    expect(['', '55', 'UNLIMITED', '0', '1', '0:20'].map((time) => warningFor(time, 30))).to.eql([40, 40, 40, 40, 20, 20]);
-    expect(['2:01', '1:00:00', '0-2', '0-0:5', '9-0'].map((time) => warningFor(time, 1e6))).to.eql([140, 3560, 7160, 260, 65535]);
+      Number(
+        request({ annotations: { flags: time ? `-t ${time}` : '' }, spec: { terminationGracePeriodSeconds } })
+          .flags.get('signal')
+          .split('@')[1],
+      );
+    expect(['', '55', 'UNLIMITED', '0', '1', '0:20'].map((time) => warningFor(time, 30))).to.eql([
+      40, 40, 40, 40, 20, 20,
+    ]);
+    expect(['2:01', '1:00:00', '0-2', '0-0:5', '9-0'].map((time) => warningFor(time, 1e6))).to.eql([
+      140, 3560, 7160, 260, 65535,
+    ]);
   });
 
   it('keeps the words of its command whole in the script', () => {
     const words = fc.sample(fc.string({ unit: fc.constantFrom(...' \n\'"$`\\#;*a') }), SEEDED);
-    expect(execFileSync('bash', ['-c', scriptBody({}, [], ['printf', '%s\\0', ...words])], { encoding: 'utf8' }).split('\0').slice(0, -1)).to.eql(words);
+    expect(
+      execFileSync('bash', ['-c', scriptBody({}, [], ['printf', '%s\\0', ...words])], { encoding: 'utf8' })
+        .split('\0')
+        .slice(0, -1),
+    ).to.eql(words);
   });
 });

@@ -3,12 +3,24 @@ import fc from 'fast-check';
 import { isRefusal, parseSacct, parseSinfo, parseSqueue, stateInOutput } from '#examples/slurm/output.js';
 import { toBatchJob } from '#examples/slurm/states.js';
 
-const table = (...rows) => [['JOBID', 'STATE', 'START_TIME', 'NODELIST', 'REASON', 'WORK_DIR'], ...rows].map((row) => `${row.join('\x1f')}\n`).join('');
+const table = (...rows) =>
+  [['JOBID', 'STATE', 'START_TIME', 'NODELIST', 'REASON', 'WORK_DIR'], ...rows]
+    .map((row) => `${row.join('\x1f')}\n`)
+    .join('');
 
-describe('Slurm\'s output', () => {
+describe("Slurm's output", () => {
   describe('job states', () => {
     const meanings = {
-      'queued Queued': ['PENDING', 'CONFIGURING', 'EXPEDITING', 'REQUEUED', 'REQUEUE_FED', 'REQUEUE_HOLD', 'RESV_DEL_HOLD', 'SPECIAL_EXIT'],
+      'queued Queued': [
+        'PENDING',
+        'CONFIGURING',
+        'EXPEDITING',
+        'REQUEUED',
+        'REQUEUE_FED',
+        'REQUEUE_HOLD',
+        'RESV_DEL_HOLD',
+        'SPECIAL_EXIT',
+      ],
       running: ['RUNNING', 'COMPLETING', 'RESIZING', 'SIGNALING', 'STAGE_OUT'],
       'running Suspended': ['SUSPENDED', 'STOPPED'],
       'running UnknownJobState': ['?', 'F', 'FAILED_LATER', 'constructor', ''],
@@ -24,7 +36,9 @@ describe('Slurm\'s output', () => {
     };
     for (const [meaning, states] of Object.entries(meanings)) {
       it(`reads ${states.join(', ')} as ${meaning}`, () => {
-        for (const { state, cause } of parseSqueue(table(...states.map((name) => [1, name, 'N/A', '', 'None', '/d']))).map(toBatchJob)) {
+        for (const { state, cause } of parseSqueue(
+          table(...states.map((name) => [1, name, 'N/A', '', 'None', '/d'])),
+        ).map(toBatchJob)) {
           expect([state, cause?.reason].join(' ').trim()).to.equal(meaning);
         }
       });
@@ -33,33 +47,47 @@ describe('Slurm\'s output', () => {
 
   describe('squeue', () => {
     it('gives the reason and the expected start of a queued job, and the nodes of a running one', () => {
-      const [queued, running] = parseSqueue(table(
-        [7, 'PENDING', 1800000000, '', 'ReqNodeNotAvail, UnavailableNodes:c[1-2]', '/a'],
-        [8, 'RUNNING', 1700000000, 'c[1-2]', 'None', '/b|c d'],
-      )).map(toBatchJob);
-      expect(queued.cause.message)
-        .to.equal('Slurm job 7 is queued (PENDING, reason: ReqNodeNotAvail, UnavailableNodes:c[1-2]); expected to start at 2027-01-15T08:00:00Z');
+      const [queued, running] = parseSqueue(
+        table(
+          [7, 'PENDING', 1800000000, '', 'ReqNodeNotAvail, UnavailableNodes:c[1-2]', '/a'],
+          [8, 'RUNNING', 1700000000, 'c[1-2]', 'None', '/b|c d'],
+        ),
+      ).map(toBatchJob);
+      expect(queued.cause.message).to.equal(
+        'Slurm job 7 is queued (PENDING, reason: ReqNodeNotAvail, UnavailableNodes:c[1-2]); expected to start at 2027-01-15T08:00:00Z',
+      );
       expect(running).to.include({ id: '8', host: 'c[1-2]', directory: '/b|c d' });
     });
 
     it('never reads a missing or cut table as an empty queue', () => {
       expect(parseSqueue(`Welcome to the cluster\n${table()}`)).to.eql([]);
-      for (const output of ['', 'slurm_load_jobs error: Socket timed out\n', table([1, 'RUNNING', 0, 'c1', 'None', '/a']).slice(0, -2)]) {
+      for (const output of [
+        '',
+        'slurm_load_jobs error: Socket timed out\n',
+        table([1, 'RUNNING', 0, 'c1', 'None', '/a']).slice(0, -2),
+      ]) {
         expect(() => parseSqueue(output)).to.throw('no whole table');
       }
     });
 
-    it('finds a job whatever the account\'s other jobs hold', () => {
+    it("finds a job whatever the account's other jobs hold", () => {
       const odd = fc.string({ unit: fc.constantFrom(...'\n\x1f|1 a/') });
-      fc.assert(fc.property(odd, odd, odd, (start, reason, directory) => {
-        const rows = parseSqueue(table([1, 'PENDING', start, '', reason, directory], [2, 'RUNNING', 0, 'c1', 'None', '/ours']));
-        expect(rows.at(-1)).to.include({ id: '2', state: 'RUNNING', directory: '/ours' });
-      }), { seed: 6 });
+      fc.assert(
+        fc.property(odd, odd, odd, (start, reason, directory) => {
+          const rows = parseSqueue(
+            table([1, 'PENDING', start, '', reason, directory], [2, 'RUNNING', 0, 'c1', 'None', '/ours']),
+          );
+          expect(rows.at(-1)).to.include({ id: '2', state: 'RUNNING', directory: '/ours' });
+        }),
+        { seed: 6 },
+      );
     });
   });
 
   it('reads sacct, with who cancelled', () => {
-    const jobs = parseSacct('11|CANCELLED by 0|None assigned|/a\n12|OUT_OF_MEMORY|c1|/b|c\n12.batch|FAILED|c1|\n').map(toBatchJob);
+    const jobs = parseSacct('11|CANCELLED by 0|None assigned|/a\n12|OUT_OF_MEMORY|c1|/b|c\n12.batch|FAILED|c1|\n').map(
+      toBatchJob,
+    );
     expect(jobs.map(({ directory, host, cause }) => [directory, host, cause.message])).to.eql([
       ['/a', undefined, 'Slurm job 11 was cancelled outside Kubernetes (CANCELLED, reason: by user 0)'],
       ['/b|c', 'c1', 'Slurm job 12 ran out of memory (OUT_OF_MEMORY)'],
@@ -69,11 +97,14 @@ describe('Slurm\'s output', () => {
   it('reads the last words of slurmstepd, old and new', () => {
     const lines = {
       'slurmstepd: error: *** JOB 5 ON c1 CANCELLED AT 2024-01-01T00:00:00 DUE TO TIME LIMIT ***': 'TIMEOUT',
-      '[2025-12-01T00:00:00.001] error: *** JOB 5 ON c1 CANCELLED AT 2025-12-01T00:00:00 DUE TO PREEMPTION ***': 'PREEMPTED',
-      'slurmstepd: error: *** JOB 5 ON c1 CANCELLED AT 2024-01-01T00:00:00 DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***': 'NODE_FAIL',
+      '[2025-12-01T00:00:00.001] error: *** JOB 5 ON c1 CANCELLED AT 2025-12-01T00:00:00 DUE TO PREEMPTION ***':
+        'PREEMPTED',
+      'slurmstepd: error: *** JOB 5 ON c1 CANCELLED AT 2024-01-01T00:00:00 DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***':
+        'NODE_FAIL',
       'error: *** JOB 5 ON c1 CANCELLED AT 2025-12-01T00:00:00 DUE to SIGNAL Terminated ***': 'CANCELLED',
       'slurmstepd: error: Detected 1 oom-kill event(s) in StepId=5.batch.': 'OUT_OF_MEMORY',
-      'slurmstepd: error: Detected 2 oom_kill events in StepId=5.batch. Some of the step tasks have been OOM Killed.': 'OUT_OF_MEMORY',
+      'slurmstepd: error: Detected 2 oom_kill events in StepId=5.batch. Some of the step tasks have been OOM Killed.':
+        'OUT_OF_MEMORY',
       'slurmstepd: error: *** STEP 5.0 ON c1 CANCELLED AT 2024-01-01T00:00:00 ***': undefined,
     };
     for (const [line, state] of Object.entries(lines)) expect(stateInOutput(`before\n${line}`), line).to.equal(state);
@@ -89,14 +120,18 @@ describe('Slurm\'s output', () => {
       'd|red|1|1|gpu:2',
       '',
     ].join('\n');
-    expect(parseSinfo(output, { partitions: { red: { gpuVendor: 'amd' } } }))
-      .to.eql({ cpu: '98', memory: '3002Mi', 'nvidia.com/gpu': '5', 'amd.com/gpu': '10' });
+    expect(parseSinfo(output, { partitions: { red: { gpuVendor: 'amd' } } })).to.eql({
+      cpu: '98',
+      memory: '3002Mi',
+      'nvidia.com/gpu': '5',
+      'amd.com/gpu': '10',
+    });
     expect(() => parseSinfo('', { partitions: {} })).to.throw('no node');
   });
 
   it('tells a refusal by sbatch from a failure that passes', () => {
     const failed = (why) => `sbatch: error: Batch job submission failed: ${why}`;
-    const policy = failed('Job violates accounting/QOS policy (job submit limit, user\'s size and/or time limits)');
+    const policy = failed("Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)");
     const refusals = [
       failed('Invalid partition name specified'),
       failed('Requested node configuration is not available'),
@@ -105,7 +140,7 @@ describe('Slurm\'s output', () => {
       failed('Requested time limit is invalid (missing or exceeds some limit)'),
       'sbatch: error: Invalid --time specification',
       'sbatch: error: invalid partition specified: timeout',
-      'sbatch: unrecognized option \'--x\'',
+      "sbatch: unrecognized option '--x'",
       `sbatch: error: QOSMaxWallDurationPerJobLimit; ${policy}`,
     ];
     const passing = [

@@ -2,7 +2,20 @@ import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, wr
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { parse } from 'yaml';
-import { api, ended, IDLE, IMAGE, inNamespace, main, ROOT, sh, sharedSandbox, tempDir, together, until } from '../support/index.js';
+import {
+  api,
+  ended,
+  IDLE,
+  IMAGE,
+  inNamespace,
+  main,
+  ROOT,
+  sh,
+  sharedSandbox,
+  tempDir,
+  together,
+  until,
+} from '../support/index.js';
 import { showJob, slurmAnnotations } from './site.js';
 
 const MODEL_POD = (image, data) => `
@@ -27,8 +40,10 @@ spec:
 const manifest = (name) => join(ROOT, 'examples/slurm/manifests', `${name}.yaml`);
 const annotated = (annotations) => ({ annotations: slurmAnnotations(annotations) });
 const jobIdOf = async (t) => /Slurm job (\d+)/.exec((await t.event('Submitted')).message)[1];
-const filesIn = (folder) => readdirSync(folder, { recursive: true }).map((name) => join(folder, name))
-  .filter((path) => statSync(path, { throwIfNoEntry: false })?.isFile());
+const filesIn = (folder) =>
+  readdirSync(folder, { recursive: true })
+    .map((name) => join(folder, name))
+    .filter((path) => statSync(path, { throwIfNoEntry: false })?.isFile());
 
 describe('pods on the Slurm sandbox', () => {
   const it = together(5);
@@ -36,107 +51,177 @@ describe('pods on the Slurm sandbox', () => {
   before(async () => (sandbox = await sharedSandbox()));
   const inSandbox = (work) => () => inNamespace(sandbox, undefined, work);
 
-  it('runs the model training pod unchanged', inSandbox(async (t) => {
-    const [image, data] = ['train.sif', 'data'].map((name) => join(sandbox.hostDir, t.name, name));
-    mkdirSync(data, { recursive: true });
-    writeFileSync(join(data, 'input'), 'samples');
-    cpSync(sandbox.busyboxImage, image, { recursive: true, verbatimSymlinks: true });
-    await t.secret('login', { key: 'sesame' });
-    await t.api('POST', `${t.base}/pods`, parse(MODEL_POD(image, data)));
+  it(
+    'runs the model training pod unchanged',
+    inSandbox(async (t) => {
+      const [image, data] = ['train.sif', 'data'].map((name) => join(sandbox.hostDir, t.name, name));
+      mkdirSync(data, { recursive: true });
+      writeFileSync(join(data, 'input'), 'samples');
+      cpSync(sandbox.busyboxImage, image, { recursive: true, verbatimSymlinks: true });
+      await t.secret('login', { key: 'sesame' });
+      await t.api('POST', `${t.base}/pods`, parse(MODEL_POD(image, data)));
 
-    expect(await t.logged(/gpu=.*\n/)).to.match(/^sesame samples gpu=[01]\n$/);
-    const id = await jobIdOf(t);
-    const job = await showJob(sandbox.slurm, id);
-    expect(job).to.include({ Partition: 'gpu', 'CPUs/Task': '48', MinMemoryNode: `${150 * 1024 + 128}M`, TimeLimit: '00:55:00', Requeue: '0' });
-    expect(job.TresPerNode).to.match(/gpu:1$/);
-    expect(JSON.parse(readFileSync(join(job.WorkDir, 'plan.json'))).launcher.options).to.eql(['--nv']);
-    expect((await t.event('Placed')).message).to.equal(`Slurm job ${id} runs on ${job.NodeList}`);
-    expect(await t.event('RestartPolicyAlways')).to.include({ type: 'Warning' });
-    expect(JSON.stringify(job) + await sandbox.slurm.run('scontrol', ['write', 'batch_script', id, '-'])).not.to.include('sesame');
+      expect(await t.logged(/gpu=.*\n/)).to.match(/^sesame samples gpu=[01]\n$/);
+      const id = await jobIdOf(t);
+      const job = await showJob(sandbox.slurm, id);
+      expect(job).to.include({
+        Partition: 'gpu',
+        'CPUs/Task': '48',
+        MinMemoryNode: `${150 * 1024 + 128}M`,
+        TimeLimit: '00:55:00',
+        Requeue: '0',
+      });
+      expect(job.TresPerNode).to.match(/gpu:1$/);
+      expect(JSON.parse(readFileSync(join(job.WorkDir, 'plan.json'))).launcher.options).to.eql(['--nv']);
+      expect((await t.event('Placed')).message).to.equal(`Slurm job ${id} runs on ${job.NodeList}`);
+      expect(await t.event('RestartPolicyAlways')).to.include({ type: 'Warning' });
+      expect(
+        JSON.stringify(job) + (await sandbox.slurm.run('scontrol', ['write', 'batch_script', id, '-'])),
+      ).not.to.include('sesame');
 
-    await t.remove('pods', 'p');
-    await t.gone();
-    expect(statSync(job.WorkDir, { throwIfNoEntry: false })).to.equal(undefined);
-  }));
+      await t.remove('pods', 'p');
+      await t.gone();
+      expect(statSync(job.WorkDir, { throwIfNoEntry: false })).to.equal(undefined);
+    }),
+  );
 
-  it('runs the GPU example', inSandbox(async (t) => {
-    expect((await t.kubectl(['create', '--validate=false', '-f', manifest('gpu')])).stderr).to.equal('');
-    expect((await t.outcome('gpu')).logs.main).to.match(/^GPUs: [01]; the key has 10 characters\n$/);
-  }));
+  it(
+    'runs the GPU example',
+    inSandbox(async (t) => {
+      expect((await t.kubectl(['create', '--validate=false', '-f', manifest('gpu')])).stderr).to.equal('');
+      expect((await t.outcome('gpu')).logs.main).to.match(/^GPUs: [01]; the key has 10 characters\n$/);
+    }),
+  );
 
-  it('runs the MPI example, with the logs of all ranks', inSandbox(async (t) => {
-    await t.api('POST', `${t.base}/pods`, parse(readFileSync(manifest('mpi'), 'utf8')));
-    const { phase, logs } = await t.outcome('mpi');
-    expect(logs.main.trim().split('\n').sort()).to.eql(['rank 0 of 4 on c1', 'rank 1 of 4 on c1', 'rank 2 of 4 on c2', 'rank 3 of 4 on c2']);
-    expect(phase).to.equal('Succeeded');
-  }));
+  it(
+    'runs the MPI example, with the logs of all ranks',
+    inSandbox(async (t) => {
+      await t.api('POST', `${t.base}/pods`, parse(readFileSync(manifest('mpi'), 'utf8')));
+      const { phase, logs } = await t.outcome('mpi');
+      expect(logs.main.trim().split('\n').sort()).to.eql([
+        'rank 0 of 4 on c1',
+        'rank 1 of 4 on c1',
+        'rank 2 of 4 on c2',
+        'rank 3 of 4 on c2',
+      ]);
+      expect(phase).to.equal('Succeeded');
+    }),
+  );
 
-  it('runs the Job example', inSandbox(async (t) => {
-    const jobs = `/apis/batch/v1/namespaces/${t.name}/jobs`;
-    await t.api('POST', jobs, parse(readFileSync(manifest('job'), 'utf8')));
-    await until('the Job to complete', async () => (await t.api('GET', `${jobs}/sweep`)).status.succeeded === 3);
-    const { items } = await t.api('GET', `${t.base}/pods`);
-    expect(await Promise.all(items.map(({ metadata }) => t.logs('main', [], metadata.name)))).to.eql(['piece 0\n', 'piece 1\n', 'piece 2\n']);
-  }));
+  it(
+    'runs the Job example',
+    inSandbox(async (t) => {
+      const jobs = `/apis/batch/v1/namespaces/${t.name}/jobs`;
+      await t.api('POST', jobs, parse(readFileSync(manifest('job'), 'utf8')));
+      await until('the Job to complete', async () => (await t.api('GET', `${jobs}/sweep`)).status.succeeded === 3);
+      const { items } = await t.api('GET', `${t.base}/pods`);
+      expect(await Promise.all(items.map(({ metadata }) => t.logs('main', [], metadata.name)))).to.eql([
+        'piece 0\n',
+        'piece 1\n',
+        'piece 2\n',
+      ]);
+    }),
+  );
 
-  it('fails when any rank fails', inSandbox(async (t) => {
-    const containers = [sh('[ $SLURM_PROCID != 1 ] || exit 7; sleep 600')];
-    const { phase, containers: { main: { exitCode } } } = await t.run({ containers }, annotated({ flags: '--ntasks=2', 'mpi-flags': '--cpu-bind=none' }));
-    expect(phase).to.equal('Failed');
-    expect(exitCode).not.to.equal(0);
-  }));
+  it(
+    'fails when any rank fails',
+    inSandbox(async (t) => {
+      const containers = [sh('[ $SLURM_PROCID != 1 ] || exit 7; sleep 600')];
+      const {
+        phase,
+        containers: {
+          main: { exitCode },
+        },
+      } = await t.run({ containers }, annotated({ flags: '--ntasks=2', 'mpi-flags': '--cpu-bind=none' }));
+      expect(phase).to.equal('Failed');
+      expect(exitCode).not.to.equal(0);
+    }),
+  );
 
-  it('is Pending with Slurm\'s reason and expected start, and takes its job along when deleted', inSandbox(async (t) => {
-    const comment = '$(touch x) `id`; #SBATCH';
-    await t.pod({ containers: [sh('true')] }, annotated({ flags: `--begin=now+1hour -J 'a b%j' --comment='${comment}'` }));
-    const queued = await t.wait((pod) => /BeginTime.*expected to start at \d{4}-/.test(pod.status.message));
-    expect([queued.status.phase, main(queued).state.waiting.reason]).to.eql(['Pending', 'Queued']);
-    const id = await jobIdOf(t);
-    expect(await sandbox.slurm.run('squeue', ['--noheader', `--jobs=${id}`, '--format=%j|%k'])).to.equal(`a b%j|${comment}\n`);
-    await t.remove('pods', 'p');
-    await t.gone();
-    expect(await sandbox.slurm.run('squeue', ['--noheader', '--format=%A'])).not.to.match(new RegExp(`^${id}$`, 'm'));
-  }));
+  it(
+    "is Pending with Slurm's reason and expected start, and takes its job along when deleted",
+    inSandbox(async (t) => {
+      const comment = '$(touch x) `id`; #SBATCH';
+      await t.pod(
+        { containers: [sh('true')] },
+        annotated({ flags: `--begin=now+1hour -J 'a b%j' --comment='${comment}'` }),
+      );
+      const queued = await t.wait((pod) => /BeginTime.*expected to start at \d{4}-/.test(pod.status.message));
+      expect([queued.status.phase, main(queued).state.waiting.reason]).to.eql(['Pending', 'Queued']);
+      const id = await jobIdOf(t);
+      expect(await sandbox.slurm.run('squeue', ['--noheader', `--jobs=${id}`, '--format=%j|%k'])).to.equal(
+        `a b%j|${comment}\n`,
+      );
+      await t.remove('pods', 'p');
+      await t.gone();
+      expect(await sandbox.slurm.run('squeue', ['--noheader', '--format=%A'])).not.to.match(new RegExp(`^${id}$`, 'm'));
+    }),
+  );
 
-  it('fails when its job is cancelled, though its container exits 0, and loses its secret files', inSandbox(async (t) => {
-    await t.secret('login', { key: 'sesame' });
-    const container = sh(`trap "exit 0" TERM; echo up; ${IDLE}`, { volumeMounts: [{ name: 'login', mountPath: '/login' }] });
-    await t.pod({ containers: [container], volumes: [{ name: 'login', secret: { secretName: 'login' } }] });
-    await t.logged(/up/);
-    const id = await jobIdOf(t);
-    const { WorkDir } = await showJob(sandbox.slurm, id);
-    const secretFiles = () => filesIn(WorkDir).filter((path) => /sesame|c2VzYW1l/.test(readFileSync(path, 'utf8')));
-    expect(secretFiles()).not.to.eql([]);
-    await sandbox.slurm.run('scancel', [id]);
-    const pod = await t.wait(ended);
-    expect(pod.status).to.include({ phase: 'Failed', reason: 'Cancelled' });
-    expect(main(pod).state.terminated.exitCode).to.equal(0);
-    expect(secretFiles()).to.eql([]);
-    expect(await t.logs()).to.match(/^up\n/);
-  }));
+  it(
+    'fails when its job is cancelled, though its container exits 0, and loses its secret files',
+    inSandbox(async (t) => {
+      await t.secret('login', { key: 'sesame' });
+      const container = sh(`trap "exit 0" TERM; echo up; ${IDLE}`, {
+        volumeMounts: [{ name: 'login', mountPath: '/login' }],
+      });
+      await t.pod({ containers: [container], volumes: [{ name: 'login', secret: { secretName: 'login' } }] });
+      await t.logged(/up/);
+      const id = await jobIdOf(t);
+      const { WorkDir } = await showJob(sandbox.slurm, id);
+      const secretFiles = () => filesIn(WorkDir).filter((path) => /sesame|c2VzYW1l/.test(readFileSync(path, 'utf8')));
+      expect(secretFiles()).not.to.eql([]);
+      await sandbox.slurm.run('scancel', [id]);
+      const pod = await t.wait(ended);
+      expect(pod.status).to.include({ phase: 'Failed', reason: 'Cancelled' });
+      expect(main(pod).state.terminated.exitCode).to.equal(0);
+      expect(secretFiles()).to.eql([]);
+      expect(await t.logs()).to.match(/^up\n/);
+    }),
+  );
 
   const refusals = {
     'an option outside the allow-list': [{ flags: '--output=/tmp/x' }, 'InvalidAnnotation', /--output is not allowed/],
     'pre-exec': [{ 'pre-exec': 'id' }, 'InvalidAnnotation', /pre-exec.*allowHostCommands/],
-    'a bind outside the allowed folders': [{ 'singularity-mounts': '--bind /etc:/host' }, 'PathNotAllowed', /bind \/etc is not in an allowed folder/],
-    'a partition that does not exist': [{ flags: '-p nowhere' }, 'SubmissionRejected', /Invalid partition name specified/],
-    'more than any node has': [{ flags: '--gres=gpu:9' }, 'SubmissionRejected', /Requested node configuration is not available/],
+    'a bind outside the allowed folders': [
+      { 'singularity-mounts': '--bind /etc:/host' },
+      'PathNotAllowed',
+      /bind \/etc is not in an allowed folder/,
+    ],
+    'a partition that does not exist': [
+      { flags: '-p nowhere' },
+      'SubmissionRejected',
+      /Invalid partition name specified/,
+    ],
+    'more than any node has': [
+      { flags: '--gres=gpu:9' },
+      'SubmissionRejected',
+      /Requested node configuration is not available/,
+    ],
   };
   for (const [what, [annotations, reason, message]] of Object.entries(refusals)) {
-    it(`fails for ${what}, and says why`, inSandbox(async (t) => {
-      await t.pod({ containers: [{ name: 'main', image: IMAGE }] }, annotated(annotations));
-      const { status } = await t.wait(ended);
-      expect(status).to.include({ phase: 'Failed', reason });
-      expect(status.message).to.match(message);
-    }));
+    it(
+      `fails for ${what}, and says why`,
+      inSandbox(async (t) => {
+        await t.pod({ containers: [{ name: 'main', image: IMAGE }] }, annotated(annotations));
+        const { status } = await t.wait(ended);
+        expect(status).to.include({ phase: 'Failed', reason });
+        expect(status.message).to.match(message);
+      }),
+    );
   }
 
-  it('fails for a hostPath that is a link out of the allowed folders', inSandbox(async (t) => {
-    symlinkSync(tempDir(), join(sandbox.hostDir, t.name));
-    const volumes = [{ name: 'host', hostPath: { path: join(sandbox.hostDir, t.name, 'new'), type: 'DirectoryOrCreate' } }];
-    await t.pod({ containers: [sh('true', { volumeMounts: [{ name: 'host', mountPath: '/host' }] })], volumes });
-    expect((await t.wait(ended)).status.reason).to.equal('PathNotAllowed');
-  }));
+  it(
+    'fails for a hostPath that is a link out of the allowed folders',
+    inSandbox(async (t) => {
+      symlinkSync(tempDir(), join(sandbox.hostDir, t.name));
+      const volumes = [
+        { name: 'host', hostPath: { path: join(sandbox.hostDir, t.name, 'new'), type: 'DirectoryOrCreate' } },
+      ];
+      await t.pod({ containers: [sh('true', { volumeMounts: [{ name: 'host', mountPath: '/host' }] })], volumes });
+      expect((await t.wait(ended)).status.reason).to.equal('PathNotAllowed');
+    }),
+  );
 
   it('gives the node the capacity that sinfo shows', async () => {
     const { status } = await api(sandbox.cluster, 'GET', `/api/v1/nodes/${sandbox.node}`);

@@ -26,7 +26,7 @@ function fileWith(text) {
   return file;
 }
 
-describe('the Slurm provider\'s settings', () => {
+describe("the Slurm provider's settings", () => {
   const wrong = [
     [{ directory: undefined }, /directory: expected a folder/],
     [{ directory: '/scratch/%u' }, /directory: expected a path without %/],
@@ -37,18 +37,26 @@ describe('the Slurm provider\'s settings', () => {
     [{ defaultFlavor: 'big' }, /defaultFlavor: expected one of the flavors/],
   ];
   for (const [options, message] of wrong) {
-    it(`refuses ${JSON.stringify(options)}`, () => expect(() => new SlurmProvider({ directory: '/shared', ...options })).to.throw(message));
+    it(`refuses ${JSON.stringify(options)}`, () =>
+      expect(() => new SlurmProvider({ directory: '/shared', ...options })).to.throw(message));
   }
 
   it('reads its own output again, as the command line needs', () => {
-    const once = optionsSchema.parse({ directory: '/shared', flavors: { a: { cpu: 2 } }, images: { convertInJob: { memory: '8Gi' } } });
+    const once = optionsSchema.parse({
+      directory: '/shared',
+      flavors: { a: { cpu: 2 } },
+      images: { convertInJob: { memory: '8Gi' } },
+    });
     expect(optionsSchema.parse(once)).to.eql(once);
   });
 
   describe('from an interLink file', () => {
     it('takes what has a meaning here, names every other key, and runs ownerless pods once', () => {
       const ignored = [];
-      const settings = settingsOf({ interlinkConfigFile: fileWith(INTERLINK) }, { warn: (message, { key }) => ignored.push(key) });
+      const settings = settingsOf(
+        { interlinkConfigFile: fileWith(INTERLINK) },
+        { warn: (message, { key }) => ignored.push(key) },
+      );
       expect(settings).to.deep.include({
         directory: '/scratch/jobs',
         commands: { sbatch: '/opt/slurm/bin/sbatch' },
@@ -63,13 +71,15 @@ describe('the Slurm provider\'s settings', () => {
       expect(ignored).to.eql(['SidecarPort', 'Tsocks', 'Flavors.small.Name', 'Flavors.small.UID']);
     });
 
-    it('lets the provider\'s own settings win', () => {
+    it("lets the provider's own settings win", () => {
       const own = { directory: '/own', runOwnerlessPodsOnce: false, apptainerOptions: [] };
       expect(settingsOf({ interlinkConfigFile: fileWith(INTERLINK), ...own })).to.deep.include(own);
     });
 
     it('reads CRLF and a byte-order mark', () => {
-      expect(settingsOf({ interlinkConfigFile: fileWith(`\uFEFF${INTERLINK.trim().replaceAll('\n', '\r\n')}`) }).directory).to.equal('/scratch/jobs');
+      expect(
+        settingsOf({ interlinkConfigFile: fileWith(`\uFEFF${INTERLINK.trim().replaceAll('\n', '\r\n')}`) }).directory,
+      ).to.equal('/scratch/jobs');
     });
 
     it('refuses what it would get wrong', () => {
@@ -84,8 +94,11 @@ describe('the Slurm provider\'s settings', () => {
 
 describe('podferry/runner', () => {
   it('loads without the Kubernetes client', async () => {
-    const hook = 'export const resolve = (name, ...[context, next]) => { if (name.startsWith("@kubernetes/")) throw new Error(name); return next(name, context); }';
-    const child = launchScript(`(await import('node:module')).register('data:text/javascript,${hook}'); await import('podferry/runner');`);
+    const hook =
+      'export const resolve = (name, ...[context, next]) => { if (name.startsWith("@kubernetes/")) throw new Error(name); return next(name, context); }';
+    const child = launchScript(
+      `(await import('node:module')).register('data:text/javascript,${hook}'); await import('podferry/runner');`,
+    );
     expect(await child.exited, child.output).to.equal(0);
   });
 });

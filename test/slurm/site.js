@@ -10,10 +10,20 @@ export const OWNER = { node: 'site', cluster: 'test' };
 const COMMANDS = ['sbatch', 'squeue', 'scancel', 'sinfo', 'sacct', 'srun'];
 
 /** Annotations by their short names. */
-export const slurmAnnotations = (values = {}) => Object.fromEntries(Object.entries(values).map(([name, value]) => [`slurm-job.vk.io/${name}`, value]));
+export const slurmAnnotations = (values = {}) =>
+  Object.fromEntries(Object.entries(values).map(([name, value]) => [`slurm-job.vk.io/${name}`, value]));
 
 /** A pod as the library hands it over, with one container that runs a shell script. */
-export function podOf({ script = 'true', image = IMAGE, annotations, namespace = 'default', container, spec, mounts = [], ...rest } = {}) {
+export function podOf({
+  script = 'true',
+  image = IMAGE,
+  annotations,
+  namespace = 'default',
+  container,
+  spec,
+  mounts = [],
+  ...rest
+} = {}) {
   const uid = randomUUID();
   const ref = { uid, namespace, name: `p-${uid.slice(0, 8)}` };
   const command = script === null ? [] : ['sh', '-c', script];
@@ -40,7 +50,9 @@ export const idOf = (report) => /^Slurm job (\d+)$/.exec(report.id)?.[1];
 /** The fields of `scontrol show job`. */
 export async function showJob(slurm, id) {
   const shown = await slurm.run('scontrol', ['--oneliner', 'show', 'job', id]);
-  return Object.fromEntries([...shown.matchAll(/(?:^| )([\w/:]+)=(.*?)(?= +[\w/:]+=|\s*$)/g)].map(([, key, value]) => [key, value]));
+  return Object.fromEntries(
+    [...shown.matchAll(/(?:^| )([\w/:]+)=(.*?)(?= +[\w/:]+=|\s*$)/g)].map(([, key, value]) => [key, value]),
+  );
 }
 
 /** A provider of its own on real Slurm, called directly. Slurm's commands go through scripts that count calls and can inject faults. */
@@ -56,7 +68,12 @@ class Site {
     mkdirSync(this.shared);
     for (const command of COMMANDS) {
       const own = join(this.dir, command);
-      const lines = [`REAL=${join(slurm.bin, command)} HERE=${this.dir}`, `echo "$*" >> ${own}.calls`, `[ ! -f ${own}.sh ] || . ${own}.sh`, 'exec $REAL "$@"'];
+      const lines = [
+        `REAL=${join(slurm.bin, command)} HERE=${this.dir}`,
+        `echo "$*" >> ${own}.calls`,
+        `[ ! -f ${own}.sh ] || . ${own}.sh`,
+        'exec $REAL "$@"',
+      ];
       writeFileSync(own, `#!/bin/sh\n${lines.join('\n')}\n`, { mode: 0o755 });
     }
     more = typeof more === 'function' ? more(this) : more;
@@ -74,7 +91,7 @@ class Site {
 
   /** Makes another provider on the same directory, which later calls go to. */
   start() {
-    this.#providers.push(this.provider = new SlurmProvider(this.options));
+    this.#providers.push((this.provider = new SlurmProvider(this.options)));
     return this.provider;
   }
 
@@ -124,11 +141,21 @@ class Site {
 
   wait(pod, test, owner) {
     let last;
-    return until(() => `${test.name || test} with ${JSON.stringify(last)}`, async () => (last = await this.report(pod, owner)) && test(last) && last);
+    return until(
+      () => `${test.name || test} with ${JSON.stringify(last)}`,
+      async () => (last = await this.report(pod, owner)) && test(last) && last,
+    );
   }
 
   async log(pod) {
-    return text(await this.provider.logs(pod, 'main', { attempt: 0, previous: false, follow: false, timestamps: false }, this.ctx()));
+    return text(
+      await this.provider.logs(
+        pod,
+        'main',
+        { attempt: 0, previous: false, follow: false, timestamps: false },
+        this.ctx(),
+      ),
+    );
   }
 
   /** Runs a pod to its end, and gives its report with its exit code and log. */
@@ -140,24 +167,30 @@ class Site {
 
   /** This site's jobs that are queued or running, as Slurm tells. */
   async jobs(pod) {
-    const rows = (await this.slurm.run('squeue', ['--noheader', '--format=%A %T %Z'])).split('\n').map((line) => line.split(' '));
-    return rows.filter(([, , path]) => path?.startsWith(this.dir) && path.endsWith(pod?.uid ?? '')).map(([id, state, path]) => ({ id, state, path }));
+    const rows = (await this.slurm.run('squeue', ['--noheader', '--format=%A %T %Z']))
+      .split('\n')
+      .map((line) => line.split(' '));
+    return rows
+      .filter(([, , path]) => path?.startsWith(this.dir) && path.endsWith(pod?.uid ?? ''))
+      .map(([id, state, path]) => ({ id, state, path }));
   }
 
   async close() {
     await Promise.all(this.#providers.map((provider) => provider.close()));
     const ids = (await this.jobs()).map(({ id }) => id);
     if (ids.length > 0) await this.slurm.run('scancel', ids);
-    await until('the site\'s jobs to end', async () => (await this.jobs()).length === 0);
+    await until("the site's jobs to end", async () => (await this.jobs()).length === 0);
   }
 }
 
 /** A test's body that runs on a new site. `options`, or what that function makes of the site, are laid over the sandbox's. */
-export const onSite = (options, work, getSlurm = async () => (await sharedSandbox()).slurm) => async () => {
-  const site = new Site(await sharedSandbox(), await getSlurm(), options);
-  try {
-    await work(site);
-  } finally {
-    await site.close();
-  }
-};
+export const onSite =
+  (options, work, getSlurm = async () => (await sharedSandbox()).slurm) =>
+  async () => {
+    const site = new Site(await sharedSandbox(), await getSlurm(), options);
+    try {
+      await work(site);
+    } finally {
+      await site.close();
+    }
+  };

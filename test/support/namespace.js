@@ -67,7 +67,8 @@ class Namespace {
   /** Waits until the pod passes the test, and gives it. */
   wait(test, pod = 'p', limitMs = WAIT_MS) {
     let last;
-    const what = () => `${test.name || test} with the pod at ${last && JSON.stringify({ ...summary(last), message: last.status.message })}`;
+    const what = () =>
+      `${test.name || test} with the pod at ${last && JSON.stringify({ ...summary(last), message: last.status.message })}`;
     return until(what, async () => (last = await this.get(pod)) && test(last) && last, limitMs);
   }
 
@@ -95,7 +96,11 @@ class Namespace {
   async kubectl(args, input = '') {
     const child = this.spawn(args);
     child.stdin.on('error', () => undefined).end(input);
-    const [out, err, [code]] = await Promise.all([child.stdout.toArray(), child.stderr.toArray(), once(child, 'close')]);
+    const [out, err, [code]] = await Promise.all([
+      child.stdout.toArray(),
+      child.stderr.toArray(),
+      once(child, 'close'),
+    ]);
     const bytes = Buffer.concat(out);
     return { code, bytes, stdout: String(bytes), stderr: String(Buffer.concat(err)) };
   }
@@ -110,20 +115,29 @@ class Namespace {
   logged(pattern, container = 'main', pod = 'p') {
     let log;
     const read = async () => {
-      const reply = await this.#cluster.client.stream(`${this.base}/pods/${pod}/log?container=${container}`, AbortSignal.timeout(WAIT_MS));
+      const reply = await this.#cluster.client.stream(
+        `${this.base}/pods/${pod}/log?container=${container}`,
+        AbortSignal.timeout(WAIT_MS),
+      );
       return String(Buffer.concat(await reply.toArray()));
     };
-    return until(() => `${pattern} in the log: ${log}`, async () => {
-      log = await read().catch((error) => error);
-      return typeof log === 'string' && pattern.test(log) && log;
-    });
+    return until(
+      () => `${pattern} in the log: ${log}`,
+      async () => {
+        log = await read().catch((error) => error);
+        return typeof log === 'string' && pattern.test(log) && log;
+      },
+    );
   }
 
   /** Waits for the pod to end; gives its summary and the log of each container that ran. */
   async outcome(pod = 'p') {
     const seen = summary(await this.wait(ended, pod));
     const ran = Object.keys(seen.containers).filter((name) => seen.containers[name].state === 'terminated');
-    return { ...seen, logs: Object.fromEntries(await Promise.all(ran.map(async (name) => [name, await this.logs(name, [], pod)]))) };
+    return {
+      ...seen,
+      logs: Object.fromEntries(await Promise.all(ran.map(async (name) => [name, await this.logs(name, [], pod)]))),
+    };
   }
 
   async run(spec, metadata) {
@@ -139,7 +153,9 @@ class Namespace {
 
   /** Who the API server says a token belongs to. */
   async review(token, audiences) {
-    const { status } = await this.api('POST', '/apis/authentication.k8s.io/v1/tokenreviews', { spec: { token, audiences } });
+    const { status } = await this.api('POST', '/apis/authentication.k8s.io/v1/tokenreviews', {
+      spec: { token, audiences },
+    });
     return {
       authenticated: status.authenticated ?? false,
       user: status.user?.username?.replace(this.name, 'NAMESPACE'),
@@ -158,7 +174,8 @@ class Namespace {
 export async function openNamespace(target, node = target.node) {
   const t = new Namespace(target.cluster ?? target, node);
   await t.api('POST', '/api/v1/namespaces', { metadata: { name: t.name } });
-  for (const path of ['serviceaccounts/default', 'configmaps/kube-root-ca.crt']) await until(path, () => t.api('GET', `${t.base}/${path}`));
+  for (const path of ['serviceaccounts/default', 'configmaps/kube-root-ca.crt'])
+    await until(path, () => t.api('GET', `${t.base}/${path}`));
   return t;
 }
 

@@ -21,6 +21,11 @@ export function summary({ status }) {
   const conditions = (status.conditions ?? [])
     .filter(({ type }) => ['Initialized', 'Ready', 'ContainersReady'].includes(type))
     .map((condition) => [condition.type, [condition.status, condition.reason].filter(Boolean).join(' ')]);
-  const seen = { phase: status.phase, reason: status.reason, conditions: Object.fromEntries(conditions), containers: Object.fromEntries(containers) };
+  const seen = {
+    phase: status.phase,
+    reason: status.reason,
+    conditions: Object.fromEntries(conditions),
+    containers: Object.fromEntries(containers),
+  };
   return JSON.parse(JSON.stringify(seen));
 }

@@ -10,7 +10,9 @@ export function launch(program, args, options) {
   const launched = {
     pid: child.pid,
     output: '',
-    exited: new Promise((resolve, reject) => child.on('error', reject).on('close', (code, signal) => resolve(code ?? signal))),
+    exited: new Promise((resolve, reject) =>
+      child.on('error', reject).on('close', (code, signal) => resolve(code ?? signal)),
+    ),
     get hasExited() {
       return (child.exitCode ?? child.signalCode) !== null;
     },
@@ -21,10 +23,12 @@ export function launch(program, args, options) {
 }
 
 /** Runs module code in a new Node process, from the project's root so that it can import the build. */
-export const launchScript = (code, env) => launch(process.execPath, ['--input-type=module', '--eval', code], { env: { ...process.env, ...env } });
+export const launchScript = (code, env) =>
+  launch(process.execPath, ['--input-type=module', '--eval', code], { env: { ...process.env, ...env } });
 
 /** Runs the `podferry` command. */
-export const launchCli = (args, env) => launch(process.execPath, ['dist/lib/cli/main.js', ...args], { env: { ...process.env, ...env } });
+export const launchCli = (args, env) =>
+  launch(process.execPath, ['dist/lib/cli/main.js', ...args], { env: { ...process.env, ...env } });
 
 function stateOf(pid) {
   try {
@@ -38,6 +42,8 @@ function stateOf(pid) {
 export const isAlive = (pid) => (stateOf(pid)?.state ?? 'Z') !== 'Z';
 
 export function descendantsOf(pid) {
-  const children = readdirSync('/proc').map(Number).filter((other) => other > 0 && stateOf(other)?.parent === pid);
+  const children = readdirSync('/proc')
+    .map(Number)
+    .filter((other) => other > 0 && stateOf(other)?.parent === pid);
   return children.flatMap((child) => [child, ...descendantsOf(child)]);
 }

@@ -9,7 +9,7 @@ const started = [];
 export function shared(start) {
   let starting;
   return () => {
-    if (!starting) started.push(starting = start());
+    if (!starting) started.push((starting = start()));
     return starting;
   };
 }
@@ -18,12 +18,17 @@ export function shared(start) {
 export const sharedCluster = shared(startControlPlane);
 
 /** The run's Slurm sandbox, whose Slurm forgets a job soon after it ends. Never kill or stop a part of it. */
-export const sharedSandbox = shared(() => startSandbox({ provider: 'slurm', slurmSettings: { KillWait: 2, MinJobAge: 5 } }));
+export const sharedSandbox = shared(() =>
+  startSandbox({ provider: 'slurm', slurmSettings: { KillWait: 2, MinJobAge: 5 } }),
+);
 
 /** Before a whole run, installs what is missing where no test's timeout is running. A test that lacks its tool then says why. */
 export async function mochaGlobalSetup() {
   if (process.env.npm_lifecycle_event !== 'test') return;
-  await Promise.allSettled([testImages(), ...['kubectl', 'helm', 'sbatch', 'docker-registry', 'sshd'].map((name) => findTool(name))]);
+  await Promise.allSettled([
+    testImages(),
+    ...['kubectl', 'helm', 'sbatch', 'docker-registry', 'sshd'].map((name) => findTool(name)),
+  ]);
 }
 
 export const mochaHooks = {

@@ -5,7 +5,17 @@ import { expect } from 'chai';
 import { behavesLikeAProvider, MemoryProvider } from 'podferry/testing';
 import { tempDir, together } from '../support/index.js';
 
-const METHODS = ['createPod', 'deletePod', 'listPods', 'features', 'stopPod', 'updatePod', 'watchPods', 'nodeStatus', 'logs'];
+const METHODS = [
+  'createPod',
+  'deletePod',
+  'listPods',
+  'features',
+  'stopPod',
+  'updatePod',
+  'watchPods',
+  'nodeStatus',
+  'logs',
+];
 
 /** A sound provider with some methods replaced. */
 function broken(replace) {
@@ -20,43 +30,94 @@ async function failureOf(makeProvider, title, options) {
   const it = (declared, body) => declared.includes(title) && bodies.push(body);
   behavesLikeAProvider(makeProvider, { it, runsCommands: false, timeoutSeconds: 3, ...options });
   expect(bodies).to.have.length(1);
-  return bodies[0]().then(() => 'it passed', ({ message }) => message);
+  return bodies[0]().then(
+    () => 'it passed',
+    ({ message }) => message,
+  );
 }
 
 const withOwner = (ctx, part) => ({ ...ctx, owner: { ...ctx.owner, ...part } });
 
 const FAULTS = {
-  'starts a pod anew on each create': ['starts a pod once', 'createPod started a pod again', broken((sound) => ({
-    createPod: (pod, ctx) => sound.deletePod(pod, ctx).then(() => sound.createPod(pod, ctx)),
-  }))],
-  'ends a pod with the signal of its create': ['runs a pod', 'A pod must outlive ctx.signal', broken((sound) => ({
-    async createPod(pod, ctx) {
-      ctx.signal.addEventListener('abort', () => sound.deletePod(pod, ctx));
-      await sound.createPod(pod, ctx);
-    },
-  }))],
-  'keys pods by name': ['same name', 'key pods by UID', broken((sound) => ({
-    async createPod(pod, ctx) {
-      if (!(await sound.listPods(ctx)).some(({ name }) => name === pod.name)) await sound.createPod(pod, ctx);
-    },
-  }))],
-  'fails a repeated delete': ['already gone', 'deletePod must succeed for a pod that it does not hold', broken((sound) => ({
-    deletePod: (pod, ctx) => sound.stopPod(pod, 0, ctx).then(() => sound.deletePod(pod, ctx)),
-  }))],
-  'lets a slow create overtake a delete': ['defeat', 'make deletePod wait for that call, or cancel it', broken((sound) => ({
-    createPod: (pod, ctx) => sleep(50).then(() => sound.createPod(pod, ctx)),
-  }))],
-  'ignores the cluster of the owner': ['owners', 'tag pods with ctx.owner.cluster', broken((sound) => ({
-    createPod: (pod, ctx) => sound.createPod(pod, withOwner(ctx, { cluster: '' })),
-    listPods: (ctx) => sound.listPods(withOwner(ctx, { cluster: '' })),
-  }))],
+  'starts a pod anew on each create': [
+    'starts a pod once',
+    'createPod started a pod again',
+    broken((sound) => ({
+      createPod: (pod, ctx) => sound.deletePod(pod, ctx).then(() => sound.createPod(pod, ctx)),
+    })),
+  ],
+  'ends a pod with the signal of its create': [
+    'runs a pod',
+    'A pod must outlive ctx.signal',
+    broken((sound) => ({
+      async createPod(pod, ctx) {
+        ctx.signal.addEventListener('abort', () => sound.deletePod(pod, ctx));
+        await sound.createPod(pod, ctx);
+      },
+    })),
+  ],
+  'keys pods by name': [
+    'same name',
+    'key pods by UID',
+    broken((sound) => ({
+      async createPod(pod, ctx) {
+        if (!(await sound.listPods(ctx)).some(({ name }) => name === pod.name)) await sound.createPod(pod, ctx);
+      },
+    })),
+  ],
+  'fails a repeated delete': [
+    'already gone',
+    'deletePod must succeed for a pod that it does not hold',
+    broken((sound) => ({
+      deletePod: (pod, ctx) => sound.stopPod(pod, 0, ctx).then(() => sound.deletePod(pod, ctx)),
+    })),
+  ],
+  'lets a slow create overtake a delete': [
+    'defeat',
+    'make deletePod wait for that call, or cancel it',
+    broken((sound) => ({
+      createPod: (pod, ctx) => sleep(50).then(() => sound.createPod(pod, ctx)),
+    })),
+  ],
+  'ignores the cluster of the owner': [
+    'owners',
+    'tag pods with ctx.owner.cluster',
+    broken((sound) => ({
+      createPod: (pod, ctx) => sound.createPod(pod, withOwner(ctx, { cluster: '' })),
+      listPods: (ctx) => sound.listPods(withOwner(ctx, { cluster: '' })),
+    })),
+  ],
   'keeps its record in memory': ['recovers', 'keep the record in the backend', () => new MemoryProvider()],
-  'lists pods in another shape': ['runs a pod', 'listPods must give an array of', broken(() => ({ listPods: async () => ['p'] }))],
-  'never answers': ['runs a pod', 'createPod failed: no answer within 3 s', broken(() => ({ createPod: () => new Promise(() => undefined) }))],
-  'forgets a stopped pod': ['gracefully', 'An ended pod stays listed', broken((sound) => ({ stopPod: (pod, _, ctx) => sound.deletePod(pod, ctx) }))],
-  'watches only for changes': ['watchPods', 'begin with every pod', broken(() => ({ watchPods: async () => undefined }))],
-  'gives an empty log for an unknown pod': ['NotFound', "throw new ProviderError('NotFound'", broken(() => ({ logs: async () => Readable.from([]) }))],
-  'gives numbers for capacity': ['nodeStatus', 'the capacity of cpu must be a string', broken(() => ({ nodeStatus: async () => ({ capacity: { cpu: 4 } }) }))],
+  'lists pods in another shape': [
+    'runs a pod',
+    'listPods must give an array of',
+    broken(() => ({ listPods: async () => ['p'] })),
+  ],
+  'never answers': [
+    'runs a pod',
+    'createPod failed: no answer within 3 s',
+    broken(() => ({ createPod: () => new Promise(() => undefined) })),
+  ],
+  'forgets a stopped pod': [
+    'gracefully',
+    'An ended pod stays listed',
+    broken((sound) => ({ stopPod: (pod, _, ctx) => sound.deletePod(pod, ctx) })),
+  ],
+  'watches only for changes': [
+    'watchPods',
+    'begin with every pod',
+    broken(() => ({ watchPods: async () => undefined })),
+  ],
+  'gives an empty log for an unknown pod': [
+    'NotFound',
+    "throw new ProviderError('NotFound'",
+    broken(() => ({ logs: async () => Readable.from([]) })),
+  ],
+  'gives numbers for capacity': [
+    'nodeStatus',
+    'the capacity of cpu must be a string',
+    broken(() => ({ nodeStatus: async () => ({ capacity: { cpu: 4 } }) })),
+  ],
   'invents a feature': ['features', 'features gave gpus', broken(() => ({ features: async () => ['gpus'] }))],
 };
 
@@ -68,7 +129,13 @@ describe('the contract suite says what to fix in a provider that', () => {
   }
 
   it('lacks a hook that it was said to have', async () => {
-    expect(await failureOf(broken(() => ({ logs: undefined })), 'NotFound', { hooks: ['logs'] })).to.include('the provider has no logs');
+    expect(
+      await failureOf(
+        broken(() => ({ logs: undefined })),
+        'NotFound',
+        { hooks: ['logs'] },
+      ),
+    ).to.include('the provider has no logs');
   });
 
   /** Its reports are sound, but every create starts the command and no delete ends it. */
@@ -76,7 +143,12 @@ describe('the contract suite says what to fix in a provider that', () => {
     const children = [];
     const careless = broken((sound) => ({
       async createPod(pod, ctx) {
-        const [{ command: [program, ...args], env }] = pod.containers;
+        const [
+          {
+            command: [program, ...args],
+            env,
+          },
+        ] = pod.containers;
         children.push(spawn(program, args, { env: { ...env, PATH: process.env.PATH }, stdio: 'ignore' }));
         await sound.createPod(pod, ctx);
       },
@@ -88,6 +160,8 @@ describe('the contract suite says what to fix in a provider that', () => {
     }
   }
 
-  it('runs a command twice behind one report', async () => expect(await failureOfCareless('starts a pod once')).to.match(/Its command ran [23] times/));
-  it('leaves a deleted pod running', async () => expect(await failureOfCareless('same name')).to.include('its command still runs'));
+  it('runs a command twice behind one report', async () =>
+    expect(await failureOfCareless('starts a pod once')).to.match(/Its command ran [23] times/));
+  it('leaves a deleted pod running', async () =>
+    expect(await failureOfCareless('same name')).to.include('its command still runs'));
 });

@@ -30,7 +30,11 @@ describe('the contract is kept by', () => {
   let slurmOptions;
   before(async () => {
     const { providerOptions } = await sharedSandbox();
-    slurmOptions = { ...providerOptions, directory: slurmDir, allowedFolders: [...providerOptions.allowedFolders, sharedDir] };
+    slurmOptions = {
+      ...providerOptions,
+      directory: slurmDir,
+      allowedFolders: [...providerOptions.allowedFolders, sharedDir],
+    };
   });
 
   const providers = {
@@ -40,7 +44,10 @@ describe('the contract is kept by', () => {
   };
   for (const [name, [makeProvider, options]] of Object.entries(providers)) {
     for (const [way, make] of Object.entries({ directly: makeProvider, 'over the link': overTheLink(makeProvider) })) {
-      behavesLikeAProvider(make, { ...options, it: (title, body) => it(`the ${name} provider, ${way}: ${title}`, body) });
+      behavesLikeAProvider(make, {
+        ...options,
+        it: (title, body) => it(`the ${name} provider, ${way}: ${title}`, body),
+      });
     }
   }
 });

@@ -6,7 +6,9 @@ import { launchCli, tempDir, together } from '../support/index.js';
 async function demo(env) {
   const child = launchCli(['demo'], env);
   expect(await child.exited, child.output).to.equal(0);
-  expect(child.output).to.match(/Phase: Pending[^]*Phase: Succeeded[^]*, ada\. Your password has 13 characters\.[^]*pod "hello" deleted/);
+  expect(child.output).to.match(
+    /Phase: Pending[^]*Phase: Succeeded[^]*, ada\. Your password has 13 characters\.[^]*pod "hello" deleted/,
+  );
   return child.output;
 }
 
@@ -16,7 +18,9 @@ describe('the demo', () => {
   it('runs a pod with a Secret and a token as a Slurm job, and leaves the kubeconfig of the user alone', async () => {
     const kube = tempDir();
     const output = await demo({ KUBECONFIG: join(kube, 'config'), KUBECACHEDIR: kube });
-    expect(output).to.match(/Slurm job \d+/).and.include('My token is for system:serviceaccount:default:default.');
+    expect(output)
+      .to.match(/Slurm job \d+/)
+      .and.include('My token is for system:serviceaccount:default:default.');
     expect(readdirSync(kube)).to.deep.equal([]);
   });
 

@@ -3,7 +3,19 @@ import { dirname, join } from 'node:path';
 import { expect } from 'chai';
 import { KubeClient } from '#lib/node/kube/client.js';
 import { run } from '#lib/testing/host/run.js';
-import { api, descendantsOf, IDLE, isAlive, launchCli, mount, openNamespace, ready, sh, tempDir, until } from '../support/index.js';
+import {
+  api,
+  descendantsOf,
+  IDLE,
+  isAlive,
+  launchCli,
+  mount,
+  openNamespace,
+  ready,
+  sh,
+  tempDir,
+  until,
+} from '../support/index.js';
 
 /** Runs the `sandbox` command for the enclosing `describe`. */
 function sandboxCommand(provider, dir) {
@@ -12,7 +24,11 @@ function sandboxCommand(provider, dir) {
   const running = { file, read };
   before(async () => {
     running.child = launchCli(['sandbox', '--provider', provider, '--dir', dir]);
-    await until(() => `the sandbox: ${running.child.output}`, () => running.child.hasExited || running.child.output.includes('is Ready'), 300_000);
+    await until(
+      () => `the sandbox: ${running.child.output}`,
+      () => running.child.hasExited || running.child.output.includes('is Ready'),
+      300_000,
+    );
     expect(running.child.output).to.include('export KUBECONFIG=');
     running.facts = read();
     running.cluster = { ...running.facts, client: new KubeClient({ kubeconfig: running.facts.kubeconfig }) };
@@ -55,15 +71,23 @@ describe('the Slurm sandbox, in a long path with spaces', function () {
       'busyboxImage',
       'hostDir',
     );
-    const ping = async (token) => (await fetch(`${facts.executorUrl}/pinglink`, { method: 'POST', headers: { authorization: `Bearer ${token}` } })).status;
-    expect([await ping(readFileSync(facts.executorTokenFile, 'utf8')), await ping('stranger')]).to.deep.equal([200, 401]);
+    const ping = async (token) =>
+      (await fetch(`${facts.executorUrl}/pinglink`, { method: 'POST', headers: { authorization: `Bearer ${token}` } }))
+        .status;
+    expect([await ping(readFileSync(facts.executorTokenFile, 'utf8')), await ping('stranger')]).to.deep.equal([
+      200, 401,
+    ]);
     const env = { PATH: `${dirname(facts.apptainer)}:${process.env.PATH}` };
-    expect(await run(facts.apptainer, ['exec', '--userns', facts.busyboxImage, 'echo', 'hi'], { env })).to.equal('hi\n');
+    expect(await run(facts.apptainer, ['exec', '--userns', facts.busyboxImage, 'echo', 'hi'], { env })).to.equal(
+      'hi\n',
+    );
   });
 
   it('has two large nodes with GPUs in two partitions, behind one tainted Node', async () => {
-    expect((await slurm('sinfo', '--noheader', '--format=%P %D %c %m %G')).trim().split('\n'))
-      .to.deep.equal(['main* 2 64 204800 gpu:2', 'gpu 2 64 204800 gpu:2']);
+    expect((await slurm('sinfo', '--noheader', '--format=%P %D %c %m %G')).trim().split('\n')).to.deep.equal([
+      'main* 2 64 204800 gpu:2',
+      'gpu 2 64 204800 gpu:2',
+    ]);
     const { spec, status } = await api(sandbox.cluster, 'GET', `/api/v1/nodes/${sandbox.facts.node}`);
     expect(spec.taints.map(({ key }) => key)).to.deep.equal(['virtual-node.interlink/no-schedule']);
     expect(status.allocatable).to.include({ cpu: '128', 'nvidia.com/gpu': '4' });
@@ -71,16 +95,21 @@ describe('the Slurm sandbox, in a long path with spaces', function () {
 
   it('schedules a large GPU pod with a hostPath, which outlives the node and the executor', async () => {
     const { t, facts } = sandbox;
-    await t.pod({
-      nodeName: undefined,
-      tolerations: [{ key: 'virtual-node.interlink/no-schedule', operator: 'Exists' }],
-      volumes: [{ name: 'host', hostPath: { path: facts.hostDir } }],
-      containers: [sh(`echo ran >> /host/starts; echo up; ${IDLE}`, {
-        image: facts.busyboxImage,
-        volumeMounts: [mount('host', '/host')],
-        resources: { requests: { cpu: '4', memory: '20Gi' }, limits: { cpu: '48', memory: '150Gi' } },
-      })],
-    }, { annotations: { 'slurm-job.vk.io/flags': '-p gpu --gres=gpu:1 --ntasks-per-node=1 --nodes=1 --time=00:55:00' } });
+    await t.pod(
+      {
+        nodeName: undefined,
+        tolerations: [{ key: 'virtual-node.interlink/no-schedule', operator: 'Exists' }],
+        volumes: [{ name: 'host', hostPath: { path: facts.hostDir } }],
+        containers: [
+          sh(`echo ran >> /host/starts; echo up; ${IDLE}`, {
+            image: facts.busyboxImage,
+            volumeMounts: [mount('host', '/host')],
+            resources: { requests: { cpu: '4', memory: '20Gi' }, limits: { cpu: '48', memory: '150Gi' } },
+          }),
+        ],
+      },
+      { annotations: { 'slurm-job.vk.io/flags': '-p gpu --gres=gpu:1 --ntasks-per-node=1 --nodes=1 --time=00:55:00' } },
+    );
     await t.logged(/up/);
     await killAndAwaitSuccessor(sandbox, 'executorPid');
     await killAndAwaitSuccessor(sandbox, 'nodePid');
@@ -97,8 +126,14 @@ describe('the Slurm sandbox, in a long path with spaces', function () {
     process.kill(-child.pid, 'SIGINT');
     child.kill('SIGINT');
     expect(await child.exited).to.equal(0);
-    await until(() => `${processes.filter(isAlive)} to end`, () => !processes.some(isAlive), 10_000);
-    expect([sandbox.file, facts.slurmConf, facts.kubeconfig, facts.executorTokenFile].filter(existsSync)).to.deep.equal([]);
+    await until(
+      () => `${processes.filter(isAlive)} to end`,
+      () => !processes.some(isAlive),
+      10_000,
+    );
+    expect([sandbox.file, facts.slurmConf, facts.kubeconfig, facts.executorTokenFile].filter(existsSync)).to.deep.equal(
+      [],
+    );
   });
 });
 
@@ -112,7 +147,10 @@ describe('the process sandbox', function () {
     const pod = Number(/pid (\d+)/.exec(await t.logged(/pid \d+\./))[1]);
     const processes = [pod, ...descendantsOf(child.pid)];
     process.kill(-child.pid, 'SIGKILL');
-    await until(() => `${processes.filter(isAlive)} to end`, () => !processes.some(isAlive) && !existsSync(facts.kubeconfig));
+    await until(
+      () => `${processes.filter(isAlive)} to end`,
+      () => !processes.some(isAlive) && !existsSync(facts.kubeconfig),
+    );
   });
 });
 
@@ -121,7 +159,8 @@ describe('the memory sandbox, in a folder that was used before', function () {
   const dir = tempDir();
   before(() => {
     mkdirSync(join(dir, 'sandbox-state/logs'), { recursive: true });
-    for (const file of ['sandbox.json', 'sandbox-state/node.json', 'mine']) writeFileSync(join(dir, file), '{"node": "stale"}');
+    for (const file of ['sandbox.json', 'sandbox-state/node.json', 'mine'])
+      writeFileSync(join(dir, file), '{"node": "stale"}');
   });
   const sandbox = sandboxCommand('memory', dir);
 
@@ -130,7 +169,10 @@ describe('the memory sandbox, in a folder that was used before', function () {
     await t.pod({ nodeName: undefined, initContainers: [sh('true', { name: 'first' })], containers: [sh('true')] });
     await t.wait(ready);
     expect(await t.logs()).to.equal('main started\n');
-    expect((await api(cluster, 'GET', `/api/v1/nodes/${facts.node}`)).status.allocatable.pods).to.be.oneOf(['20000', '20k']);
+    expect((await api(cluster, 'GET', `/api/v1/nodes/${facts.node}`)).status.allocatable.pods).to.be.oneOf([
+      '20000',
+      '20k',
+    ]);
     expect(existsSync(join(dir, 'mine'))).to.equal(true);
   });
 
@@ -147,7 +189,9 @@ describe('the memory sandbox, in a folder that was used before', function () {
 
   it('runs the node without the rights of an administrator', async () => {
     const { kubeconfig } = JSON.parse(readFileSync(join(dir, 'sandbox-state/node.json'), 'utf8')).node;
-    expect((await sandbox.t.kubectl(['--kubeconfig', kubeconfig, 'auth', 'can-i', 'create', 'pods'])).stdout).to.equal('no\n');
+    expect((await sandbox.t.kubectl(['--kubeconfig', kubeconfig, 'auth', 'can-i', 'create', 'pods'])).stdout).to.equal(
+      'no\n',
+    );
   });
 
   it('refuses a second sandbox in the same folder, and is not disturbed by it', async () => {

@@ -26,7 +26,13 @@ function bareMachine(...programs) {
   for (const name of programs) symlinkSync(installedPrograms(name)[0], join(bin, name));
   async function find(tool, env) {
     const code = `import { findTool } from '#lib/testing/tools/index.js'; console.log(await findTool('${tool}').catch((error) => error.message));`;
-    const child = launchScript(code, { PATH: bin, XDG_CACHE_HOME: cache, KUBEBUILDER_ASSETS: undefined, NO_PROXY: '127.0.0.1', ...env });
+    const child = launchScript(code, {
+      PATH: bin,
+      XDG_CACHE_HOME: cache,
+      KUBEBUILDER_ASSETS: undefined,
+      NO_PROXY: '127.0.0.1',
+      ...env,
+    });
     await child.exited;
     return { output: child.output, path: child.output.trim().split('\n').at(-1) };
   }
@@ -44,7 +50,10 @@ async function withReleases(alter, work) {
   const server = createServer(({ url }, response) => {
     requests.push(url);
     const name = basename(url, '.sha256');
-    const files = { SHA256SUMS: `${sha256('other')}  etcd-darwin.zip\n${sha256(tarball)}  ${etcd}.tar.gz\n`, [`${etcd}.tar.gz`]: tarball };
+    const files = {
+      SHA256SUMS: `${sha256('other')}  etcd-darwin.zip\n${sha256(tarball)}  ${etcd}.tar.gz\n`,
+      [`${etcd}.tar.gz`]: tarball,
+    };
     const file = files[name] ?? says(`released ${name} v1.34.3`);
     const body = alter(basename(url), url.endsWith('.sha256') ? sha256(file) : file);
     response.writeHead(body === undefined ? 404 : 200).end(body);
@@ -63,7 +72,9 @@ describe('setting up tools', () => {
 
   it('takes KUBEBUILDER_ASSETS first, then PATH', async () => {
     const { home, bin, find } = bareMachine();
-    const [onPath, asset] = [bin, join(home, 'assets')].map((folder) => writeProgram(join(folder, 'etcd'), says('etcd')));
+    const [onPath, asset] = [bin, join(home, 'assets')].map((folder) =>
+      writeProgram(join(folder, 'etcd'), says('etcd')),
+    );
     expect((await find('etcd', { KUBEBUILDER_ASSETS: dirname(asset) })).path).to.equal(asset);
     expect((await find('etcd')).path).to.equal(onPath);
   });
@@ -71,8 +82,9 @@ describe('setting up tools', () => {
   it('passes over a kubectl that is broken or too far from the API server', async () => {
     const { home, bin, find } = bareMachine();
     writeProgram(join(bin, 'kube-apiserver'), says('Kubernetes v1.34.3'));
-    const kubectls = ['#!/bin/sh\nexit 1\n', says('Client Version: v1.32.4'), says('Client Version: v1.33.0')]
-      .map((script, index) => writeProgram(join(home, `${index}`, 'kubectl'), script));
+    const kubectls = ['#!/bin/sh\nexit 1\n', says('Client Version: v1.32.4'), says('Client Version: v1.33.0')].map(
+      (script, index) => writeProgram(join(home, `${index}`, 'kubectl'), script),
+    );
     expect((await find('kubectl', { PATH: [...kubectls.map(dirname), bin].join(':') })).path).to.equal(kubectls[2]);
   });
 
@@ -82,21 +94,25 @@ describe('setting up tools', () => {
     const results = await Promise.all([find('helm'), find('helm'), find('helm')]);
     const prefix = join(cache, 'podferry/helm-conda');
     expect(results.map(({ path }) => path)).to.deep.equal(Array(3).fill(join(prefix, 'bin/helm')));
-    expect(results.filter(({ output }) => output.includes('installing kubernetes-helm from conda-forge'))).to.have.length(1);
-    expect(readFileSync(join(home, 'calls'), 'utf8'))
-      .to.equal(`create --yes --quiet --prefix ${prefix} --override-channels --channel conda-forge kubernetes-helm\n`);
+    expect(
+      results.filter(({ output }) => output.includes('installing kubernetes-helm from conda-forge')),
+    ).to.have.length(1);
+    expect(readFileSync(join(home, 'calls'), 'utf8')).to.equal(
+      `create --yes --quiet --prefix ${prefix} --override-channels --channel conda-forge kubernetes-helm\n`,
+    );
   });
 
-  it('without conda, downloads the control plane from its makers, once', () => withReleases(unaltered, async (mirror, requests) => {
-    const { find } = bareMachine('tar', 'gzip');
-    expect(await run((await find('etcd', mirror)).path, [])).to.equal('released etcd\n');
-    expect(requests.splice(0)).to.include.members([
-      `/dl.k8s.io/release/v1.34.3/bin/linux/${GO_ARCH}/kube-apiserver.sha256`,
-      '/github.com/etcd-io/etcd/releases/download/v3.6.5/SHA256SUMS',
-    ]);
-    expect(await run((await find('kube-scheduler', mirror)).path, [])).to.equal('released kube-scheduler v1.34.3\n');
-    expect(requests).to.have.length(0);
-  }));
+  it('without conda, downloads the control plane from its makers, once', () =>
+    withReleases(unaltered, async (mirror, requests) => {
+      const { find } = bareMachine('tar', 'gzip');
+      expect(await run((await find('etcd', mirror)).path, [])).to.equal('released etcd\n');
+      expect(requests.splice(0)).to.include.members([
+        `/dl.k8s.io/release/v1.34.3/bin/linux/${GO_ARCH}/kube-apiserver.sha256`,
+        '/github.com/etcd-io/etcd/releases/download/v3.6.5/SHA256SUMS',
+      ]);
+      expect(await run((await find('kube-scheduler', mirror)).path, [])).to.equal('released kube-scheduler v1.34.3\n');
+      expect(requests).to.have.length(0);
+    }));
 
   for (const [fault, file, body, message] of [
     ['a changed program', 'kubectl', 'something else', 'kubectl does not match its published checksum'],
@@ -105,20 +121,32 @@ describe('setting up tools', () => {
   ]) {
     it(`refuses ${fault}, and starts afresh the next time`, async () => {
       let isFaulty = true;
-      await withReleases((name, genuine) => (isFaulty && name === file ? body : genuine), async (mirror) => {
-        const { find } = bareMachine('tar', 'gzip');
-        expect((await find('kube-apiserver', mirror)).output).to.include(message).and.include('no usable kube-apiserver is on PATH');
-        isFaulty = false;
-        expect(await run((await find('kubectl', mirror)).path, [])).to.equal('released kubectl v1.34.3\n');
-      });
+      await withReleases(
+        (name, genuine) => (isFaulty && name === file ? body : genuine),
+        async (mirror) => {
+          const { find } = bareMachine('tar', 'gzip');
+          expect((await find('kube-apiserver', mirror)).output)
+            .to.include(message)
+            .and.include('no usable kube-apiserver is on PATH');
+          isFaulty = false;
+          expect(await run((await find('kubectl', mirror)).path, [])).to.equal('released kubectl v1.34.3\n');
+        },
+      );
     });
   }
 
   it('gives up an install when the sandbox is told to stop', async () => {
     const { home, bin, cache } = bareMachine('sleep', 'tar');
     writeProgram(join(bin, 'conda'), `#!/bin/sh\necho $$ > ${home}/pid; exec sleep 600\n`);
-    const child = launchCli(['sandbox', '--provider', 'memory', '--dir', home], { PATH: bin, XDG_CACHE_HOME: cache, KUBEBUILDER_ASSETS: undefined });
-    const conda = await until('conda', () => existsSync(join(home, 'pid')) && Number(readFileSync(join(home, 'pid'), 'utf8')));
+    const child = launchCli(['sandbox', '--provider', 'memory', '--dir', home], {
+      PATH: bin,
+      XDG_CACHE_HOME: cache,
+      KUBEBUILDER_ASSETS: undefined,
+    });
+    const conda = await until(
+      'conda',
+      () => existsSync(join(home, 'pid')) && Number(readFileSync(join(home, 'pid'), 'utf8')),
+    );
     child.kill('SIGTERM');
     expect(await child.exited).to.equal(0);
     expect(child.output).not.to.include('releases');
@@ -128,6 +156,8 @@ describe('setting up tools', () => {
   it('says what a tool needs when it cannot be had, and does not mix two Slurms', async () => {
     const { bin, find } = bareMachine();
     writeProgram(join(bin, 'sbatch'), says('only a client'));
-    expect((await find('sbatch')).output).to.include('no usable sbatch').and.include('this needs apt-get on PATH');
+    expect((await find('sbatch')).output)
+      .to.include('no usable sbatch')
+      .and.include('this needs apt-get on PATH');
   });
 });

@@ -7,7 +7,10 @@ import { dial } from '../../pod-dir/control/secure-socket.js';
 
 const ANSWER_MS = 10_000;
 
-const choiceOf = (streams: Streams): StreamChoice => ({ stdin: streams.stdin !== undefined, tty: streams.resize !== undefined });
+const choiceOf = (streams: Streams): StreamChoice => ({
+  stdin: streams.stdin !== undefined,
+  tty: streams.resize !== undefined,
+});
 
 /** Passes output on until the reply comes. */
 async function awaitReply(socket: Duplex, { stdout, stderr }: Streams = {}): Promise<Reply> {
@@ -19,7 +22,7 @@ async function awaitReply(socket: Duplex, { stdout, stderr }: Streams = {}): Pro
     if (error) throw error.code ? new ProviderError(error.code, error.message) : new Error(error.message);
     return reply;
   }
-  throw new Error('the connection to the pod\'s runner was lost');
+  throw new Error("the connection to the pod's runner was lost");
 }
 
 /** Sends what a stream gives, at the pace of the socket, until the socket closes. The stream stays the caller's. */
@@ -43,7 +46,13 @@ function sendInput(socket: Duplex, { stdin, resize }: Streams): void {
 
 /** Calls one runner. Each call has a connection of its own. */
 export class RunnerClient {
-  constructor(private readonly endpoint: Endpoint, private readonly key: string) {}
+  readonly #endpoint: Endpoint;
+  readonly #key: string;
+
+  constructor(endpoint: Endpoint, key: string) {
+    this.#endpoint = endpoint;
+    this.#key = key;
+  }
 
   /** Has the runner read its directory now. */
   async refresh(): Promise<void> {
@@ -71,7 +80,7 @@ export class RunnerClient {
 
   async exec(container: string, command: string[], streams: Streams, signal: AbortSignal): Promise<number> {
     const { exitCode } = await this.#stream({ do: 'exec', container, command, ...choiceOf(streams) }, streams, signal);
-    if (exitCode === undefined) throw new Error('the pod\'s runner gave no exit code');
+    if (exitCode === undefined) throw new Error("the pod's runner gave no exit code");
     return exitCode;
   }
 
@@ -82,7 +91,7 @@ export class RunnerClient {
   }
 
   async #ask(request: Request): Promise<{ socket: Duplex; reply: Reply }> {
-    const socket = await dial(this.endpoint, this.key);
+    const socket = await dial(this.#endpoint, this.#key);
     const timer = setTimeout(() => socket.destroy(), ANSWER_MS);
     try {
       socket.write(jsonFrame(request));
@@ -96,7 +105,7 @@ export class RunnerClient {
   }
 
   async #stream(request: Request, streams: Streams, signal: AbortSignal): Promise<Reply> {
-    const socket = await dial(this.endpoint, this.key);
+    const socket = await dial(this.#endpoint, this.#key);
     let onAbort = (): void => undefined;
     const aborted = new Promise<never>((_resolve, reject) => (onAbort = () => reject(signal.reason as Error)));
     signal.addEventListener('abort', onAbort);

@@ -34,12 +34,23 @@ export async function listenForStatus(
   onMessage: (message: StatusMessage) => void,
 ): Promise<{ close(): Promise<void> }> {
   const key = randomBytes(32).toString('hex');
-  const server = await listen(address, key, (socket) => void receive(socket, onMessage).then(() => socket.end(), () => socket.destroy()));
+  const server = await listen(
+    address,
+    key,
+    (socket) =>
+      void receive(socket, onMessage).then(
+        () => socket.end(),
+        () => socket.destroy(),
+      ),
+  );
   const watcher: Watcher = { host: address ?? hostname(), port: server.port, key };
   const file = join(folder, `${uniqueSuffix()}.json`);
   // A failure, as on a full disk, only leaves statuses to polling until the next renewal.
-  const announce = (): Promise<void> => mkdir(folder, { recursive: true, mode: 0o700 })
-    .then(() => writeAtomically(file, JSON.stringify(watcher))).then(() => removeDeadWatchers(folder)).catch(() => undefined);
+  const announce = (): Promise<void> =>
+    mkdir(folder, { recursive: true, mode: 0o700 })
+      .then(() => writeAtomically(file, JSON.stringify(watcher)))
+      .then(() => removeDeadWatchers(folder))
+      .catch(() => undefined);
   let announced = announce();
   const timer = setInterval(() => void (announced = announce()), WATCHER_RENEWAL_MS);
   await announced;

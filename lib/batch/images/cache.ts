@@ -20,9 +20,11 @@ const ABANDONED_MS = 24 * 3600_000;
 const TIDY_EVERY_MS = 3600_000;
 
 /** For a step that another process on the same cache may have overtaken. */
-const unless = (...codes: string[]) => (error: unknown): undefined => {
-  if (!codes.includes(errnoOf(error) ?? '')) throw error;
-};
+const unless =
+  (...codes: string[]) =>
+  (error: unknown): undefined => {
+    if (!codes.includes(errnoOf(error) ?? '')) throw error;
+  };
 
 async function sizeOf(path: string): Promise<number> {
   const info = await lstat(path);
@@ -32,8 +34,8 @@ async function sizeOf(path: string): Promise<number> {
 }
 
 async function dropDeadLinks(folder: string): Promise<void> {
-  for (const link of (await readdir(folder).catch(unless('ENOENT')) ?? []).map((name) => join(folder, name))) {
-    if (!await stat(link).catch(unless('ENOENT'))) await rm(link, { force: true });
+  for (const link of ((await readdir(folder).catch(unless('ENOENT'))) ?? []).map((name) => join(folder, name))) {
+    if (!(await stat(link).catch(unless('ENOENT')))) await rm(link, { force: true });
   }
 }
 
@@ -56,11 +58,14 @@ export class ImageCache {
   async open(): Promise<void> {
     const file = join(this.#root, 'format.json');
     const text = await readFile(file, 'utf8').catch(unless('ENOENT'));
-    const { version } = text === undefined ? { version: VERSION } : JSON.parse(text) as { version: unknown };
+    const { version } = text === undefined ? { version: VERSION } : (JSON.parse(text) as { version: unknown });
     if (version !== VERSION) {
-      throw new Error(`the image cache ${this.#root} has format ${String(version)}, and this release reads format ${VERSION}: upgrade podferry`);
+      throw new Error(
+        `the image cache ${this.#root} has format ${String(version)}, and this release reads format ${VERSION}: upgrade podferry`,
+      );
     }
-    for (const folder of ['entries', 'grants', 'work']) await mkdir(join(this.#root, folder), { recursive: true, mode: 0o700 });
+    for (const folder of ['entries', 'grants', 'work'])
+      await mkdir(join(this.#root, folder), { recursive: true, mode: 0o700 });
     if (text === undefined) await this.#write(file, JSON.stringify({ version }));
   }
 
@@ -70,11 +75,12 @@ export class ImageCache {
   }
 
   async grant(request: string, digest: string): Promise<void> {
-    if (await this.granted(request) !== digest) await this.#write(join(this.#root, 'grants', sha256(request)), digest);
+    if ((await this.granted(request)) !== digest)
+      await this.#write(join(this.#root, 'grants', sha256(request)), digest);
   }
 
   async has(key: string): Promise<boolean> {
-    return await stat(join(this.#entry(key), 'holders')).catch(unless('ENOENT')) !== undefined;
+    return (await stat(join(this.#entry(key), 'holders')).catch(unless('ENOENT'))) !== undefined;
   }
 
   /** Gives the entry, if there is one, and keeps it from eviction for as long as the file `holder` exists. */
@@ -90,7 +96,7 @@ export class ImageCache {
       await dropDeadLinks(join(entry, 'holders'));
     }
     await utimes(join(entry, 'image.json'), new Date(), new Date());
-    return { ...await this.#describe(entry), path: join(entry, 'image') };
+    return { ...(await this.#describe(entry)), path: join(entry, 'image') };
   }
 
   /** Adds an entry. `build` makes `image` in the empty folder that it is given. */
@@ -101,7 +107,10 @@ export class ImageCache {
     try {
       const config = await build(work);
       const bytes = await sizeOf(join(work, 'image'));
-      if (bytes > this.#maxBytes) throw new Error(`the image has ${mebibytes(bytes)}, more than the image cache's limit of ${mebibytes(this.#maxBytes)}`);
+      if (bytes > this.#maxBytes)
+        throw new Error(
+          `the image has ${mebibytes(bytes)}, more than the image cache's limit of ${mebibytes(this.#maxBytes)}`,
+        );
       await rename(join(work, 'image'), join(entry, 'image'));
       await writeFile(join(entry, 'image.json'), JSON.stringify({ id, bytes, config } satisfies CachedImage));
       await this.#makeRoom(bytes);
@@ -116,20 +125,31 @@ export class ImageCache {
   /** Evicts the images unused for longest. Those that pods hold stay, even past the limit. */
   async #makeRoom(bytes: number): Promise<void> {
     await this.#removeAbandonedWork();
-    const found = await Promise.all((await readdir(join(this.#root, 'entries'))).map(async (name) => {
-      const path = join(this.#root, 'entries', name);
-      const [image, info] = await Promise.all([this.#describe(path), stat(join(path, 'image.json'))]).catch(unless('ENOENT', 'ENOTDIR')) ?? [];
-      return image && info ? [{ path, bytes: image.bytes, usedAt: info.mtimeMs }] : [];
-    }));
+    const found = await Promise.all(
+      (await readdir(join(this.#root, 'entries'))).map(async (name) => {
+        const path = join(this.#root, 'entries', name);
+        const [image, info] =
+          (await Promise.all([this.#describe(path), stat(join(path, 'image.json'))]).catch(
+            unless('ENOENT', 'ENOTDIR'),
+          )) ?? [];
+        return image && info ? [{ path, bytes: image.bytes, usedAt: info.mtimeMs }] : [];
+      }),
+    );
     const entries = found.flat().sort((a, b) => a.usedAt - b.usedAt);
     let excess = entries.reduce((sum, entry) => sum + entry.bytes, bytes) - this.#maxBytes;
-    for (const entry of entries) if (excess > 0 && await this.#evict(entry.path)) excess -= entry.bytes;
+    for (const entry of entries) if (excess > 0 && (await this.#evict(entry.path))) excess -= entry.bytes;
   }
 
   async #evict(entry: string): Promise<boolean> {
     const holders = join(entry, 'holders');
     await dropDeadLinks(holders);
-    if (await rmdir(holders).then(() => false, (error) => errnoOf(error) !== 'ENOENT')) return false;
+    if (
+      await rmdir(holders).then(
+        () => false,
+        (error) => errnoOf(error) !== 'ENOENT',
+      )
+    )
+      return false;
     this.#tidiedAt.delete(entry);
     const doomed = join(this.#root, 'work', randomUUID());
     await rename(entry, doomed).catch(unless('ENOENT'));

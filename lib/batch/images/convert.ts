@@ -11,7 +11,16 @@ export function convertHere(program: string, args: string[], folder: string, sig
   const PATH = [...(program.includes('/') ? [dirname(program)] : []), process.env.PATH].join(delimiter);
   const { HOME, LD_LIBRARY_PATH, TMPDIR, APPTAINER_TMPDIR } = process.env;
   const gentle = args.includes('--sandbox') ? args : args.toSpliced(1, 0, `--mksquashfs-args=-processors ${CORES}`);
-  const options = { cwd: folder, signal, env: { PATH, HOME, LD_LIBRARY_PATH, TMPDIR, APPTAINER_TMPDIR }, maxBuffer: 2 ** 26 };
-  return new Promise((resolve, reject) => void execFile(program, gentle, options, (error, _output, errors) =>
-    (error ? reject(new Error(errors.trim().slice(-ERROR_CHARACTERS) || error.message)) : resolve())));
+  const options = {
+    cwd: folder,
+    signal,
+    env: { PATH, HOME, LD_LIBRARY_PATH, TMPDIR, APPTAINER_TMPDIR },
+    maxBuffer: 2 ** 26,
+  };
+  return new Promise(
+    (resolve, reject) =>
+      void execFile(program, gentle, options, (error, _output, errors) =>
+        error ? reject(new Error(errors.trim().slice(-ERROR_CHARACTERS) || error.message)) : resolve(),
+      ),
+  );
 }

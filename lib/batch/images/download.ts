@@ -33,13 +33,19 @@ export const mebibytes = (bytes: number): string => `${Math.ceil(bytes / 2 ** 20
 
 /** Digests become file names and sizes become limits, so neither is taken on trust. */
 function checked<T extends Descriptor>(descriptor: T | undefined): T {
-  if (descriptor && DIGEST.test(descriptor.digest) && Number.isSafeInteger(descriptor.size) && descriptor.size >= 0) return descriptor;
+  if (descriptor && DIGEST.test(descriptor.digest) && Number.isSafeInteger(descriptor.size) && descriptor.size >= 0)
+    return descriptor;
   throw new Error('the manifest is not that of an OCI or Docker image with sha256 digests');
 }
 
 const blobPath = (digest: string): string => join(LAYOUT, 'blobs', digest.replace(':', '/'));
 
-async function manifestForPlatform({ repository, digest, architecture, signal }: Download): Promise<{ digest: string; bytes: Buffer }> {
+async function manifestForPlatform({
+  repository,
+  digest,
+  architecture,
+  signal,
+}: Download): Promise<{ digest: string; bytes: Buffer }> {
   const bytes = await repository.manifest(digest, signal);
   const { manifests } = JSON.parse(bytes.toString()) as Manifest;
   if (!manifests) return { digest, bytes };
@@ -48,18 +54,23 @@ async function manifestForPlatform({ repository, digest, architecture, signal }:
   return { digest: match.digest, bytes: await repository.manifest(checked(match).digest, signal) };
 }
 
-async function saveBlobs(blobs: Descriptor[], { repository, folder, maxBytes, signal, progress }: Download): Promise<void> {
+async function saveBlobs(
+  blobs: Descriptor[],
+  { repository, folder, maxBytes, signal, progress }: Download,
+): Promise<void> {
   const distinct = [...new Map(blobs.map((blob) => [blob.digest, blob])).values()];
   const total = distinct.reduce((sum, blob) => sum + blob.size, 0);
-  if (total > maxBytes) throw new Error(`the image has ${mebibytes(total)}, more than the image cache's limit of ${mebibytes(maxBytes)}`);
+  if (total > maxBytes)
+    throw new Error(`the image has ${mebibytes(total)}, more than the image cache's limit of ${mebibytes(maxBytes)}`);
   let received = 0;
   const count = (bytes: number): void => {
     received += bytes;
-    progress(`downloaded ${Math.floor(received / total * 10) * 10}% of ${mebibytes(total)}`);
+    progress(`downloaded ${Math.floor((received / total) * 10) * 10}% of ${mebibytes(total)}`);
   };
   await mkdir(join(folder, LAYOUT, 'blobs', 'sha256'), { recursive: true });
   const limit = pLimit(PARALLEL_LAYERS);
-  const save = (blob: Descriptor): Promise<void> => repository.saveBlob(blob, join(folder, blobPath(blob.digest)), count, signal);
+  const save = (blob: Descriptor): Promise<void> =>
+    repository.saveBlob(blob, join(folder, blobPath(blob.digest)), count, signal);
   // Every transfer is awaited, so that none still writes when the folder is removed.
   const results = await Promise.allSettled(distinct.map((blob) => limit(save, blob)));
   for (const result of results) if (result.status === 'rejected') throw result.reason;
@@ -77,7 +88,11 @@ export async function download(request: Download): Promise<Downloaded> {
   }
   const config = checked(manifest.config);
   await saveBlobs([config, ...layers], request);
-  const entry = { mediaType: manifest.mediaType ?? 'application/vnd.oci.image.manifest.v1+json', digest, size: bytes.length };
+  const entry = {
+    mediaType: manifest.mediaType ?? 'application/vnd.oci.image.manifest.v1+json',
+    digest,
+    size: bytes.length,
+  };
   await writeFile(join(request.folder, blobPath(digest)), bytes);
   await writeFile(join(request.folder, LAYOUT, 'index.json'), JSON.stringify({ schemaVersion: 2, manifests: [entry] }));
   await writeFile(join(request.folder, LAYOUT, 'oci-layout'), JSON.stringify({ imageLayoutVersion: '1.0.0' }));

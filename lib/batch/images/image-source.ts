@@ -89,7 +89,8 @@ export class ImageSource {
     if (full.startsWith('/')) return describe({ path: await request.checkPath(full) });
     const reference = parseReference(full);
     if (!reference) {
-      const message = 'is neither an absolute path nor a reference like registry/name:tag, which may begin with docker:// or oras://';
+      const message =
+        'is neither an absolute path nor a reference like registry/name:tag, which may begin with docker:// or oras://';
       throw new ProviderError('Waiting', message, { reason: 'InvalidImageName' });
     }
     const { path, id, config } = await this.#puller.get(reference, request);

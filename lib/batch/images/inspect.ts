@@ -36,20 +36,28 @@ export function fromOci(config: OciConfig): ImageConfig {
 /** The part of the file whose offset and length stand in `table` at the two positions. */
 async function readPart(file: FileHandle, table: Buffer, offsetAt: number, lengthAt: number): Promise<Buffer> {
   const length = Math.min(Number(table.readBigUInt64LE(lengthAt)), LARGEST_PART);
-  const { buffer, bytesRead } = await file.read(Buffer.alloc(length), 0, length, Number(table.readBigUInt64LE(offsetAt)));
+  const { buffer, bytesRead } = await file.read(
+    Buffer.alloc(length),
+    0,
+    length,
+    Number(table.readBigUInt64LE(offsetAt)),
+  );
   if (bytesRead < length) throw new Error('the SIF file is cut short');
   return buffer;
 }
 
 async function inspectSif(file: FileHandle, header: Buffer): Promise<ImageConfig> {
   const table = await readPart(file, header, HEADER.tableOffset, HEADER.tableSize);
-  const descriptors = Array.from({ length: Math.floor(table.length / DESCRIPTOR.size) }, (_, index) => table.subarray(index * DESCRIPTOR.size))
-    .filter((descriptor) => descriptor[DESCRIPTOR.used] !== 0);
+  const descriptors = Array.from({ length: Math.floor(table.length / DESCRIPTOR.size) }, (_, index) =>
+    table.subarray(index * DESCRIPTOR.size),
+  ).filter((descriptor) => descriptor[DESCRIPTOR.used] !== 0);
   const textOf = async (wanted: (descriptor: Buffer) => boolean): Promise<string> => {
     const found = descriptors.find(wanted);
     return found ? (await readPart(file, found, DESCRIPTOR.offset, DESCRIPTOR.length)).toString() : '';
   };
-  const oci = await textOf((descriptor) => descriptor.toString('latin1', DESCRIPTOR.name, DESCRIPTOR.name + 16) === 'oci-config.json\0');
+  const oci = await textOf(
+    (descriptor) => descriptor.toString('latin1', DESCRIPTOR.name, DESCRIPTOR.name + 16) === 'oci-config.json\0',
+  );
   if (oci === '') return NATIVE;
   const config = fromOci(JSON.parse(oci) as OciConfig);
   // A definition file that starts from an OCI image keeps that image's configuration, and may replace parts of it.
@@ -61,7 +69,11 @@ async function inspectSif(file: FileHandle, header: Buffer): Promise<ImageConfig
 /** Reads how to run the SIF file, SquashFS file or folder at `path`. It takes a few small reads and starts no program. */
 export async function inspect(path: string): Promise<ImageConfig> {
   const info = await stat(path);
-  if (info.isDirectory()) return access(join(path, RUNSCRIPT)).then(() => NATIVE, () => ({ ...NATIVE, entrypoint: [] }));
+  if (info.isDirectory())
+    return access(join(path, RUNSCRIPT)).then(
+      () => NATIVE,
+      () => ({ ...NATIVE, entrypoint: [] }),
+    );
   if (!info.isFile()) throw new Error(`${path} is neither a file nor a folder`);
   const file = await open(path);
   try {

@@ -36,7 +36,8 @@ type Held = CachedImage & { path: string };
 /** Converting is heavy, and a login node is shared. */
 const PARALLEL_PULLS = 2;
 
-const grantKey = (reference: Reference, login: Login): string => JSON.stringify([canonical(reference), login?.username, login?.password]);
+const grantKey = (reference: Reference, login: Login): string =>
+  JSON.stringify([canonical(reference), login?.username, login?.password]);
 
 /** Brings images from registries into the cache, and serves each only to pods whose login, or lack of one, the registry has accepted. */
 export class Puller {
@@ -54,7 +55,8 @@ export class Puller {
   async get(reference: Reference, request: PullRequest): Promise<Held> {
     await this.#cache.open();
     const logins = credentialsFor(reference, request.credentials);
-    const present = request.policy === 'Always' ? undefined : await this.#present(reference, [...logins, undefined], request.holder);
+    const present =
+      request.policy === 'Always' ? undefined : await this.#present(reference, [...logins, undefined], request.holder);
     if (present) return present;
     if (request.policy === 'Never') {
       throw new ProviderError('Waiting', 'is not present with pull policy of Never', { reason: 'ErrImageNeverPull' });
@@ -64,7 +66,12 @@ export class Puller {
     const key = this.#key(reference, digest);
     let image = await this.#cache.hold(key, request.holder);
     while (!image) {
-      await this.#pulls.join(key, (signal, progress) => this.#pull(reference, login, digest, signal, progress), request.signal, request.progress);
+      await this.#pulls.join(
+        key,
+        (signal, progress) => this.#pull(reference, login, digest, signal, progress),
+        request.signal,
+        request.progress,
+      );
       image = await this.#cache.hold(key, request.holder);
     }
     await this.#cache.grant(grantKey(reference, login), digest);
@@ -75,15 +82,23 @@ export class Puller {
   async #present(reference: Reference, logins: Login[], holder: string): Promise<Held | undefined> {
     for (const login of logins) {
       const digest = await this.#cache.granted(grantKey(reference, login));
-      const image = digest && await this.#cache.hold(this.#key(reference, digest), holder);
+      const image = digest && (await this.#cache.hold(this.#key(reference, digest), holder));
       if (image) return image;
     }
     return undefined;
   }
 
-  async #lookUp(reference: Reference, [login, ...others]: Login[], signal: AbortSignal): Promise<{ login: Login; digest: string }> {
+  async #lookUp(
+    reference: Reference,
+    [login, ...others]: Login[],
+    signal: AbortSignal,
+  ): Promise<{ login: Login; digest: string }> {
     try {
-      const digest = await this.#lookUps.join(grantKey(reference, login), (own) => this.#repository(reference, login).resolve(own), signal);
+      const digest = await this.#lookUps.join(
+        grantKey(reference, login),
+        (own) => this.#repository(reference, login).resolve(own),
+        signal,
+      );
       return { login, digest };
     } catch (error) {
       if (others.length === 0) throw error;
@@ -91,7 +106,13 @@ export class Puller {
     }
   }
 
-  #pull(reference: Reference, login: Login, digest: string, signal: AbortSignal, progress: (text: string) => void): Promise<void> {
+  #pull(
+    reference: Reference,
+    login: Login,
+    digest: string,
+    signal: AbortSignal,
+    progress: (text: string) => void,
+  ): Promise<void> {
     const { architecture, maxBytes } = this.#options;
     const key = this.#key(reference, digest);
     return this.#limit(async () => {
@@ -108,10 +129,16 @@ export class Puller {
   async #convert(downloaded: Downloaded, folder: string, signal: AbortSignal): Promise<ImageConfig> {
     const unpack = this.#options.format === 'directory';
     const build = (source: string): Promise<void> =>
-      this.#options.convert(['build', '--disable-cache', ...(unpack ? ['--sandbox', '--fix-perms'] : []), 'image', source], folder, signal);
+      this.#options.convert(
+        ['build', '--disable-cache', ...(unpack ? ['--sandbox', '--fix-perms'] : []), 'image', source],
+        folder,
+        signal,
+      );
     if ('layout' in downloaded) {
       await build(`oci:${downloaded.layout}`);
-      return fromOci((JSON.parse(await readFile(join(folder, downloaded.config), 'utf8')) as { config?: OciConfig }).config ?? {});
+      return fromOci(
+        (JSON.parse(await readFile(join(folder, downloaded.config), 'utf8')) as { config?: OciConfig }).config ?? {},
+      );
     }
     const config = await inspect(join(folder, downloaded.sif));
     await (unpack ? build(downloaded.sif) : rename(join(folder, downloaded.sif), join(folder, 'image')));

@@ -33,18 +33,24 @@ export function parseReference(text: string): Reference | undefined {
 export const nameOf = (reference: Reference): string => `${reference.registry}/${reference.repository}`;
 
 /** One spelling for all the ways to write the same image. */
-export const canonical = (reference: Reference): string => nameOf(reference) + (reference.digest ? `@${reference.digest}` : `:${reference.tag}`);
+export const canonical = (reference: Reference): string =>
+  nameOf(reference) + (reference.digest ? `@${reference.digest}` : `:${reference.tag}`);
 
 function hostMatches(pattern: string, host: string): boolean {
-  const literals = pattern.toLowerCase().split(/\*+/).map((part) => part.replace(/[^\w]/g, '\\$&'));
+  const literals = pattern
+    .toLowerCase()
+    .split(/\*+/)
+    .map((part) => part.replace(/[^\w]/g, '\\$&'));
   return literals.length <= 8 && new RegExp(`^${literals.join('[^.:]*')}$`).test(host);
 }
 
 /** The logins that apply to an image, the most specific first, as a kubelet tries them. */
 export function credentialsFor(reference: Reference, credentials: PullCredential[]): PullCredential[] {
-  return credentials.filter(({ registry }) => {
-    const [host = '', ...path] = registry.replace(HUB_NAMES, DOCKER_HUB).split('/');
-    const prefix = path.join('/').replace(/^v[12](\/|$)/, '');
-    return hostMatches(host, reference.registry) && reference.repository.startsWith(prefix);
-  }).sort((a, b) => b.registry.length - a.registry.length);
+  return credentials
+    .filter(({ registry }) => {
+      const [host = '', ...path] = registry.replace(HUB_NAMES, DOCKER_HUB).split('/');
+      const prefix = path.join('/').replace(/^v[12](\/|$)/, '');
+      return hostMatches(host, reference.registry) && reference.repository.startsWith(prefix);
+    })
+    .sort((a, b) => b.registry.length - a.registry.length);
 }

@@ -26,7 +26,11 @@ export const DIGEST = /^sha256:[0-9a-f]{64}$/;
 const LARGEST_DOCUMENT = 4 * 2 ** 20;
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/;
 const IDLE_MS = 60_000;
-const SYSTEM_CA_FILES = ['/etc/ssl/certs/ca-certificates.crt', '/etc/pki/tls/certs/ca-bundle.crt', '/etc/ssl/ca-bundle.pem'];
+const SYSTEM_CA_FILES = [
+  '/etc/ssl/certs/ca-certificates.crt',
+  '/etc/pki/tls/certs/ca-bundle.crt',
+  '/etc/ssl/ca-bundle.pem',
+];
 
 export const sha256 = (data: string | Uint8Array): string => createHash('sha256').update(data).digest('hex');
 
@@ -35,7 +39,9 @@ let agent: Agent | undefined;
 /** Node ignores the system's authorities, which is where a site puts the one of its own registry. */
 function trustingAgent(): Agent {
   const files = [process.env.SSL_CERT_FILE, process.env.NODE_EXTRA_CA_CERTS, ...SYSTEM_CA_FILES];
-  agent ??= new Agent({ ca: [...rootCertificates, ...files.flatMap((file) => (file && existsSync(file) ? readFileSync(file, 'utf8') : []))] });
+  agent ??= new Agent({
+    ca: [...rootCertificates, ...files.flatMap((file) => (file && existsSync(file) ? readFileSync(file, 'utf8') : []))],
+  });
   return agent;
 }
 
@@ -62,7 +68,8 @@ async function readAll(response: AxiosResponse<Readable>): Promise<Buffer> {
 }
 
 function refusal(status: number, what: string): Error {
-  if (status === 401 || status === 403) return new Error(`access to ${what} was denied (${status}): the image does not exist, or needs imagePullSecrets`);
+  if (status === 401 || status === 403)
+    return new Error(`access to ${what} was denied (${status}): the image does not exist, or needs imagePullSecrets`);
   if (status === 404) return new Error(`${what} was not found (404)`);
   return new Error(`the registry answered ${status} for ${what}`);
 }
@@ -88,7 +95,9 @@ export class Repository {
     const response = await this.#get('HEAD', `manifests/${digest ?? tag}`, signal);
     response.data.resume();
     const named = digest ?? String(response.headers['docker-content-digest']);
-    return DIGEST.test(named) ? named : `sha256:${sha256(await readAll(await this.#get('GET', `manifests/${tag}`, signal)))}`;
+    return DIGEST.test(named)
+      ? named
+      : `sha256:${sha256(await readAll(await this.#get('GET', `manifests/${tag}`, signal)))}`;
   }
 
   async manifest(digest: string, signal: AbortSignal): Promise<Buffer> {
@@ -100,18 +109,24 @@ export class Repository {
   async saveBlob(blob: Descriptor, file: string, onBytes: (count: number) => void, signal: AbortSignal): Promise<void> {
     const { data } = await this.#get('GET', `blobs/${blob.digest}`, signal);
     const hash = createHash('sha256');
-    await pipeline(async function* () {
-      for await (const chunk of chunksOf(data, blob.size)) {
-        hash.update(chunk);
-        onBytes(chunk.length);
-        yield chunk;
-      }
-    }, createWriteStream(file), { signal }).finally(() => data.destroy());
-    if (`sha256:${hash.digest('hex')}` !== blob.digest) throw new Error(`a layer does not match its digest ${blob.digest}`);
+    await pipeline(
+      async function* () {
+        for await (const chunk of chunksOf(data, blob.size)) {
+          hash.update(chunk);
+          onBytes(chunk.length);
+          yield chunk;
+        }
+      },
+      createWriteStream(file),
+      { signal },
+    ).finally(() => data.destroy());
+    if (`sha256:${hash.digest('hex')}` !== blob.digest)
+      throw new Error(`a layer does not match its digest ${blob.digest}`);
   }
 
   async #get(method: 'GET' | 'HEAD', path: string, signal: AbortSignal): Promise<AxiosResponse<Readable>> {
-    const send = (): Promise<AxiosResponse<Readable>> => this.#send(method, `${this.#url}/${path}`, this.#authorization, signal);
+    const send = (): Promise<AxiosResponse<Readable>> =>
+      this.#send(method, `${this.#url}/${path}`, this.#authorization, signal);
     let response = await send();
     if (response.status === 401) {
       response.data.destroy();
@@ -128,7 +143,8 @@ export class Repository {
     const field = (name: string): string | undefined => new RegExp(`\\b${name}="([^"]*)"`, 'i').exec(challenge)?.[1];
     if (!/^bearer /i.test(challenge)) return this.#basic;
     const realm = new URL(field('realm') ?? '', this.#url);
-    if (realm.protocol !== 'https:' && this.#url.startsWith('https:')) throw new Error('the registry asks for a login over plain HTTP');
+    if (realm.protocol !== 'https:' && this.#url.startsWith('https:'))
+      throw new Error('the registry asks for a login over plain HTTP');
     realm.searchParams.set('service', field('service') ?? this.#reference.registry);
     realm.searchParams.set('scope', `repository:${this.#reference.repository}:pull`);
     const response = await this.#send('GET', realm.href, this.#basic, signal);
@@ -136,26 +152,33 @@ export class Repository {
     if (response.status !== 200) throw refusal(response.status, this.#reference.repository);
     // Not JSON.parse, whose errors quote the text.
     const token = /"(?:access_)?token"\s*:\s*"([^"]+)"/.exec(body)?.[1];
-    if (token === undefined) throw new Error('the registry\'s login service gave no token');
+    if (token === undefined) throw new Error("the registry's login service gave no token");
     return `Bearer ${token.replaceAll('\\/', '/')}`;
   }
 
-  async #send(method: string, url: string, authorization: string | undefined, signal: AbortSignal): Promise<AxiosResponse<Readable>> {
+  async #send(
+    method: string,
+    url: string,
+    authorization: string | undefined,
+    signal: AbortSignal,
+  ): Promise<AxiosResponse<Readable>> {
     const { default: axios } = await import('axios');
     const proxy = LOOPBACK.test(new URL(url).host) ? false : undefined;
-    const outcome = await axios.request<Readable>({
-      method,
-      url,
-      signal,
-      proxy,
-      headers: { Accept: MANIFEST_TYPES, 'Accept-Encoding': 'identity', Authorization: authorization },
-      responseType: 'stream',
-      decompress: false,
-      validateStatus: null,
-      timeout: IDLE_MS,
-      maxRedirects: 5,
-      httpsAgent: trustingAgent(),
-    }).catch(messageOf);
+    const outcome = await axios
+      .request<Readable>({
+        method,
+        url,
+        signal,
+        proxy,
+        headers: { Accept: MANIFEST_TYPES, 'Accept-Encoding': 'identity', Authorization: authorization },
+        responseType: 'stream',
+        decompress: false,
+        validateStatus: null,
+        timeout: IDLE_MS,
+        maxRedirects: 5,
+        httpsAgent: trustingAgent(),
+      })
+      .catch(messageOf);
     // The error itself holds the request, and so the login.
     if (typeof outcome === 'string') throw new Error(`cannot reach ${new URL(url).origin}: ${outcome}`);
     return outcome;

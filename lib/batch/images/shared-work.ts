@@ -12,7 +12,12 @@ interface Running<T> {
 export class SharedWork<T> {
   readonly #running = new Map<string, Running<T>>();
 
-  async join(key: string, work: (signal: AbortSignal, progress: Progress) => Promise<T>, signal: AbortSignal, progress?: Progress): Promise<T> {
+  async join(
+    key: string,
+    work: (signal: AbortSignal, progress: Progress) => Promise<T>,
+    signal: AbortSignal,
+    progress?: Progress,
+  ): Promise<T> {
     signal.throwIfAborted();
     const running = this.#running.get(key) ?? this.#start(key, work);
     const caller = { progress };

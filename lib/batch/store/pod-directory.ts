@@ -2,7 +2,14 @@ import { readFile, rename, stat } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import type { Duplex, Readable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
-import { type ContainerStats, type LogOptions, type PodUpdate, ProviderError, type ResolvedPod, type Streams } from '../../provider/index.js';
+import {
+  type ContainerStats,
+  type LogOptions,
+  type PodUpdate,
+  ProviderError,
+  type ResolvedPod,
+  type Streams,
+} from '../../provider/index.js';
 import { RunnerClient } from '../control/runner-client.js';
 import { openLog } from '../../pod-dir/logs/reader.js';
 import type { RunPlan } from '../../pod-dir/plan.js';
@@ -75,8 +82,12 @@ export class PodDirectory {
   /** Makes sure that no runner starts from now on. False means that one has started already. */
   async preventStart(): Promise<boolean> {
     const own: Claim = { by: 'executor', id: uniqueSuffix() };
-    const winner = await this.claimant() ?? await writeOnce(join(this.path, FILES.claim), JSON.stringify(own))
-      .then((text) => JSON.parse(text) as Claim, ifAbsent);
+    const winner =
+      (await this.claimant()) ??
+      (await writeOnce(join(this.path, FILES.claim), JSON.stringify(own)).then(
+        (text) => JSON.parse(text) as Claim,
+        ifAbsent,
+      ));
     return winner?.by !== 'runner';
   }
 
@@ -90,24 +101,29 @@ export class PodDirectory {
   /** Stores changed volumes and containers, and tells the runner. It does nothing once the pod has ended. */
   async update(update: PodUpdate): Promise<void> {
     await writeUpdate(this.path, update).catch(ifAbsent);
-    await this.#runner().then((runner) => runner.refresh()).catch(ignore);
+    await this.#runner()
+      .then((runner) => runner.refresh())
+      .catch(ignore);
   }
 
   /** Has the runner end the pod gracefully; one that starts later starts no container. A repeat can only bring the deadline forward. */
   async stop(graceSeconds: number): Promise<void> {
     const failure = await this.#recordStop(graceSeconds).then(ignore, (error: Error) => error);
     // Either way is enough: the disk may be full, or the runner out of reach.
-    await this.#runner().then((runner) => runner.stop(graceSeconds)).catch(() => {
-      if (failure) throw failure;
-    });
+    await this.#runner()
+      .then((runner) => runner.stop(graceSeconds))
+      .catch(() => {
+        if (failure) throw failure;
+      });
   }
 
   /** A container's log. Following ends with that run, or once `removeSecrets` or `remove` has marked the pod as over. */
   logs(container: string, options: LogOptions): Promise<Readable> {
     return openLog(join(this.path, FILES.logs, fileName(container)), options, async () => {
       const report = (await this.status())?.containers.find(({ name }) => name === container);
-      const isRunning = report !== undefined && 'running' in report.state && (report.restartCount ?? 0) === options.attempt;
-      return isRunning && await this.#key() !== undefined;
+      const isRunning =
+        report !== undefined && 'running' in report.state && (report.restartCount ?? 0) === options.attempt;
+      return isRunning && (await this.#key()) !== undefined;
     });
   }
 
@@ -159,7 +175,8 @@ export class PodDirectory {
 
   async #runner(): Promise<RunnerClient> {
     const [status, key] = await Promise.all([this.status(), this.#key()]);
-    if (!status?.endpoint || status.done || key === undefined) throw new ProviderError('NotFound', 'the pod is not running');
+    if (!status?.endpoint || status.done || key === undefined)
+      throw new ProviderError('NotFound', 'the pod is not running');
     return new RunnerClient(status.endpoint, key);
   }
 }

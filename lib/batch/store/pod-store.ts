@@ -4,7 +4,15 @@ import { join, resolve } from 'node:path';
 import type { ResolvedPod } from '../../provider/index.js';
 import { type WatchOptions, listenForStatus } from '../control/status-listener.js';
 import { errnoOf, ifAbsent, uniqueSuffix } from '../../pod-dir/files.js';
-import { FILES, FORMAT_VERSION, type PodRecord, type RunnerStatus, WATCHERS, encode, fileName } from '../../pod-dir/format.js';
+import {
+  FILES,
+  FORMAT_VERSION,
+  type PodRecord,
+  type RunnerStatus,
+  WATCHERS,
+  encode,
+  fileName,
+} from '../../pod-dir/format.js';
 import { PodDirectory, removeLeftovers } from './pod-directory.js';
 
 async function fill(draft: string, { pod, ...resolved }: ResolvedPod): Promise<void> {
@@ -12,7 +20,11 @@ async function fill(draft: string, { pod, ...resolved }: ResolvedPod): Promise<v
   const record: PodRecord = { version: FORMAT_VERSION, uid, namespace, name, createdAt: new Date().toISOString(), pod };
   const write = (file: string, text: string): Promise<void> => writeFile(join(draft, file), text, { mode: 0o600 });
   await mkdir(join(draft, FILES.updates), { recursive: true, mode: 0o700 });
-  await Promise.all([write(FILES.record, encode(record)), write(FILES.resolved, encode(resolved)), write(FILES.key, randomBytes(32).toString('hex'))]);
+  await Promise.all([
+    write(FILES.record, encode(record)),
+    write(FILES.resolved, encode(resolved)),
+    write(FILES.key, randomBytes(32).toString('hex')),
+  ]);
 }
 
 /** A folder of pod directories, one per UID, on a file system that executor and compute nodes share. Several executors may use it at once. */
@@ -48,7 +60,7 @@ export class PodStore {
 
   /** The UIDs of the stored pods; names that begin with a dot are not pods. It also clears what a crash left half made or half removed. */
   async list(): Promise<string[]> {
-    const entries = await readdir(this.path, { withFileTypes: true }).catch(ifAbsent) ?? [];
+    const entries = (await readdir(this.path, { withFileTypes: true }).catch(ifAbsent)) ?? [];
     const names = entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name);
     await removeLeftovers(this.path, names);
     return names.filter((name) => !name.startsWith('.'));
@@ -58,7 +70,10 @@ export class PodStore {
    * Has runners send each new status here, until the result is closed. Statuses of one pod may repeat or come late, so go by `revision`.
    * A runner that cannot reach this host sends nothing, so poll `PodDirectory.status` as well.
    */
-  watch(onStatus: (uid: string, status: RunnerStatus) => void, options: WatchOptions = {}): Promise<{ close(): Promise<void> }> {
+  watch(
+    onStatus: (uid: string, status: RunnerStatus) => void,
+    options: WatchOptions = {},
+  ): Promise<{ close(): Promise<void> }> {
     return listenForStatus(join(this.path, WATCHERS), options, ({ uid, status, saved }) => {
       if (saved) this.#unsaved.delete(uid);
       else this.#unsaved.set(uid, status);

@@ -10,8 +10,9 @@ const PATIENCE_MS = 60_000;
 export type Presence = 'no' | 'maybe' | 'yes';
 
 function recordedEnds({ status }: Pod): ContainerReport[] {
-  return [...status?.initContainerStatuses ?? [], ...status?.containerStatuses ?? []]
-    .flatMap(({ name, state }) => (state?.terminated ? [{ name, state: { terminated: state.terminated } }] : []));
+  return [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])].flatMap(({ name, state }) =>
+    state?.terminated ? [{ name, state: { terminated: state.terminated } }] : [],
+  );
 }
 
 /** What is known of one pod's job. */
@@ -25,43 +26,48 @@ export class Job {
   answeredAt = 0;
   /** Until then it is asked about on its own, since it makes a whole request fail. */
   apartUntil = 0;
-  private readonly ref: PodRef;
-  private source: Pod;
-  private stated: ContainerReport[];
-  private silentSince: number | undefined;
-  private deniedSince: number | undefined;
+  readonly #ref: PodRef;
+  #source: Pod;
+  #stated: ContainerReport[];
+  #silentSince: number | undefined;
+  #deniedSince: number | undefined;
 
-  constructor({ uid, namespace, name, pod }: PodRef, public presence: Presence) {
-    this.ref = { uid, namespace, name };
-    this.source = pod ?? { metadata: this.ref, spec: { containers: [] } };
-    this.stated = pod && hasEnded(pod) ? recordedEnds(pod) : [];
+  constructor(
+    { uid, namespace, name, pod }: PodRef,
+    public presence: Presence,
+  ) {
+    this.#ref = { uid, namespace, name };
+    this.#source = pod ?? { metadata: this.#ref, spec: { containers: [] } };
+    this.#stated = pod && hasEnded(pod) ? recordedEnds(pod) : [];
   }
 
   get uid(): string {
-    return this.ref.uid;
+    return this.#ref.uid;
   }
 
   /** The Pod as an interLink node would send it, without what was resolved for the create. */
   get pod(): Pod {
-    const { metadata, spec, status } = this.source;
-    const annotations = { ...metadata.annotations, ...this.id && { [JOB_ANNOTATION]: this.id } };
+    const { metadata, spec, status } = this.#source;
+    const annotations = { ...metadata.annotations, ...(this.id && { [JOB_ANNOTATION]: this.id }) };
     return { metadata: { ...metadata, annotations, managedFields: undefined }, spec, status };
   }
 
   set pod(pod: Pod) {
-    this.source = pod;
+    this.#source = pod;
   }
 
   /** A job that has ended is not asked about again: plugins forget, and some then fail. */
   get needsStatus(): boolean {
-    const ended = this.stated.filter(({ state }) => 'terminated' in state);
-    const isOver = ended.length > 0 && this.source.spec.containers.every(({ name }) => ended.some((container) => container.name === name));
+    const ended = this.#stated.filter(({ state }) => 'terminated' in state);
+    const isOver =
+      ended.length > 0 &&
+      this.#source.spec.containers.every(({ name }) => ended.some((container) => container.name === name));
     return this.presence === 'maybe' || (this.presence === 'yes' && !isOver);
   }
 
   doubt(): void {
     this.presence = 'maybe';
-    this.deniedSince = undefined;
+    this.#deniedSince = undefined;
   }
 
   /** Takes the peer's entry, and says whether it showed a job. */
@@ -69,33 +75,39 @@ export class Job {
     const stated = status ? statedContainers(status) : [];
     if (status) this.answeredAt = Date.now();
     if (stated.length === 0) {
-      this.silentSince ??= Date.now();
+      this.#silentSince ??= Date.now();
       return false;
     }
-    this.stated = stated;
+    this.#stated = stated;
     this.id = status?.JID ?? this.id;
     this.presence = 'yes';
-    this.silentSince = this.deniedSince = undefined;
+    this.#silentSince = this.#deniedSince = undefined;
     return true;
   }
 
   /** The peer knew no such job when asked at `askedAt`. That is believed once it has held for longer than any cache. */
   denied(askedAt: number, cacheMs: number): void {
     if (this.presence !== 'maybe') return;
-    if (this.deniedSince === undefined) this.deniedSince = Date.now();
-    else if (askedAt - this.deniedSince >= cacheMs) this.presence = 'no';
+    if (this.#deniedSince === undefined) this.#deniedSince = Date.now();
+    else if (askedAt - this.#deniedSince >= cacheMs) this.presence = 'no';
   }
 
   /** A round of questions went wrong, so its silence proves nothing. */
   undecided(): void {
-    this.deniedSince = undefined;
+    this.#deniedSince = undefined;
   }
 
   report(): PodReport {
-    const base = { ...this.ref, ...this.id && { id: `interLink job ${this.id}` } };
-    if (this.silentSince === undefined) return { ...base, ...progressOf(this.stated, this.source) };
-    const message = 'the interLink plugin says nothing of this pod. Its status is kept, since the protocol cannot tell a lost job from a slow one';
-    const warning = { type: 'Warning', reason: 'StatusUnknown', message, sequence: this.silentSince } as const;
-    return { ...base, containers: [], unknown: true, ...Date.now() - this.silentSince > PATIENCE_MS && { events: [warning] } };
+    const base = { ...this.#ref, ...(this.id && { id: `interLink job ${this.id}` }) };
+    if (this.#silentSince === undefined) return { ...base, ...progressOf(this.#stated, this.#source) };
+    const message =
+      'the interLink plugin says nothing of this pod. Its status is kept, since the protocol cannot tell a lost job from a slow one';
+    const warning = { type: 'Warning', reason: 'StatusUnknown', message, sequence: this.#silentSince } as const;
+    return {
+      ...base,
+      containers: [],
+      unknown: true,
+      ...(Date.now() - this.#silentSince > PATIENCE_MS && { events: [warning] }),
+    };
   }
 }

@@ -6,10 +6,18 @@ const ENTITIES: Record<string, string> = { '&#34;': '"', '&#39;': "'", '&lt;': '
 
 /** Every form in which a plugin could repeat one of the pod's secrets, longest first. */
 export function secretsOf({ initContainers, containers, volumes }: ResolvedPod): string[] {
-  const values = [...initContainers, ...containers].flatMap(({ env }) => Object.values(env)).map((value) => Buffer.from(value));
-  const files = volumes.flatMap((volume) => (volume.kind === 'files' ? volume.files.map(({ data }) => Buffer.from(data)) : []));
+  const values = [...initContainers, ...containers]
+    .flatMap(({ env }) => Object.values(env))
+    .map((value) => Buffer.from(value));
+  const files = volumes.flatMap((volume) =>
+    volume.kind === 'files' ? volume.files.map(({ data }) => Buffer.from(data)) : [],
+  );
   return [...values, ...files]
-    .flatMap((bytes) => [bytes.toString().trim(), JSON.stringify(bytes.toString()).slice(1, -1), bytes.toString('base64')])
+    .flatMap((bytes) => [
+      bytes.toString().trim(),
+      JSON.stringify(bytes.toString()).slice(1, -1),
+      bytes.toString('base64'),
+    ])
     .filter(({ length }) => length >= SHORTEST_SECRET)
     .sort((one, other) => other.length - one.length);
 }
@@ -29,13 +37,22 @@ export class PeerError extends Error {
   /** Whether a Python plugin's handler crashed, as the SDK's does on every ping. */
   readonly isCrash: boolean;
 
-  constructor(peer: string, readonly status: number, body: string, secrets: string[] = []) {
+  constructor(
+    peer: string,
+    readonly status: number,
+    body: string,
+    secrets: string[] = [],
+  ) {
     const words = unwrapped(body);
     const isPage = /<(html|!doctype)/i.test(words);
     // The SDK answers 422 with the whole request.
     const quotable = isPage || status === 422 || /["']metadata["']/.test(words) ? '' : words;
-    const safe = secrets.reduce((text, secret) => text.replaceAll(secret, '***'), quotable).replace(/Bearer \S+/gi, 'Bearer ***');
-    super(`${peer} answered ${status}: ${safe.replace(/\s+/g, ' ').slice(0, QUOTED_LENGTH) || 'its log and the plugin\'s should say why'}`);
+    const safe = secrets
+      .reduce((text, secret) => text.replaceAll(secret, '***'), quotable)
+      .replace(/Bearer \S+/gi, 'Bearer ***');
+    super(
+      `${peer} answered ${status}: ${safe.replace(/\s+/g, ' ').slice(0, QUOTED_LENGTH) || "its log and the plugin's should say why"}`,
+    );
     this.deniesPod = status === 404 && /"detail":\s*"(?!Not Found")/.test(words);
     this.isFromPlugin = words !== '' && !isPage && [400, 422, 500, 504].includes(status);
     this.isCrash = status === 500 && words.startsWith('Internal Server Error');

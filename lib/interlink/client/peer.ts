@@ -32,42 +32,58 @@ function jsonIfAny(text: string): unknown {
  * cut short, and the answer to a create is the only sure sign of a job.
  */
 export class Peer {
-  private readonly connection: Connection;
-  private readonly isApiServer: boolean;
-  private readonly inFlight = new Set<Promise<unknown>>();
-  private readonly closing = new AbortController();
+  readonly #settings: InterlinkSettings;
+  readonly #connection: Connection;
+  readonly #isApiServer: boolean;
+  readonly #inFlight = new Set<Promise<unknown>>();
+  readonly #closing = new AbortController();
 
-  constructor(private readonly settings: InterlinkSettings, logger: Logger) {
-    setMaxListeners(0, this.closing.signal);
-    this.isApiServer = settings.peer === 'api-server';
-    this.connection = new Connection(`the interLink ${this.isApiServer ? 'API server' : 'plugin'}`, { ...settings, emptyMeansNone: true }, logger);
+  constructor(settings: InterlinkSettings, logger: Logger) {
+    this.#settings = settings;
+    setMaxListeners(0, this.#closing.signal);
+    this.#isApiServer = settings.peer === 'api-server';
+    this.#connection = new Connection(
+      `the interLink ${this.#isApiServer ? 'API server' : 'plugin'}`,
+      { ...settings, emptyMeansNone: true },
+      logger,
+    );
   }
 
   /** Gives the job's id, if the plugin has one. */
   async create(pod: ResolvedPod): Promise<string | undefined> {
-    const text = await this.call({ method: 'POST', path: '/create', body: json(createRequest(pod, this.settings)), once: true }, pod);
-    return this.read(createdSchema, text).PodJID;
+    const text = await this.#call(
+      { method: 'POST', path: '/create', body: json(createRequest(pod, this.#settings)), once: true },
+      pod,
+    );
+    return this.#read(createdSchema, text).PodJID;
   }
 
   async delete(pod: Pod): Promise<void> {
-    await this.call({ method: this.isApiServer ? 'DELETE' : 'POST', path: '/delete', body: json(pod), once: true });
+    await this.#call({ method: this.#isApiServer ? 'DELETE' : 'POST', path: '/delete', body: json(pod), once: true });
   }
 
   /** An API server asks its plugin only about pods whose phase says that they have not ended. */
   async status(pods: Pod[]): Promise<Status[]> {
-    const body = json(pods.map((pod) => ({ ...pod, status: { ...pod.status, phase: pod.status?.phase === 'Running' ? 'Running' : 'Pending' } })));
-    return this.read(statusesSchema, await this.call({ method: 'GET', path: '/status', body }));
+    const body = json(
+      pods.map((pod) => ({
+        ...pod,
+        status: { ...pod.status, phase: pod.status?.phase === 'Running' ? 'Running' : 'Pending' },
+      })),
+    );
+    return this.#read(statusesSchema, await this.#call({ method: 'GET', path: '/status', body }));
   }
 
   /** Drops what an API server would answer when its plugin leaves the pod out. */
   async evict(uid: string): Promise<void> {
-    if (this.isApiServer) await this.call({ method: 'POST', path: '/updateCache', body: Buffer.from(uid) });
+    if (this.#isApiServer) await this.#call({ method: 'POST', path: '/updateCache', body: Buffer.from(uid) });
   }
 
   /** Gives the capacity that the plugin reports. Any 200 is healthy, whatever its body. */
   async ping(): Promise<Record<string, string>> {
-    const request: Request = this.isApiServer ? { method: 'POST', path: '/pinglink' } : { method: 'GET', path: '/status', body: json([]) };
-    const text = await this.call(request).catch((error: unknown) => {
+    const request: Request = this.#isApiServer
+      ? { method: 'POST', path: '/pinglink' }
+      : { method: 'GET', path: '/status', body: json([]) };
+    const text = await this.#call(request).catch((error: unknown) => {
       if (error instanceof PeerError && error.isCrash) return '';
       throw error;
     });
@@ -75,7 +91,12 @@ export class Peer {
     return data ? capacityOf(data) : {};
   }
 
-  async logs({ uid, namespace, name }: PodRef, container: string, options: LogOptions, signal: AbortSignal): Promise<Readable> {
+  async logs(
+    { uid, namespace, name }: PodRef,
+    container: string,
+    options: LogOptions,
+    signal: AbortSignal,
+  ): Promise<Readable> {
     const { tailLines, timestamps, follow, previous, sinceTime = null } = options;
     // Zero means all lines to a plugin, so one line is the nearest to none.
     const Tail = tailLines === undefined ? null : Math.max(1, tailLines);
@@ -90,35 +111,45 @@ export class Peer {
       SinceTime: sinceTime,
     };
     const body = json({ Namespace: namespace, PodUID: uid, PodName: name, ContainerName: container, Opts });
-    const reply = await this.accepted({ method: 'GET', path: '/getLogs', body, signal });
+    const reply = await this.#accepted({ method: 'GET', path: '/getLogs', body, signal });
     const log = new PassThrough().on('error', () => undefined).once('close', () => reply.destroy());
-    return reply.once('error', ({ message }) => log.destroy(new Error(`the log from ${this.connection.peer} broke off: ${message}`))).pipe(log);
+    return reply
+      .once('error', ({ message }) =>
+        log.destroy(new Error(`the log from ${this.#connection.peer} broke off: ${message}`)),
+      )
+      .pipe(log);
   }
 
   async close(): Promise<void> {
     const waited = new AbortController();
-    await Promise.race([Promise.allSettled(this.inFlight), pause(CLOSING_MS, waited.signal)]);
+    await Promise.race([Promise.allSettled(this.#inFlight), pause(CLOSING_MS, waited.signal)]);
     waited.abort();
-    this.closing.abort(new Error('the provider is closed'));
-    await this.connection.close();
+    this.#closing.abort(new Error('the provider is closed'));
+    await this.#connection.close();
   }
 
-  private read<T extends z.ZodType>(schema: T, text: string): z.output<T> {
-    const what = `the reply of ${this.connection.peer}`;
+  #read<T extends z.ZodType>(schema: T, text: string): z.output<T> {
+    const what = `the reply of ${this.#connection.peer}`;
     return parsed(schema, parseJson(text, what), what);
   }
 
-  private call(request: Request, about?: ResolvedPod): Promise<string> {
-    const call = withDeadline(DEADLINE_MS, this.closing.signal, async (signal) =>
-      readText(await this.accepted({ ...request, signal }, about), MAX_REPLY_BYTES, this.connection.peer));
-    this.inFlight.add(call);
-    return call.finally(() => this.inFlight.delete(call));
+  #call(request: Request, about?: ResolvedPod): Promise<string> {
+    const call = withDeadline(DEADLINE_MS, this.#closing.signal, async (signal) =>
+      readText(await this.#accepted({ ...request, signal }, about), MAX_REPLY_BYTES, this.#connection.peer),
+    );
+    this.#inFlight.add(call);
+    return call.finally(() => this.#inFlight.delete(call));
   }
 
-  private async accepted(request: Request, about?: ResolvedPod): Promise<IncomingMessage> {
-    const { peer } = this.connection;
-    const reply = await this.connection.request(request);
+  async #accepted(request: Request, about?: ResolvedPod): Promise<IncomingMessage> {
+    const { peer } = this.#connection;
+    const reply = await this.#connection.request(request);
     if (reply.statusCode === 200) return reply;
-    throw new PeerError(peer, reply.statusCode ?? 0, await readText(reply, MAX_REPLY_BYTES, peer).catch(() => ''), about && secretsOf(about));
+    throw new PeerError(
+      peer,
+      reply.statusCode ?? 0,
+      await readText(reply, MAX_REPLY_BYTES, peer).catch(() => ''),
+      about && secretsOf(about),
+    );
   }
 }

@@ -25,60 +25,67 @@ interface Round {
  * since it repeats its last reply whatever it is asked. A plugin on the Python SDK answers only for the first pod of a request.
  */
 export class Poller {
-  private readonly limit = pLimit(CONCURRENCY);
-  private round: Promise<void> = Promise.resolve();
-  private dueAt = 0;
-  private answersMany = false;
+  readonly #peer: Peer;
+  readonly #jobs: Map<string, Job>;
+  readonly #settings: InterlinkSettings;
+  readonly #limit = pLimit(CONCURRENCY);
+  #round: Promise<void> = Promise.resolve();
+  #dueAt = 0;
+  #answersMany = false;
 
-  constructor(private readonly peer: Peer, private readonly jobs: Map<string, Job>, private readonly settings: InterlinkSettings) {}
+  constructor(peer: Peer, jobs: Map<string, Job>, settings: InterlinkSettings) {
+    this.#peer = peer;
+    this.#jobs = jobs;
+    this.#settings = settings;
+  }
 
   /** Starts a round if one is due, and ends as the latest round does. */
   refresh(): Promise<void> {
-    if (Date.now() < this.dueAt) return this.round;
-    const jobs = [...this.jobs.values()].filter((job) => job.needsStatus && !job.pending);
+    if (Date.now() < this.#dueAt) return this.#round;
+    const jobs = [...this.#jobs.values()].filter((job) => job.needsStatus && !job.pending);
     if (jobs.length === 0) return Promise.resolve();
-    this.dueAt = Infinity;
-    return this.round = this.poll(jobs).finally(() => {
-      this.limit.clearQueue();
-      this.dueAt = Date.now() + this.settings.pollSeconds * 1000 + jobs.length * MS_PER_JOB;
-    });
+    this.#dueAt = Infinity;
+    return (this.#round = this.#poll(jobs).finally(() => {
+      this.#limit.clearQueue();
+      this.#dueAt = Date.now() + this.#settings.pollSeconds * 1000 + jobs.length * MS_PER_JOB;
+    }));
   }
 
-  private async poll(jobs: Job[]): Promise<void> {
+  async #poll(jobs: Job[]): Promise<void> {
     const round: Round = { askedAt: Date.now(), entries: new Map(), failures: new Map(), answers: 0 };
     const together = jobs.filter(({ apartUntil }) => apartUntil <= round.askedAt);
-    const isClean = together.length < 2 || await this.askTogether(together, round);
-    const covered = new Set(isClean && this.answersMany && together.length > 1 ? together : round.entries.keys());
+    const isClean = together.length < 2 || (await this.#askTogether(together, round));
+    const covered = new Set(isClean && this.#answersMany && together.length > 1 ? together : round.entries.keys());
     // The job that makes the Slurm plugin fail is never answered, so it comes first and meets an expired cache.
     const alone = jobs.filter((job) => !covered.has(job)).sort((one, other) => one.answeredAt - other.answeredAt);
-    await Promise.all(alone.map((job) => this.limit(() => this.askAlone(job, round))));
+    await Promise.all(alone.map((job) => this.#limit(() => this.#askAlone(job, round))));
     const [failure] = round.failures.values();
     if (failure && round.answers === 0) {
       for (const job of jobs) job.undecided();
       throw failure;
     }
-    for (const job of jobs) this.conclude(job, round, isClean && job.apartUntil <= round.askedAt);
+    for (const job of jobs) this.#conclude(job, round, isClean && job.apartUntil <= round.askedAt);
   }
 
   /** Says whether the request succeeded. */
-  private async askTogether(jobs: Job[], round: Round): Promise<boolean> {
+  async #askTogether(jobs: Job[], round: Round): Promise<boolean> {
     // An API server fills what its plugin leaves out from a cache, which would hide that only the first pod was answered.
-    if (!this.answersMany) await Promise.all(jobs.map(({ uid }) => this.limit(() => this.peer.evict(uid))));
+    if (!this.#answersMany) await Promise.all(jobs.map(({ uid }) => this.#limit(() => this.#peer.evict(uid))));
     try {
-      await this.ask(jobs, round);
+      await this.#ask(jobs, round);
     } catch (error) {
       if (error instanceof PeerError && (error.isFromPlugin || error.deniesPod)) return false;
       throw error;
     }
-    this.answersMany ||= round.entries.size > 1;
+    this.#answersMany ||= round.entries.size > 1;
     return true;
   }
 
-  private async askAlone(job: Job, round: Round): Promise<void> {
+  async #askAlone(job: Job, round: Round): Promise<void> {
     if (round.answers === 0 && round.failures.size >= HOPELESS) return;
     try {
-      await this.peer.evict(job.uid);
-      await this.ask([job], round);
+      await this.#peer.evict(job.uid);
+      await this.#ask([job], round);
     } catch (error) {
       if (!(error instanceof PeerError)) throw error;
       if (!error.deniesPod) return void round.failures.set(job, error);
@@ -87,8 +94,10 @@ export class Poller {
     }
   }
 
-  private async ask(jobs: Job[], round: Round): Promise<void> {
-    const statuses = new Map((await this.peer.status(jobs.map(({ pod }) => pod))).map((status) => [status.UID, status]));
+  async #ask(jobs: Job[], round: Round): Promise<void> {
+    const statuses = new Map(
+      (await this.#peer.status(jobs.map(({ pod }) => pod))).map((status) => [status.UID, status]),
+    );
     round.answers += 1;
     for (const job of jobs) {
       const status = statuses.get(job.uid);
@@ -96,13 +105,14 @@ export class Poller {
     }
   }
 
-  private conclude(job: Job, { askedAt, entries, failures }: Round, silenceCounts: boolean): void {
+  #conclude(job: Job, { askedAt, entries, failures }: Round, silenceCounts: boolean): void {
     const entry = entries.get(job);
     const hasFailed = failures.has(job);
     if (hasFailed || entry === 'denied') job.apartUntil = Date.now() + APART_MS;
     else if (entry) job.apartUntil = 0;
     if (job.pending || job.heard(entry === 'denied' ? undefined : entry)) return;
-    if (entry === 'denied' || (silenceCounts && !hasFailed)) job.denied(askedAt, this.settings.statusCacheSeconds * 1000);
+    if (entry === 'denied' || (silenceCounts && !hasFailed))
+      job.denied(askedAt, this.#settings.statusCacheSeconds * 1000);
     else job.undecided();
   }
 }

@@ -15,54 +15,61 @@ type Work = (signal: AbortSignal) => Promise<void>;
 
 /** What a provider holds for one interLink node. That node asks about one pod at a time, so lists are shared between its requests. */
 export class Holdings {
-  private reports = new Map<string, PodReport>();
-  private validUntil = 0;
-  private readonly asked = new Map<string, PodRef>();
-  private readonly firstCalls = new LRUCache<string, 'create' | 'delete'>({ max: 20_000, ttl: GRACE_MS });
-  private readonly creating = new Map<string, AbortController>();
-  private readonly refresh = coalesce(() => this.list());
+  readonly #provider: Provider;
+  readonly #ctx: Omit<Context, 'signal'>;
+  #reports = new Map<string, PodReport>();
+  #validUntil = 0;
+  readonly #asked = new Map<string, PodRef>();
+  readonly #firstCalls = new LRUCache<string, 'create' | 'delete'>({ max: 20_000, ttl: GRACE_MS });
+  readonly #creating = new Map<string, AbortController>();
+  readonly #refresh = coalesce(() => this.#list());
 
-  constructor(private readonly provider: Provider, private readonly ctx: Omit<Context, 'signal'>) {}
+  constructor(provider: Provider, ctx: Omit<Context, 'signal'>) {
+    this.#provider = provider;
+    this.#ctx = ctx;
+  }
 
   async reportsOf(pods: PodRef[]): Promise<Map<string, PodReport>> {
-    if (performance.now() < this.validUntil && pods.every(({ uid }) => this.reports.has(uid))) return this.reports;
-    for (const pod of pods) this.asked.set(pod.uid, pod);
-    return this.refresh();
+    if (performance.now() < this.#validUntil && pods.every(({ uid }) => this.#reports.has(uid))) return this.#reports;
+    for (const pod of pods) this.#asked.set(pod.uid, pod);
+    return this.#refresh();
   }
 
   /** An interLink node sends its calls in the background, so a create can arrive after its pod's delete. */
   async create(uid: string, caller: AbortSignal, work: Work): Promise<void> {
-    if (this.firstCalls.get(uid) === 'delete') throw new ProviderError('Rejected', 'the pod has been deleted');
+    if (this.#firstCalls.get(uid) === 'delete') throw new ProviderError('Rejected', 'the pod has been deleted');
     const own = new AbortController();
     caller.addEventListener('abort', () => own.abort(caller.reason));
-    this.creating.set(uid, own);
-    await this.change(uid, 'create', work, own.signal).finally(() => this.creating.delete(uid));
+    this.#creating.set(uid, own);
+    await this.#change(uid, 'create', work, own.signal).finally(() => this.#creating.delete(uid));
   }
 
   /** It goes on when the caller has gone, since nobody will ask again. */
   delete(uid: string, work: Work): Promise<void> {
-    this.creating.get(uid)?.abort(new Error('the pod has been deleted'));
-    return this.change(uid, 'delete', work);
+    this.#creating.get(uid)?.abort(new Error('the pod has been deleted'));
+    return this.#change(uid, 'delete', work);
   }
 
   wasJustTouched(uid: string): boolean {
-    return this.firstCalls.has(uid);
+    return this.#firstCalls.has(uid);
   }
 
-  private async change(uid: string, call: 'create' | 'delete', work: Work, signal?: AbortSignal): Promise<void> {
-    const touch = (): unknown => this.firstCalls.set(uid, this.firstCalls.get(uid) ?? call);
+  async #change(uid: string, call: 'create' | 'delete', work: Work, signal?: AbortSignal): Promise<void> {
+    const touch = (): unknown => this.#firstCalls.set(uid, this.#firstCalls.get(uid) ?? call);
     touch();
     await withDeadline(DEADLINE_MS, signal, work);
     touch();
-    this.reports.delete(uid);
+    this.#reports.delete(uid);
   }
 
-  private async list(): Promise<Map<string, PodReport>> {
+  async #list(): Promise<Map<string, PodReport>> {
     const startedAt = performance.now();
-    const handedOver = [...this.asked.values()];
-    this.asked.clear();
-    const reports = await withDeadline(DEADLINE_MS, undefined, (signal) => this.provider.listPods({ ...this.ctx, signal, handedOver }));
-    this.validUntil = performance.now() + Math.min(MAX_REUSE_MS, REUSE_FACTOR * (performance.now() - startedAt));
-    return this.reports = new Map(reports.map((report) => [report.uid, report]));
+    const handedOver = [...this.#asked.values()];
+    this.#asked.clear();
+    const reports = await withDeadline(DEADLINE_MS, undefined, (signal) =>
+      this.#provider.listPods({ ...this.#ctx, signal, handedOver }),
+    );
+    this.#validUntil = performance.now() + Math.min(MAX_REUSE_MS, REUSE_FACTOR * (performance.now() - startedAt));
+    return (this.#reports = new Map(reports.map((report) => [report.uid, report])));
   }
 }

@@ -13,7 +13,10 @@ import type { ClientTlsOptions } from './options.js';
 const POOL = { keepAlive: true, maxFreeSockets: 16, timeout: 30_000, noDelay: true };
 
 /** Makes `agent` get its sockets from `open`. */
-export function dialing(open: (options: ConnectionOptions) => Duplex | Promise<Duplex>, agent = new Agent(POOL)): Agent {
+export function dialing(
+  open: (options: ConnectionOptions) => Duplex | Promise<Duplex>,
+  agent = new Agent(POOL),
+): Agent {
   const createConnection = (options: ConnectionOptions, done: (error: unknown, socket?: Duplex) => void): void => {
     (async () => open(options))().then((socket) => done(null, socket), done);
   };
@@ -36,7 +39,7 @@ function readTls({ caFile, certFile, keyFile, serverName, insecureSkipVerify }: 
     cert: certFile && readSetting('certFile', certFile),
     key: keyFile && readSetting('keyFile', keyFile),
     rejectUnauthorized: !insecureSkipVerify,
-    ...serverName && { servername: serverName },
+    ...(serverName && { servername: serverName }),
   };
 }
 
@@ -46,7 +49,9 @@ function throughProxy(proxy: string, url: string, tls: ClientTlsOptions): Agent 
   const tunnel = agent.connect.bind(agent);
   // The agent withholds an IP address from TLS, which would then check the certificate against "localhost".
   const name = tls.serverName ?? new URL(url).hostname.replace(/^\[|\]$/g, '');
-  const identity: ConnectionOptions = { checkServerIdentity: (_name, certificate) => checkServerIdentity(name, certificate) };
+  const identity: ConnectionOptions = {
+    checkServerIdentity: (_name, certificate) => checkServerIdentity(name, certificate),
+  };
   agent.connect = async (request, options) => tunnel(request, { ...options, ...identity, ...readTls(tls) });
   return agent;
 }

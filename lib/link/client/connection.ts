@@ -17,7 +17,11 @@ export interface Request extends Pick<HttpRequest, 'method' | 'body' | 'signal'>
 
 /** The peer answered, but with a status that says nothing about any pod. */
 export class Refused extends Error {
-  constructor(peer: string, readonly status: number | undefined, detail: string) {
+  constructor(
+    peer: string,
+    readonly status: number | undefined,
+    detail: string,
+  ) {
     const advice: Record<number, string> = {
       401: 'check the token and the client certificate',
       403: 'this credential may not act for this node',
@@ -31,24 +35,30 @@ type Target = ConnectionOptions & { url: string; emptyMeansNone?: boolean };
 
 /** Authenticated HTTP to one peer, over whichever transport. */
 export class Connection {
+  readonly #options: Target;
   /** What messages call the other end. */
   readonly peer: string;
   readonly baseUrl: string;
-  private readonly agent: Agent;
-  private readonly oidc: OidcTokens | undefined;
+  readonly #agent: Agent;
+  readonly #oidc: OidcTokens | undefined;
 
-  constructor(kind: string, private readonly options: Target, logger: Logger, agent?: Agent) {
+  constructor(kind: string, options: Target, logger: Logger, agent?: Agent) {
+    this.#options = options;
     this.peer = `${kind} at ${options.url}`;
     this.baseUrl = options.url.startsWith('http') ? options.url.replace(/\/+$/, '') : 'http://localhost';
-    this.agent = agent ?? agentFor(options.url, options.tls);
-    this.oidc = options.oidc && new OidcTokens(options.oidc, logger);
+    this.#agent = agent ?? agentFor(options.url, options.tls);
+    this.#oidc = options.oidc && new OidcTokens(options.oidc, logger);
   }
 
   /** Gives the reply whatever its status, but for 401. The caller must read or destroy it. */
   request({ path, once, ...rest }: Request): Promise<IncomingMessage> {
     return this.authenticated(async (login, pool) => {
-      const agent = once ? agentFor(this.options.url, this.options.tls) : pool;
-      const headers = { ...login, ...rest.body && { 'Content-Type': 'application/json' }, ...once && { Connection: 'close' } };
+      const agent = once ? agentFor(this.#options.url, this.#options.tls) : pool;
+      const headers = {
+        ...login,
+        ...(rest.body && { 'Content-Type': 'application/json' }),
+        ...(once && { Connection: 'close' }),
+      };
       const reply = await send(agent, this.peer, { ...rest, url: this.baseUrl + path, headers });
       if (reply.statusCode !== 401) return reply;
       reply.destroy();
@@ -60,20 +70,20 @@ export class Connection {
   async authenticated<T>(attempt: (headers: Record<string, string>, agent: Agent) => Promise<T>): Promise<T> {
     const using = async (token: string | undefined): Promise<T> => {
       try {
-        return await attempt(token === undefined ? {} : { Authorization: `Bearer ${token}` }, this.agent);
+        return await attempt(token === undefined ? {} : { Authorization: `Bearer ${token}` }, this.#agent);
       } catch (error) {
         // Each stale connection leaves the pool, so this ends.
         if (error instanceof Unreachable && error.wasStale) return using(token);
         throw error;
       }
     };
-    const token = await this.token();
+    const token = await this.#token();
     try {
       return await using(token);
     } catch (error) {
       if (!(error instanceof Refused) || error.status !== 401 || token === undefined) throw error;
-      this.oidc?.refused(token);
-      const newer = await this.token();
+      this.#oidc?.refused(token);
+      const newer = await this.#token();
       if (newer === token) throw error;
       return using(newer);
     }
@@ -81,17 +91,17 @@ export class Connection {
 
   /** One dead connection means that the idle ones are probably dead too. */
   dropIdleSockets(): void {
-    for (const socket of Object.values(this.agent.freeSockets).flat()) socket?.destroy();
+    for (const socket of Object.values(this.#agent.freeSockets).flat()) socket?.destroy();
   }
 
   async close(): Promise<void> {
-    this.agent.destroy();
-    await this.oidc?.close();
+    this.#agent.destroy();
+    await this.#oidc?.close();
   }
 
-  private async token(): Promise<string | undefined> {
+  async #token(): Promise<string | undefined> {
     try {
-      return await this.oidc?.token() ?? currentToken(this.options);
+      return (await this.#oidc?.token()) ?? currentToken(this.#options);
     } catch (error) {
       throw new Unreachable(this.peer, new Error((error as Error).message));
     }

@@ -40,13 +40,19 @@ export interface Exchange {
 }
 
 /** Posts one batch, and passes on each line of the reply as it comes. */
-export async function exchange(connection: Connection, { body, heartbeatSeconds, controller, onAccepted, onLine }: Exchange): Promise<void> {
+export async function exchange(
+  connection: Connection,
+  { body, heartbeatSeconds, controller, onAccepted, onLine }: Exchange,
+): Promise<void> {
   const { signal } = controller;
   // The executor sends empty lines unasked, so there is nothing to ping.
-  const heartbeat = new Heartbeat(() => undefined, ({ message }) => {
-    connection.dropIdleSockets();
-    controller.abort(new Error(`no word from ${connection.peer}: ${message}`));
-  });
+  const heartbeat = new Heartbeat(
+    () => undefined,
+    ({ message }) => {
+      connection.dropIdleSockets();
+      controller.abort(new Error(`no word from ${connection.peer}: ${message}`));
+    },
+  );
   heartbeat.every(heartbeatSeconds + Math.floor(body.length / SLOWEST_BYTES_PER_SECOND / MISSED_HEARTBEATS));
   try {
     const reply = await connection.request({ method: 'POST', path: PATHS.calls, body, signal });

@@ -7,5 +7,7 @@ export function encryptionFindings({ url, tls }: ConnectionOptions): Finding[] {
   const isPlain = url?.startsWith('http://') && !isLoopback(new URL(url).hostname);
   if (!isPlain && !tls?.insecureSkipVerify) return [];
   const detail = isPlain ? `secrets travel to ${url} unencrypted` : `the certificate of ${url} is not checked`;
-  return [{ check: 'the link is private', ok: false, detail, fix: 'use an https:// url, with tls.caFile for a private CA' }];
+  return [
+    { check: 'the link is private', ok: false, detail, fix: 'use an https:// url, with tls.caFile for a private CA' },
+  ];
 }

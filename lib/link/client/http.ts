@@ -20,20 +20,44 @@ export class Unreachable extends Error {
 
   constructor(peer: string, error: unknown) {
     const { cause = error, code = '', request } = error as { cause?: unknown; code?: string; request?: ClientRequest };
-    super(`cannot reach ${peer}: ${messageOf(cause).trim()}${/CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(code) ? ' (check caFile and the host name)' : ''}`);
-    this.mayHaveArrived = !/^(ECONNREFUSED|ENOENT|ENOTFOUND|EAI_AGAIN|EACCES|)$|CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(code);
+    super(
+      `cannot reach ${peer}: ${messageOf(cause).trim()}${/CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(code) ? ' (check caFile and the host name)' : ''}`,
+    );
+    this.mayHaveArrived = !/^(ECONNREFUSED|ENOENT|ENOTFOUND|EAI_AGAIN|EACCES|)$|CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(
+      code,
+    );
     this.wasStale = /^(ECONNRESET|EPIPE)$/.test(code) && request?.reusedSocket === true;
   }
 }
 
 /** Made without axios's shared defaults, which the host program may have changed. A redirect would carry secrets elsewhere. */
-const client = new axios.Axios({ adapter: 'http', responseType: 'stream', maxRedirects: 0, proxy: false, decompress: false, maxContentLength: -1, maxBodyLength: -1 });
+const client = new axios.Axios({
+  adapter: 'http',
+  responseType: 'stream',
+  maxRedirects: 0,
+  proxy: false,
+  decompress: false,
+  maxContentLength: -1,
+  maxBodyLength: -1,
+});
 
 /** Gives the reply whatever its status. The caller must read or destroy it. */
-export async function send(agent: Agent, peer: string, { method, url, headers, body, signal }: HttpRequest): Promise<IncomingMessage> {
+export async function send(
+  agent: Agent,
+  peer: string,
+  { method, url, headers, body, signal }: HttpRequest,
+): Promise<IncomingMessage> {
   try {
     const all = { 'Accept-Encoding': 'identity', 'User-Agent': 'podferry', ...headers };
-    const { data } = await client.request<IncomingMessage>({ method, url, headers: all, data: body, signal, httpAgent: agent, httpsAgent: agent });
+    const { data } = await client.request<IncomingMessage>({
+      method,
+      url,
+      headers: all,
+      data: body,
+      signal,
+      httpAgent: agent,
+      httpsAgent: agent,
+    });
     return data.on('error', () => undefined);
   } catch (error) {
     signal?.throwIfAborted();

@@ -31,62 +31,71 @@ class GrantRefused extends Error {}
 
 /** Access tokens from an issuer. One grant runs at a time and is never abandoned, since a refresh token may work only once. */
 export class OidcTokens {
-  private access: { token: string; renewAt: number; expiresAt: number } | undefined;
-  private renewal: Promise<string> | undefined;
-  private failure: { error: unknown; until: number } | undefined;
-  private refusedAt = 0;
+  readonly #options: OidcOptions;
+  readonly #logger: Logger;
+  #access: { token: string; renewAt: number; expiresAt: number } | undefined;
+  #renewal: Promise<string> | undefined;
+  #failure: { error: unknown; until: number } | undefined;
+  #refusedAt = 0;
   /** A rotated refresh token that could not be written. */
-  private unsaved: string | undefined;
+  #unsaved: string | undefined;
 
-  constructor(private readonly options: OidcOptions, private readonly logger: Logger) {}
+  constructor(options: OidcOptions, logger: Logger) {
+    this.#options = options;
+    this.#logger = logger;
+  }
 
   async token(): Promise<string> {
-    const { access } = this;
-    if (!access || Date.now() >= access.expiresAt) return this.renew();
-    if (Date.now() >= access.renewAt) this.renew().catch(() => undefined);
+    const access = this.#access;
+    if (!access || Date.now() >= access.expiresAt) return this.#renew();
+    if (Date.now() >= access.renewAt) this.#renew().catch(() => undefined);
     return access.token;
   }
 
   /** Forgets a token that the peer would not take. */
   refused(token: string): void {
-    if (this.access?.token !== token || Date.now() < this.refusedAt + RETRY_MS) return;
-    this.refusedAt = Date.now();
-    this.access = undefined;
+    if (this.#access?.token !== token || Date.now() < this.#refusedAt + RETRY_MS) return;
+    this.#refusedAt = Date.now();
+    this.#access = undefined;
   }
 
   async close(): Promise<void> {
-    await this.renewal?.catch(() => undefined);
+    await this.#renewal?.catch(() => undefined);
   }
 
-  private async renew(): Promise<string> {
-    if (this.failure && Date.now() < this.failure.until) throw this.failure.error;
-    this.renewal ??= this.obtain().catch((error: unknown) => {
-      this.failure = { error, until: Date.now() + RETRY_MS };
-      this.logger.warn('cannot get an access token', { error: messageOf(error) });
-      throw error;
-    }).finally(() => (this.renewal = undefined));
-    return this.renewal;
+  async #renew(): Promise<string> {
+    if (this.#failure && Date.now() < this.#failure.until) throw this.#failure.error;
+    this.#renewal ??= this.#obtain()
+      .catch((error: unknown) => {
+        this.#failure = { error, until: Date.now() + RETRY_MS };
+        this.#logger.warn('cannot get an access token', { error: messageOf(error) });
+        throw error;
+      })
+      .finally(() => (this.#renewal = undefined));
+    return this.#renewal;
   }
 
-  private async obtain(): Promise<string> {
-    const { refreshTokenFile } = this.options;
+  async #obtain(): Promise<string> {
+    const { refreshTokenFile } = this.#options;
     const askedAt = Date.now();
-    const grant = await (refreshTokenFile ? this.refresh(refreshTokenFile) : this.ask({ grant_type: 'client_credentials' }));
+    const grant = await (refreshTokenFile
+      ? this.#refresh(refreshTokenFile)
+      : this.#ask({ grant_type: 'client_credentials' }));
     const lifetimeMs = (Number(grant.expires_in) || UNSTATED_LIFETIME_SECONDS) * 1000;
     const token = usableToken(grant.access_token, `the reply of ${ISSUER}`);
-    this.access = { token, renewAt: askedAt + lifetimeMs * RENEW_AT, expiresAt: askedAt + lifetimeMs };
+    this.#access = { token, renewAt: askedAt + lifetimeMs * RENEW_AT, expiresAt: askedAt + lifetimeMs };
     return token;
   }
 
-  private async refresh(file: string): Promise<Grant> {
+  async #refresh(file: string): Promise<Grant> {
     const stored = existsSync(file) ? readSetting('refreshTokenFile', file).trim() : undefined;
     let refusal = new Error(`there is no refresh token: put one in ${file}`);
-    for (const candidate of new Set([this.unsaved, stored, this.options.refreshToken])) {
+    for (const candidate of new Set([this.#unsaved, stored, this.#options.refreshToken])) {
       if (!candidate) continue;
       try {
-        const grant = await this.ask({ grant_type: 'refresh_token', refresh_token: candidate });
+        const grant = await this.#ask({ grant_type: 'refresh_token', refresh_token: candidate });
         const next = grant.refresh_token || candidate;
-        if (next !== stored) await this.store(file, next);
+        if (next !== stored) await this.#store(file, next);
         return grant;
       } catch (error) {
         if (!(error instanceof GrantRefused)) throw error;
@@ -96,33 +105,52 @@ export class OidcTokens {
     throw refusal;
   }
 
-  private async store(file: string, token: string): Promise<void> {
-    this.unsaved = token;
+  async #store(file: string, token: string): Promise<void> {
+    this.#unsaved = token;
     try {
       await writeFile(`${file}.new`, token, { mode: 0o600, flush: true });
       await rename(`${file}.new`, file);
-      this.unsaved = undefined;
+      this.#unsaved = undefined;
     } catch (error) {
-      this.logger.error('cannot store the rotated refresh token, so a restart will lose it', { error: messageOf(error) });
+      this.#logger.error('cannot store the rotated refresh token, so a restart will lose it', {
+        error: messageOf(error),
+      });
     }
   }
 
-  private async ask(grant: Record<string, string>): Promise<Grant> {
-    const { tokenUrl: url, clientId, clientSecret, clientSecretFile, audience, scope, caFile } = this.options;
+  async #ask(grant: Record<string, string>): Promise<Grant> {
+    const { tokenUrl: url, clientId, clientSecret, clientSecretFile, audience, scope, caFile } = this.#options;
     const secret = clientSecretFile ? readSetting('clientSecretFile', clientSecretFile).trim() : clientSecret;
-    const form = new URLSearchParams({ ...grant, client_id: clientId, ...audience && { audience }, ...scope && { scope } });
+    const form = new URLSearchParams({
+      ...grant,
+      client_id: clientId,
+      ...(audience && { audience }),
+      ...(scope && { scope }),
+    });
     const login = secret && { Authorization: `Basic ${btoa([clientId, secret].map(encodeURIComponent).join(':'))}` };
     const headers = { 'Content-Type': 'application/x-www-form-urlencoded', Accept: 'application/json', ...login };
     const agent = agentFor(url, { caFile });
     const { status, text } = await withDeadline(DEADLINE_MS, undefined, async (signal) => {
-      const reply = await send(agent, `${ISSUER} at ${url}`, { method: 'POST', url, headers, body: Buffer.from(form.toString()), signal });
+      const reply = await send(agent, `${ISSUER} at ${url}`, {
+        method: 'POST',
+        url,
+        headers,
+        body: Buffer.from(form.toString()),
+        signal,
+      });
       return { status: reply.statusCode, text: await readText(reply, MAX_REPLY_BYTES, ISSUER) };
     }).finally(() => agent.destroy());
     if (status === 400 || status === 401) {
-      throw new GrantRefused(`${ISSUER} refused the grant (${OAUTH_ERROR.exec(text)?.[0] ?? status}): check the "oidc" settings`);
+      throw new GrantRefused(
+        `${ISSUER} refused the grant (${OAUTH_ERROR.exec(text)?.[0] ?? status}): check the "oidc" settings`,
+      );
     }
     if (status !== 200) throw new Error(`${ISSUER} at ${url} answered ${status}`);
     const what = `the reply of ${ISSUER}`;
-    return checked(grantSchema, /^\s*\{/.test(text) ? parseJson(text, what) : Object.fromEntries(new URLSearchParams(text)), what);
+    return checked(
+      grantSchema,
+      /^\s*\{/.test(text) ? parseJson(text, what) : Object.fromEntries(new URLSearchParams(text)),
+      what,
+    );
   }
 }

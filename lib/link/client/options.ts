@@ -77,51 +77,72 @@ function isWebUrl(text: string): boolean {
 }
 
 export const connectionShape = {
-  url: z.string().refine(
-    (url) => url.startsWith('unix:///') || (isWebUrl(url) && !url.includes('?')),
-    'expected https://host:port, http://host:port or unix:///path, without a login or a query',
-  ),
+  url: z
+    .string()
+    .refine(
+      (url) => url.startsWith('unix:///') || (isWebUrl(url) && !url.includes('?')),
+      'expected https://host:port, http://host:port or unix:///path, without a login or a query',
+    ),
   ...tokenShape,
-  oidc: z.strictObject({
-    tokenUrl: z.string().refine(isWebUrl, 'expected an https:// URL without a login'),
-    clientId: word,
-    clientSecret: word.optional(),
-    clientSecretFile: fileSchema,
-    audience: word.optional(),
-    scope: word.optional(),
-    refreshTokenFile: fileSchema,
-    refreshToken: word.optional(),
-    caFile: fileSchema,
-  }).check(atMostOneOf('clientSecret', 'clientSecretFile'))
-    .refine((oidc) => !oidc.refreshToken || oidc.refreshTokenFile, 'set refreshTokenFile too, or a rotated refresh token is lost at a restart')
-    .refine((oidc) => oidc.refreshTokenFile ?? oidc.clientSecret ?? oidc.clientSecretFile, 'set clientSecret, clientSecretFile or refreshTokenFile')
+  oidc: z
+    .strictObject({
+      tokenUrl: z.string().refine(isWebUrl, 'expected an https:// URL without a login'),
+      clientId: word,
+      clientSecret: word.optional(),
+      clientSecretFile: fileSchema,
+      audience: word.optional(),
+      scope: word.optional(),
+      refreshTokenFile: fileSchema,
+      refreshToken: word.optional(),
+      caFile: fileSchema,
+    })
+    .check(atMostOneOf('clientSecret', 'clientSecretFile'))
+    .refine(
+      (oidc) => !oidc.refreshToken || oidc.refreshTokenFile,
+      'set refreshTokenFile too, or a rotated refresh token is lost at a restart',
+    )
+    .refine(
+      (oidc) => oidc.refreshTokenFile ?? oidc.clientSecret ?? oidc.clientSecretFile,
+      'set clientSecret, clientSecretFile or refreshTokenFile',
+    )
     .optional(),
-  tls: z.strictObject({
-    caFile: fileSchema,
-    certFile: fileSchema,
-    keyFile: fileSchema,
-    serverName: word.optional(),
-    insecureSkipVerify: z.boolean().optional(),
-  }).refine((tls) => !tls.certFile === !tls.keyFile, 'set certFile and keyFile together').optional(),
+  tls: z
+    .strictObject({
+      caFile: fileSchema,
+      certFile: fileSchema,
+      keyFile: fileSchema,
+      serverName: word.optional(),
+      insecureSkipVerify: z.boolean().optional(),
+    })
+    .refine((tls) => !tls.certFile === !tls.keyFile, 'set certFile and keyFile together')
+    .optional(),
 };
 
 export const connectionChecks = [
   atMostOneOf('token', 'tokenFile', 'oidc'),
-  z.refine<ConnectionOptions>(({ tls, url }) => !tls || url?.startsWith('https://'), { path: ['tls'], error: 'needs an https:// url' }),
+  z.refine<ConnectionOptions>(({ tls, url }) => !tls || url?.startsWith('https://'), {
+    path: ['tls'],
+    error: 'needs an https:// url',
+  }),
 ];
 
-export const remoteOptionsSchema = z.strictObject({
-  ...connectionShape,
-  url: connectionShape.url.optional(),
-  ssh: z.strictObject({
-    host: sshName,
-    command: word,
-    user: sshName.optional(),
-    port: z.number().int().min(1).max(65535).optional(),
-    identityFile: fileSchema,
-    knownHostsFile: fileSchema,
-    configFile: fileSchema,
-    options: z.record(z.string().regex(/^[A-Za-z0-9]+$/), z.string()).optional(),
-  }).optional(),
-  heartbeatSeconds: heartbeatSchema.default(DEFAULT_HEARTBEAT_SECONDS),
-}).check(...connectionChecks).refine(({ url, ssh }) => !url !== !ssh, 'set either url or ssh');
+export const remoteOptionsSchema = z
+  .strictObject({
+    ...connectionShape,
+    url: connectionShape.url.optional(),
+    ssh: z
+      .strictObject({
+        host: sshName,
+        command: word,
+        user: sshName.optional(),
+        port: z.number().int().min(1).max(65535).optional(),
+        identityFile: fileSchema,
+        knownHostsFile: fileSchema,
+        configFile: fileSchema,
+        options: z.record(z.string().regex(/^[A-Za-z0-9]+$/), z.string()).optional(),
+      })
+      .optional(),
+    heartbeatSeconds: heartbeatSchema.default(DEFAULT_HEARTBEAT_SECONDS),
+  })
+  .check(...connectionChecks)
+  .refine(({ url, ssh }) => !url !== !ssh, 'set either url or ssh');

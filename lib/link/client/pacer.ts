@@ -6,36 +6,40 @@ const BURST_REQUESTS = 2;
 
 /** Says when the waiting calls go out: at once as a rule, but at intervals in a burst, since a request costs far more than a call. */
 export class Pacer {
-  private cancel: (() => void) | undefined;
-  private last = { at: 0, calls: 0 };
-  private unaccepted = 0;
+  readonly #flush: () => void;
+  #cancel: (() => void) | undefined;
+  #last = { at: 0, calls: 0 };
+  #unaccepted = 0;
 
-  constructor(private readonly flush: () => void) {}
+  constructor(flush: () => void) {
+    this.#flush = flush;
+  }
 
   schedule(): void {
-    if (this.cancel) return;
+    if (this.#cancel) return;
     const run = (): void => {
-      this.cancel = undefined;
-      this.flush();
+      this.#cancel = undefined;
+      this.#flush();
     };
-    const isBurst = this.last.calls >= BURST_CALLS || this.unaccepted >= BURST_REQUESTS;
-    const waitMs = isBurst ? this.last.at + LINGER_MS - performance.now() : 0;
-    this.cancel = waitMs > 0 ? clearTimeout.bind(null, setTimeout(run, waitMs)) : clearImmediate.bind(null, setImmediate(run));
+    const isBurst = this.#last.calls >= BURST_CALLS || this.#unaccepted >= BURST_REQUESTS;
+    const waitMs = isBurst ? this.#last.at + LINGER_MS - performance.now() : 0;
+    this.#cancel =
+      waitMs > 0 ? clearTimeout.bind(null, setTimeout(run, waitMs)) : clearImmediate.bind(null, setImmediate(run));
   }
 
   /** Notes a request. Call the result, as often as you like, once it is accepted or has failed. */
   sent(calls: number): () => void {
     let isCounted = true;
-    this.last = { at: performance.now(), calls };
-    this.unaccepted += 1;
+    this.#last = { at: performance.now(), calls };
+    this.#unaccepted += 1;
     return () => {
-      if (isCounted) this.unaccepted -= 1;
+      if (isCounted) this.#unaccepted -= 1;
       isCounted = false;
     };
   }
 
   stop(): void {
-    this.cancel?.();
-    this.cancel = undefined;
+    this.#cancel?.();
+    this.#cancel = undefined;
   }
 }

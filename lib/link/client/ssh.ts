@@ -15,17 +15,38 @@ const STEADY_MS = 10_000;
 const KEPT_STDERR = 1000;
 
 /** ssh takes the first value that it meets for an option, so these cannot be undone by the operator's. */
-const ENFORCED = { BatchMode: 'yes', StrictHostKeyChecking: 'yes', RequestTTY: 'no', ForwardAgent: 'no', ForwardX11: 'no' };
+const ENFORCED = {
+  BatchMode: 'yes',
+  StrictHostKeyChecking: 'yes',
+  RequestTTY: 'no',
+  ForwardAgent: 'no',
+  ForwardX11: 'no',
+};
 
-function sshArguments({ host, command, user, port, identityFile, knownHostsFile, configFile, options }: SshOptions): string[] {
+function sshArguments({
+  host,
+  command,
+  user,
+  port,
+  identityFile,
+  knownHostsFile,
+  configFile,
+  options,
+}: SshOptions): string[] {
   const settings = [
     ENFORCED,
     knownHostsFile ? { UserKnownHostsFile: JSON.stringify(knownHostsFile) } : {},
     options ?? {},
-    { ConnectTimeout: '30', ...identityFile && { IdentitiesOnly: 'yes' } },
+    { ConnectTimeout: '30', ...(identityFile && { IdentitiesOnly: 'yes' }) },
   ].flatMap((group) => Object.entries(group).flatMap(([key, value]) => ['-o', `${key}=${value}`]));
   const flags = Object.entries({ '-F': configFile, '-l': user, '-p': port, '-i': identityFile });
-  return [...flags.flatMap(([flag, value]) => (value === undefined ? [] : [flag, String(value)])), ...settings, '--', host, command];
+  return [
+    ...flags.flatMap(([flag, value]) => (value === undefined ? [] : [flag, String(value)])),
+    ...settings,
+    '--',
+    host,
+    command,
+  ];
 }
 
 /** Resolves once the greeting has been read, leaving what follows it in the stream. */
@@ -37,7 +58,10 @@ function skipToGreeting(output: Readable): Promise<void> {
       const at = seen.indexOf(GREETING);
       tail = seen.subarray(-GREETING.length);
       if (at < 0) return;
-      output.off('data', onData).pause().unshift(seen.subarray(at + GREETING.length));
+      output
+        .off('data', onData)
+        .pause()
+        .unshift(seen.subarray(at + GREETING.length));
       resolve();
     };
     output.on('data', onData);
@@ -49,46 +73,50 @@ class Login {
   readonly tunnel: Promise<Multiplexer>;
   /** Gives what ssh said last. */
   readonly ended: Promise<Error>;
-  private readonly child: ChildProcessWithoutNullStreams;
-  private stderr = '';
+  readonly #child: ChildProcessWithoutNullStreams;
+  #stderr = '';
 
   constructor(options: SshOptions, heartbeatSeconds: number, logger: Logger) {
-    const child = this.child = spawn('ssh', sshArguments(options));
+    const child = (this.#child = spawn('ssh', sshArguments(options)));
     child.stdin.on('error', () => undefined);
     child.stderr.setEncoding('utf8').on('data', (text: string) => {
-      this.stderr = (this.stderr + text).slice(-KEPT_STDERR);
+      this.#stderr = (this.#stderr + text).slice(-KEPT_STDERR);
       for (const line of text.split(/\r?\n/).filter(Boolean)) logger.info('executor says', { line });
     });
     // A jump host's ssh or a control master can hold the pipes open after ssh itself has gone.
-    child.once('exit', () => setTimeout(() => [child.stdout, child.stderr].forEach((pipe) => pipe.destroy()), 200).unref());
+    child.once('exit', () =>
+      setTimeout(() => [child.stdout, child.stderr].forEach((pipe) => pipe.destroy()), 200).unref(),
+    );
     const deadline = setTimeout(() => {
-      this.stderr += `\nthe command did not greet within ${START_DEADLINE_MS / 1000} s: it must run "podferry executor --stdio"`;
+      this.#stderr += `\nthe command did not greet within ${START_DEADLINE_MS / 1000} s: it must run "podferry executor --stdio"`;
       child.kill('SIGKILL');
     }, START_DEADLINE_MS);
     this.ended = new Promise<Error>((resolve) => {
       child.on('error', (error) => resolve(new Error(`cannot run ssh (${error.message}): install the OpenSSH client`)));
-      child.once('close', (code, signal) => resolve(new Error(`ssh ended with ${signal ?? `status ${code}`}: ${this.stderr.trim().replace(/\s+/g, ' ')}`)));
+      child.once('close', (code, signal) =>
+        resolve(new Error(`ssh ended with ${signal ?? `status ${code}`}: ${this.#stderr.trim().replace(/\s+/g, ' ')}`)),
+      );
     }).finally(() => clearTimeout(deadline));
     this.tunnel = Promise.race([skipToGreeting(child.stdout), this.ended]).then((failure) => {
       if (failure) throw failure;
       clearTimeout(deadline);
-      return this.connect(heartbeatSeconds);
+      return this.#connect(heartbeatSeconds);
     });
   }
 
   /** The end of its input tells the executor to stop. */
   async end(): Promise<void> {
-    this.child.stdin.end();
-    const timer = setTimeout(() => this.child.kill('SIGKILL'), EXIT_GRACE_MS);
+    this.#child.stdin.end();
+    const timer = setTimeout(() => this.#child.kill('SIGKILL'), EXIT_GRACE_MS);
     await this.ended;
     clearTimeout(timer);
   }
 
-  private connect(heartbeatSeconds: number): Multiplexer {
-    const { stdin, stdout } = this.child;
+  #connect(heartbeatSeconds: number): Multiplexer {
+    const { stdin, stdout } = this.#child;
     const tunnel = new Multiplexer({ input: stdout, write: (frame) => stdin.write(frame), heartbeatSeconds });
     tunnel.signal.addEventListener('abort', () => {
-      this.stderr += `\n(${(tunnel.signal.reason as Error).message})`;
+      this.#stderr += `\n(${(tunnel.signal.reason as Error).message})`;
       void this.end();
     });
     return tunnel;
@@ -97,16 +125,23 @@ class Login {
 
 /** An executor that is started over SSH when it is needed, and again after it has died. */
 export class SshExecutor {
-  private login: Login | undefined;
-  private failures = 0;
-  private lastEnd: { error: Error; retryAt: number } | undefined;
-  private isClosed = false;
+  readonly #options: SshOptions;
+  readonly #heartbeatSeconds: number;
+  readonly #logger: Logger;
+  #login: Login | undefined;
+  #failures = 0;
+  #lastEnd: { error: Error; retryAt: number } | undefined;
+  #isClosed = false;
 
-  constructor(private readonly options: SshOptions, private readonly heartbeatSeconds: number, private readonly logger: Logger) {}
+  constructor(options: SshOptions, heartbeatSeconds: number, logger: Logger) {
+    this.#options = options;
+    this.#heartbeatSeconds = heartbeatSeconds;
+    this.#logger = logger;
+  }
 
   /** The tunnel to a running executor. */
   async ready(): Promise<Multiplexer> {
-    const login = this.login ??= this.start();
+    const login = (this.#login ??= this.#start());
     const tunnel = await login.tunnel;
     if (!tunnel.signal.aborted) return tunnel;
     await login.ended;
@@ -114,21 +149,27 @@ export class SshExecutor {
   }
 
   async close(): Promise<void> {
-    this.isClosed = true;
-    await this.login?.end();
+    this.#isClosed = true;
+    await this.#login?.end();
   }
 
-  private start(): Login {
-    if (this.isClosed) throw new Error('the provider is closed');
-    if (this.lastEnd && Date.now() < this.lastEnd.retryAt) throw this.lastEnd.error;
-    const login = new Login(this.options, this.heartbeatSeconds, this.logger);
+  #start(): Login {
+    if (this.#isClosed) throw new Error('the provider is closed');
+    if (this.#lastEnd && Date.now() < this.#lastEnd.retryAt) throw this.#lastEnd.error;
+    const login = new Login(this.#options, this.#heartbeatSeconds, this.#logger);
     let readyAt = Infinity;
-    login.tunnel.then(() => (readyAt = Date.now()), () => undefined);
+    login.tunnel.then(
+      () => (readyAt = Date.now()),
+      () => undefined,
+    );
     void login.ended.then((error) => {
-      this.failures = Date.now() - readyAt > STEADY_MS ? 0 : this.failures + 1;
-      this.lastEnd = { error, retryAt: Date.now() + (this.failures === 0 ? 0 : backoffMs(this.failures, FIRST_RETRY_MS, LAST_RETRY_MS)) };
-      this.login = undefined;
-      if (!this.isClosed) this.logger.warn('the executor over SSH has ended', { error: error.message });
+      this.#failures = Date.now() - readyAt > STEADY_MS ? 0 : this.#failures + 1;
+      this.#lastEnd = {
+        error,
+        retryAt: Date.now() + (this.#failures === 0 ? 0 : backoffMs(this.#failures, FIRST_RETRY_MS, LAST_RETRY_MS)),
+      };
+      this.#login = undefined;
+      if (!this.#isClosed) this.#logger.warn('the executor over SSH has ended', { error: error.message });
     });
     return login;
   }

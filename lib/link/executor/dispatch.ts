@@ -10,7 +10,8 @@ export type Handlers<M extends Method, Extra> = {
   [K in M]: (provider: Required<Provider>, params: Params<K>, ctx: Context, extra: Extra) => Promise<unknown>;
 };
 
-export const methodsOf = (provider: Provider): Method[] => (Object.keys(METHODS) as Method[]).filter((method) => provider[method] !== undefined);
+export const methodsOf = (provider: Provider): Method[] =>
+  (Object.keys(METHODS) as Method[]).filter((method) => provider[method] !== undefined);
 
 /** Checks one call, and gives the provider's answer as it travels. */
 export async function dispatch<M extends Method, Extra>(
@@ -23,8 +24,13 @@ export async function dispatch<M extends Method, Extra>(
   const method = call.method as M;
   if (!Object.hasOwn(handlers, method) || !provider[method]) throw notSupported(method);
   const params = checkedParams(method, call.params);
-  const result = await handlers[method](provider as Required<Provider>, params, { ...ctx, logger: loggerFor(ctx, params) }, extra);
-  return METHODS[method].result.type === 'null' ? null : result ?? null;
+  const result = await handlers[method](
+    provider as Required<Provider>,
+    params,
+    { ...ctx, logger: loggerFor(ctx, params) },
+    extra,
+  );
+  return METHODS[method].result.type === 'null' ? null : (result ?? null);
 }
 
 function checkedParams<M extends Method>(method: M, params: unknown): Params<M> {
@@ -32,7 +38,9 @@ function checkedParams<M extends Method>(method: M, params: unknown): Params<M> 
     return checked(METHODS[method].params, params, `the call of ${method}`) as Params<M>;
   } catch (error) {
     // Sending the same pod again would not help.
-    throw method === 'createPod' ? new ProviderError('Rejected', (error as Error).message, { reason: 'InvalidPod' }) : error;
+    throw method === 'createPod'
+      ? new ProviderError('Rejected', (error as Error).message, { reason: 'InvalidPod' })
+      : error;
   }
 }
 

@@ -9,7 +9,8 @@ import { PATHS } from '../protocol.js';
 import { CallService } from './calls.js';
 import { methodsOf } from './dispatch.js';
 import type { Authenticator } from './authenticator.js';
-import { HttpError, replyJson, type Routes, tooLarge, visitOf } from './http.js';
+import { HttpError } from '../../common/http-error.js';
+import { replyJson, type Routes, tooLarge, visitOf } from './http.js';
 import { serveStream } from './streams.js';
 
 const MAX_STREAMS = 2048;
@@ -41,65 +42,87 @@ function statusOf(error: unknown): number {
 }
 
 function refusalHeaders(status: number): Record<string, string> {
-  const plain = { 'Content-Type': 'text/plain; charset=utf-8', 'X-Content-Type-Options': 'nosniff', 'Podferry-Protocol': '1' };
+  const plain = {
+    'Content-Type': 'text/plain; charset=utf-8',
+    'X-Content-Type-Options': 'nosniff',
+    'Podferry-Protocol': '1',
+  };
   return status === 401 ? { ...plain, 'WWW-Authenticate': 'Bearer' } : plain;
 }
 
 /** Authenticates each request that reaches a server, and routes it. */
 export class Front {
-  private readonly routes: Routes;
-  private readonly sockets = new WebSocketServer({ ...SOCKET_OPTIONS, noServer: true });
+  readonly #options: FrontOptions;
+  readonly #routes: Routes;
+  readonly #sockets = new WebSocketServer({ ...SOCKET_OPTIONS, noServer: true });
 
-  constructor(private readonly options: FrontOptions) {
+  constructor(options: FrontOptions) {
+    this.#options = options;
     const { provider, logger, maxBodyBytes } = options;
     const calls = new CallService(provider, logger);
-    this.routes = {
+    this.#routes = {
       ...options.routes,
-      [`GET ${PATHS.capabilities}`]: async ({ response }) => replyJson(response, { methods: methodsOf(provider), maxBodyBytes }),
+      [`GET ${PATHS.capabilities}`]: async ({ response }) =>
+        replyJson(response, { methods: methodsOf(provider), maxBodyBytes }),
       [`POST ${PATHS.calls}`]: (visit) => calls.serve(visit),
-      [`GET ${PATHS.streams}`]: () => Promise.reject(new HttpError(426, 'this route needs a WebSocket: let any proxy pass the Upgrade header')),
+      [`GET ${PATHS.streams}`]: () =>
+        Promise.reject(new HttpError(426, 'this route needs a WebSocket: let any proxy pass the Upgrade header')),
     };
   }
 
   attach(server: Server): void {
     const onRequest = (request: IncomingMessage, response: ServerResponse): void => {
-      this.route(request, response).catch((error: unknown) => this.refuse(request, response, error));
+      this.#route(request, response).catch((error: unknown) => this.#refuse(request, response, error));
     };
-    server.on('request', onRequest).on('checkContinue', onRequest).on('upgrade', (request, socket, head) => this.upgrade(request, socket, head));
+    server
+      .on('request', onRequest)
+      .on('checkContinue', onRequest)
+      .on('upgrade', (request, socket, head) => this.#upgrade(request, socket, head));
   }
 
-  private async route(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const { authenticate, maxBodyBytes } = this.options;
+  async #route(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const { authenticate, maxBodyBytes } = this.#options;
     const caller = authenticate(request);
     if (Number(request.headers['content-length']) > maxBodyBytes) throw tooLarge(maxBodyBytes);
-    const handle = this.routes[`${request.method} ${pathOf(request)}`];
+    const handle = this.#routes[`${request.method} ${pathOf(request)}`];
     if (handle) return handle(visitOf(request, response, caller, maxBodyBytes));
-    const allowed = Object.keys(this.routes).map((route) => route.split(' ')).filter(([, path]) => path === pathOf(request)).map(([method]) => method);
-    if (allowed.length === 0) throw new HttpError(404, `no such route: this executor speaks version 1, as in ${PATHS.capabilities}`);
+    const allowed = Object.keys(this.#routes)
+      .map((route) => route.split(' '))
+      .filter(([, path]) => path === pathOf(request))
+      .map(([method]) => method);
+    if (allowed.length === 0)
+      throw new HttpError(404, `no such route: this executor speaks version 1, as in ${PATHS.capabilities}`);
     response.setHeader('Allow', allowed.join(', '));
     throw new HttpError(405, `use ${allowed.join(' or ')}`);
   }
 
-  private refuse(request: IncomingMessage, response: ServerResponse, error: unknown): void {
+  #refuse(request: IncomingMessage, response: ServerResponse, error: unknown): void {
     const status = statusOf(error);
-    this.options.logger[status === 500 ? 'warn' : 'debug']('refused a request', { status, error: messageOf(error) });
+    this.#options.logger[status === 500 ? 'warn' : 'debug']('refused a request', { status, error: messageOf(error) });
     if (response.headersSent) return void response.destroy();
     response.writeHead(status, refusalHeaders(status)).end(`${messageOf(error)}\n`);
     if (!request.complete) setTimeout(() => request.complete || request.socket.destroy(), DRAIN_MS).unref();
   }
 
-  private upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {
-    const { authenticate, provider, logger } = this.options;
+  #upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {
+    const { authenticate, provider, logger } = this.#options;
     socket.on('error', () => undefined);
     try {
       const caller = authenticate(request);
       if (pathOf(request) !== PATHS.streams) throw new HttpError(404, `only ${PATHS.streams} takes an upgrade`);
-      if (this.sockets.clients.size >= MAX_STREAMS) throw new HttpError(503, `the executor already carries ${MAX_STREAMS} streams`);
-      this.sockets.handleUpgrade(request, socket, head, (webSocket) => serveStream(webSocket, caller, provider, logger));
+      if (this.#sockets.clients.size >= MAX_STREAMS)
+        throw new HttpError(503, `the executor already carries ${MAX_STREAMS} streams`);
+      this.#sockets.handleUpgrade(request, socket, head, (webSocket) =>
+        serveStream(webSocket, caller, provider, logger),
+      );
     } catch (error) {
       const status = statusOf(error);
-      const headers = Object.entries({ ...refusalHeaders(status), Connection: 'close' }).map(([name, value]) => `${name}: ${value}\r\n`);
-      socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers.join('')}\r\n${messageOf(error)}\n`, () => socket.destroy());
+      const headers = Object.entries({ ...refusalHeaders(status), Connection: 'close' }).map(
+        ([name, value]) => `${name}: ${value}\r\n`,
+      );
+      socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers.join('')}\r\n${messageOf(error)}\n`, () =>
+        socket.destroy(),
+      );
     }
   }
 }

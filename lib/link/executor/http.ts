@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { HttpError } from '../../common/http-error.js';
 import type { Owner } from '../../provider/index.js';
 import { parseJson } from '../input.js';
 
@@ -18,16 +19,12 @@ export interface Visit {
 /** Handlers by method and path, such as `GET /status`. */
 export type Routes = Record<string, (visit: Visit) => Promise<void>>;
 
-/** Refuses a request. The caller sees the message. */
-export class HttpError extends Error {
-  constructor(readonly status: number, message: string) {
-    super(message);
-  }
-}
-
 export function requireOwner(caller: Caller, { node, cluster }: Owner): void {
   if ((caller.node ?? node) !== node || (caller.cluster ?? cluster) !== cluster) {
-    throw new HttpError(403, `this credential may not act for node ${node} of cluster ${cluster}: see the executor's "clients"`);
+    throw new HttpError(
+      403,
+      `this credential may not act for node ${node} of cluster ${cluster}: see the executor's "clients"`,
+    );
   }
 }
 

@@ -33,11 +33,16 @@ function secureServer({ certFile, keyFile, clientCaFile }: NonNullable<ListenSet
     ca: clientCaFile && readSetting('tls.clientCaFile', clientCaFile),
   });
   let current = read();
-  const server = createHttpsServer({ ...SERVER_OPTIONS, ...current, requestCert: clientCaFile !== undefined, handshakeTimeout: 30_000 });
+  const server = createHttpsServer({
+    ...SERVER_OPTIONS,
+    ...current,
+    requestCert: clientCaFile !== undefined,
+    handshakeTimeout: 30_000,
+  });
   return server.prependListener('connection', () => {
     try {
       const latest = read();
-      if (JSON.stringify(latest) !== JSON.stringify(current)) server.setSecureContext(current = latest);
+      if (JSON.stringify(latest) !== JSON.stringify(current)) server.setSecureContext((current = latest));
     } catch (error) {
       logger.warn('cannot load the new certificate, so the old one is kept', { error: messageOf(error) });
     }
@@ -48,7 +53,10 @@ function secureServer({ certFile, keyFile, clientCaFile }: NonNullable<ListenSet
 async function removeStale(path: string): Promise<void> {
   if (!(await lstat(path).catch(() => undefined))?.isSocket()) return;
   const probe = connect(path);
-  const isStale = await once(probe, 'connect').then(() => false, (error: NodeJS.ErrnoException) => error.code === 'ECONNREFUSED');
+  const isStale = await once(probe, 'connect').then(
+    () => false,
+    (error: NodeJS.ErrnoException) => error.code === 'ECONNREFUSED',
+  );
   probe.destroy();
   if (isStale) await rm(path);
 }
@@ -74,20 +82,37 @@ async function listenOnPort(server: Server, { host = '127.0.0.1', port = 0, tls 
 }
 
 /** Serves the link, and any other `routes`, on a port or a unix socket. */
-export async function listen(provider: Provider, settings: ListenSettings, logger: Logger, routes?: Routes): Promise<Executor> {
+export async function listen(
+  provider: Provider,
+  settings: ListenSettings,
+  logger: Logger,
+  routes?: Routes,
+): Promise<Executor> {
   const objection = objectionTo(settings);
   if (objection) throw new OptionsError(`the executor will not listen: ${objection}`);
   const server = settings.tls ? secureServer(settings.tls, logger) : createServer(SERVER_OPTIONS);
   const sockets = new Set<Socket>();
   server.maxConnections = MAX_CONNECTIONS;
   server.on('connection', (socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
-  new Front({ provider, authenticate: gateFor(settings, logger), routes, maxBodyBytes: settings.maxBodyBytes, logger }).attach(server);
+  new Front({
+    provider,
+    authenticate: gateFor(settings, logger),
+    routes,
+    maxBodyBytes: settings.maxBodyBytes,
+    logger,
+  }).attach(server);
   const path = settings.socketFile && resolve(settings.socketFile);
-  const url = await (path ? listenOnSocket(server, path) : listenOnPort(server, settings)).catch((error: NodeJS.ErrnoException) => {
-    server.close();
-    const advice = error.code === 'EADDRINUSE' || error.code === 'EEXIST' ? '; stop what is using it, or choose another' : '';
-    throw new Error(`the executor cannot listen on ${path ?? `port ${settings.port ?? 0}`}: ${error.message}${advice}`, { cause: error });
-  });
+  const url = await (path ? listenOnSocket(server, path) : listenOnPort(server, settings)).catch(
+    (error: NodeJS.ErrnoException) => {
+      server.close();
+      const advice =
+        error.code === 'EADDRINUSE' || error.code === 'EEXIST' ? '; stop what is using it, or choose another' : '';
+      throw new Error(
+        `the executor cannot listen on ${path ?? `port ${settings.port ?? 0}`}: ${error.message}${advice}`,
+        { cause: error },
+      );
+    },
+  );
   server.on('error', (error) => logger.error('cannot accept a connection', { error: error.message }));
   return {
     url,

@@ -42,25 +42,46 @@ export const listenShape = {
   port: z.number().int().min(0).max(65535).optional(),
   socketFile: fileSchema,
   ...tokenShape,
-  clients: z.array(
-    z.strictObject({ ...ownerSchema.partial({ cluster: true }).shape, ...tokenShape, commonName: z.string().min(1).optional() })
-      .check(atMostOneOf('token', 'tokenFile'))
-      .refine((client) => client.token ?? client.tokenFile ?? client.commonName, 'set token, tokenFile or commonName'),
-  ).default([]),
+  clients: z
+    .array(
+      z
+        .strictObject({
+          ...ownerSchema.partial({ cluster: true }).shape,
+          ...tokenShape,
+          commonName: z.string().min(1).optional(),
+        })
+        .check(atMostOneOf('token', 'tokenFile'))
+        .refine(
+          (client) => client.token ?? client.tokenFile ?? client.commonName,
+          'set token, tokenFile or commonName',
+        ),
+    )
+    .default([]),
   tls: z.strictObject({ certFile: file, keyFile: file, clientCaFile: fileSchema }).optional(),
   allowUnauthenticated: z.boolean().default(false),
   allowUnencrypted: z.boolean().default(false),
-  maxBodyBytes: z.number().int().min(1024).max(256 * 1024 * 1024).default(16 * 1024 * 1024),
+  maxBodyBytes: z
+    .number()
+    .int()
+    .min(1024)
+    .max(256 * 1024 * 1024)
+    .default(16 * 1024 * 1024),
 };
 
-export const listenChecks = [atMostOneOf('token', 'tokenFile'), atMostOneOf('socketFile', 'host'), atMostOneOf('socketFile', 'port'), atMostOneOf('socketFile', 'tls')];
+export const listenChecks = [
+  atMostOneOf('token', 'tokenFile'),
+  atMostOneOf('socketFile', 'host'),
+  atMostOneOf('socketFile', 'port'),
+  atMostOneOf('socketFile', 'tls'),
+];
 
 export type ListenSettings = z.output<z.ZodObject<typeof listenShape>>;
 
 /** Why listening with these settings would be unsafe or useless. Serving on standard input needs none of this. */
 export function objectionTo(settings: ListenSettings): string | undefined {
   const { host, socketFile, token, tokenFile, clients, tls, allowUnauthenticated, allowUnencrypted } = settings;
-  if (!tls?.clientCaFile && clients.some(({ commonName }) => commonName)) return 'a client with a commonName needs tls.clientCaFile';
+  if (!tls?.clientCaFile && clients.some(({ commonName }) => commonName))
+    return 'a client with a commonName needs tls.clientCaFile';
   if (!(socketFile ?? token ?? tokenFile ?? clients[0] ?? tls?.clientCaFile ?? allowUnauthenticated)) {
     return 'anyone who can connect could run pods: set tokenFile, clients or tls.clientCaFile, or else allowUnauthenticated';
   }

@@ -14,10 +14,10 @@ interface Extra {
 
 function streamsFor(wanted: Params<'attach'>['wanted'], { channel, resize }: Extra): Streams {
   return {
-    ...wanted.stdin && { stdin: channel.lane('stdin', 'in') },
-    ...wanted.stdout && { stdout: channel.lane('stdout', 'out') },
-    ...wanted.stderr && { stderr: channel.lane('stderr', 'out') },
-    ...wanted.tty && { resize },
+    ...(wanted.stdin && { stdin: channel.lane('stdin', 'in') }),
+    ...(wanted.stdout && { stdout: channel.lane('stdout', 'out') }),
+    ...(wanted.stderr && { stderr: channel.lane('stderr', 'out') }),
+    ...(wanted.tty && { resize }),
   };
 }
 
@@ -35,9 +35,12 @@ async function relay(source: Readable, channel: CallSocket, sink?: Duplex): Prom
 }
 
 const HANDLERS: Handlers<StreamMethod, Extra> = {
-  logs: async (provider, { pod, container, options }, ctx, { channel }) => relay(await provider.logs(pod, container, options, ctx), channel),
-  exec: (provider, { pod, container, command, wanted }, ctx, extra) => provider.exec(pod, container, command, streamsFor(wanted, extra), ctx),
-  attach: (provider, { pod, container, wanted }, ctx, extra) => provider.attach(pod, container, streamsFor(wanted, extra), ctx),
+  logs: async (provider, { pod, container, options }, ctx, { channel }) =>
+    relay(await provider.logs(pod, container, options, ctx), channel),
+  exec: (provider, { pod, container, command, wanted }, ctx, extra) =>
+    provider.exec(pod, container, command, streamsFor(wanted, extra), ctx),
+  attach: (provider, { pod, container, wanted }, ctx, extra) =>
+    provider.attach(pod, container, streamsFor(wanted, extra), ctx),
   async portForward(provider, { pod, port }, ctx, { channel }) {
     const socket = await provider.portForward(pod, port, ctx);
     await relay(socket, channel, socket);
@@ -62,7 +65,11 @@ export function serveStream(socket: WebSocket, caller: Caller, provider: Provide
     if (message.resize && !resize.writableNeedDrain) resize.write(message.resize);
     if (!message.open || isOpened) return;
     isOpened = true;
-    void run(message.open).then((result) => ({ result }), (error: unknown) => ({ error: encodeError(error) }))
+    void run(message.open)
+      .then(
+        (result) => ({ result }),
+        (error: unknown) => ({ error: encodeError(error) }),
+      )
       .then((outcome) => channel.finish(outcome));
   });
   channel.signal.addEventListener('abort', () => resize.end());

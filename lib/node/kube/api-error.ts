@@ -40,13 +40,15 @@ export function errorFromReply(status: number, headers: IncomingHttpHeaders, bod
   return new ApiError(status, message, seconds >= 0 ? seconds * 1000 : undefined);
 }
 
-export const hasStatus = (error: unknown, ...statuses: number[]): boolean => error instanceof ApiError && statuses.includes(error.status);
+export const hasStatus = (error: unknown, ...statuses: number[]): boolean =>
+  error instanceof ApiError && statuses.includes(error.status);
 
 /** How long the server asked us to stay away, or 0. */
-export const retryAfterMs = (error: unknown): number => (error instanceof ApiError ? error.retryAfterMs ?? 0 : 0);
+export const retryAfterMs = (error: unknown): number => (error instanceof ApiError ? (error.retryAfterMs ?? 0) : 0);
 
 /** Whether the same call may work later: no answer, throttling, or a fault of the server's. */
-export const isPassing = (error: unknown): boolean => !(error instanceof ApiError) || error.status === 429 || error.status >= 500;
+export const isPassing = (error: unknown): boolean =>
+  !(error instanceof ApiError) || error.status === 429 || error.status >= 500;
 
 /** For `.catch`: a 404 becomes undefined, and every other failure stays one. */
 export function undefinedIfAbsent(error: unknown): undefined {

@@ -32,63 +32,68 @@ function agentFor({ server, proxyUrl, tls }: Credentials): http.Agent {
 
 /** One long-lived pool of sockets to the API server, rebuilt when certificates change. */
 export class Connection {
-  private pool: Pool | undefined;
-  private readAt = 0;
-  private reading: Promise<Pool> | undefined;
+  readonly #source: CredentialSource;
+  #pool: Pool | undefined;
+  #readAt = 0;
+  #reading: Promise<Pool> | undefined;
 
-  constructor(private readonly source: CredentialSource) {}
+  constructor(source: CredentialSource) {
+    this.#source = source;
+  }
 
   async credentials(): Promise<Credentials> {
-    return (await this.current(false)).credentials;
+    return (await this.#current(false)).credentials;
   }
 
   /** Gives the reply once its headers are in. After a 401 it reads the credentials again and tries once more. */
   async send(request: RawRequest): Promise<IncomingMessage> {
-    const reply = await this.sendOn(await this.current(false), request);
+    const reply = await this.#sendOn(await this.#current(false), request);
     if (reply.statusCode !== 401) return reply;
     reply.resume();
-    return this.sendOn(await this.current(true), request);
+    return this.#sendOn(await this.#current(true), request);
   }
 
   /** When one connection has gone dead in silence, the idle ones probably have too. */
   dropIdleSockets(): void {
-    for (const socket of Object.values(this.pool?.agent.freeSockets ?? {}).flat()) socket?.destroy();
+    for (const socket of Object.values(this.#pool?.agent.freeSockets ?? {}).flat()) socket?.destroy();
   }
 
   close(): void {
-    this.pool?.agent.destroy();
-    this.pool = undefined;
+    this.#pool?.agent.destroy();
+    this.#pool = undefined;
   }
 
-  private async current(distrust: boolean): Promise<Pool> {
-    if (this.pool && !distrust && Date.now() - this.readAt < CREDENTIALS_FRESH_MS) return this.pool;
-    this.reading ??= this.reread(distrust).finally(() => {
-      this.reading = undefined;
+  async #current(distrust: boolean): Promise<Pool> {
+    if (this.#pool && !distrust && Date.now() - this.#readAt < CREDENTIALS_FRESH_MS) return this.#pool;
+    this.#reading ??= this.#reread(distrust).finally(() => {
+      this.#reading = undefined;
     });
-    return this.reading;
+    return this.#reading;
   }
 
-  private async reread(distrust: boolean): Promise<Pool> {
-    const old = this.pool;
+  async #reread(distrust: boolean): Promise<Pool> {
+    const old = this.#pool;
     let credentials: Credentials;
     try {
-      credentials = await withDeadline(CREDENTIALS_TIMEOUT_MS, undefined, () => this.source.read(distrust));
+      credentials = await withDeadline(CREDENTIALS_TIMEOUT_MS, undefined, () => this.#source.read(distrust));
     } catch (error) {
       // A file caught halfway through its rotation must not stop calls that the old credentials still serve.
       if (!old || distrust) throw error;
       credentials = old.credentials;
     }
-    const reusable = old && isDeepStrictEqual([old.credentials.tls, old.credentials.proxyUrl], [credentials.tls, credentials.proxyUrl]);
+    const reusable =
+      old &&
+      isDeepStrictEqual([old.credentials.tls, old.credentials.proxyUrl], [credentials.tls, credentials.proxyUrl]);
     if (old && !reusable) {
       old.agent.maxFreeSockets = 0;
       this.dropIdleSockets();
     }
-    this.readAt = Date.now();
-    this.pool = { credentials, agent: reusable ? old.agent : agentFor(credentials) };
-    return this.pool;
+    this.#readAt = Date.now();
+    this.#pool = { credentials, agent: reusable ? old.agent : agentFor(credentials) };
+    return this.#pool;
   }
 
-  private sendOn(pool: Pool, request: RawRequest): Promise<IncomingMessage> {
+  #sendOn(pool: Pool, request: RawRequest): Promise<IncomingMessage> {
     const { server, headers, tls, proxyUrl } = pool.credentials;
     const { method, path, contentType, body, signal } = request;
     return new Promise((resolve, reject) => {
@@ -115,8 +120,9 @@ export class Connection {
       outgoing.on('error', (error: NodeJS.ErrnoException) => {
         if (answered) return;
         const wasClosedWhilePooled = outgoing.reusedSocket && (error.code === 'ECONNRESET' || error.code === 'EPIPE');
-        if (wasClosedWhilePooled) resolve(this.sendOn(pool, request));
-        else reject(new Error(`cannot reach the API server at ${server.origin}: ${messageOf(error)}`, { cause: error }));
+        if (wasClosedWhilePooled) resolve(this.#sendOn(pool, request));
+        else
+          reject(new Error(`cannot reach the API server at ${server.origin}: ${messageOf(error)}`, { cause: error }));
       });
       outgoing.end(body);
     });

@@ -31,7 +31,9 @@ function findFiles(kubeconfig: string | undefined): string[] {
   if (process.env.KUBERNETES_SERVICE_HOST) return [];
   const home = join(homedir(), '.kube', 'config');
   if (existsSync(home)) return [home];
-  throw new OptionsError('no Kubernetes credentials found: set "kubeconfig" or KUBECONFIG, or run in a pod with a service account');
+  throw new OptionsError(
+    'no Kubernetes credentials found: set "kubeconfig" or KUBECONFIG, or run in a pod with a service account',
+  );
 }
 
 function read(file: string): string {
@@ -73,20 +75,27 @@ async function load(files: string[], context: string | undefined): Promise<Omit<
 
 /** Reads credentials anew each time it is asked, so that rotated ones are picked up. */
 export class CredentialSource {
-  private loaded: Loaded | undefined;
+  readonly #kubeconfig: string | undefined;
+  readonly #context: string | undefined;
+  #loaded: Loaded | undefined;
 
-  constructor(private readonly kubeconfig: string | undefined, private readonly context: string | undefined) {}
+  constructor(kubeconfig: string | undefined, context: string | undefined) {
+    this.#kubeconfig = kubeconfig;
+    this.#context = context;
+  }
 
   /** `distrust` also drops what an exec plugin or a token file gave earlier. */
   async read(distrust: boolean): Promise<Credentials> {
-    const files = findFiles(this.kubeconfig);
+    const files = findFiles(this.#kubeconfig);
     const texts = files.map(read).join('\n');
-    if (distrust || this.loaded?.texts !== texts) this.loaded = { texts, ...await load(files, this.context) };
-    const { config, tokenFile } = this.loaded;
+    if (distrust || this.#loaded?.texts !== texts) this.#loaded = { texts, ...(await load(files, this.#context)) };
+    const { config, tokenFile } = this.#loaded;
     const cluster = config.getCurrentCluster();
     if (!cluster) {
       const known = config.contexts.map(({ name }) => name).join(', ') || 'none';
-      throw new OptionsError(`the kubeconfig has no cluster for the context "${config.currentContext}": set "context" to one of: ${known}`);
+      throw new OptionsError(
+        `the kubeconfig has no cluster for the context "${config.currentContext}": set "context" to one of: ${known}`,
+      );
     }
     const options: RequestOptions = {};
     await config.applyToHTTPSOptions(options);
@@ -94,6 +103,11 @@ export class CredentialSource {
     const headers = { ...options.headers } as Record<string, string>;
     if (tokenFile !== undefined) headers.Authorization = `Bearer ${readFileSync(tokenFile, 'utf8')}`;
     if (headers.Authorization) headers.Authorization = headers.Authorization.trim();
-    return { server: new URL(cluster.server), proxyUrl: cluster.proxyUrl, headers, tls: { ca, cert, key, servername, rejectUnauthorized } };
+    return {
+      server: new URL(cluster.server),
+      proxyUrl: cluster.proxyUrl,
+      headers,
+      tls: { ca, cert, key, servername, rejectUnauthorized },
+    };
   }
 }

@@ -36,7 +36,8 @@ const POD_RIGHTS: Record<string, string[]> = {
 /** Every right that a node with these settings uses. */
 export function neededPermissions({ name, namespaces, requestsCertificate }: PermissionScope): Permission[] {
   const forPods = (namespaces ?? [undefined]).flatMap((namespace) =>
-    Object.entries(POD_RIGHTS).map(([resource, verbs]) => ({ group: '', resource, verbs, namespace })));
+    Object.entries(POD_RIGHTS).map(([resource, verbs]) => ({ group: '', resource, verbs, namespace })),
+  );
   return [
     { group: '', resource: 'nodes', verbs: ['create'] },
     { group: '', resource: 'nodes', verbs: ['get', 'list', 'watch', 'patch'], name },
@@ -47,8 +48,12 @@ export function neededPermissions({ name, namespaces, requestsCertificate }: Per
     { group: 'authentication.k8s.io', resource: 'tokenreviews', verbs: ['create'] },
     { group: 'authorization.k8s.io', resource: 'subjectaccessreviews', verbs: ['create'] },
     // Events about a Node live in the default namespace.
-    ...(namespaces && !namespaces.includes('default') ? [{ group: '', resource: 'events', verbs: ['create', 'patch'], namespace: 'default' }] : []),
-    ...(requestsCertificate ? [{ group: 'certificates.k8s.io', resource: 'certificatesigningrequests', verbs: ['create', 'get'] }] : []),
+    ...(namespaces && !namespaces.includes('default')
+      ? [{ group: '', resource: 'events', verbs: ['create', 'patch'], namespace: 'default' }]
+      : []),
+    ...(requestsCertificate
+      ? [{ group: 'certificates.k8s.io', resource: 'certificatesigningrequests', verbs: ['create', 'get'] }]
+      : []),
     ...forPods,
   ];
 }
@@ -64,17 +69,25 @@ export async function hasNodeIdentity(client: KubeClient, signal?: AbortSignal):
 }
 
 /** Asks the API server about each right, and gives those that are denied. */
-export async function missingPermissions(client: KubeClient, needed: Permission[], signal?: AbortSignal): Promise<Permission[]> {
-  const checked = await Promise.all(needed.map(async (permission) => {
-    const { group, namespace, name } = permission;
-    const [resource, subresource] = permission.resource.split('/');
-    const allowed = await Promise.all(permission.verbs.map(async (verb) => {
-      const spec = { resourceAttributes: { group, resource, subresource, verb, namespace, name } };
-      const path = '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews';
-      return (await client.create<V1SelfSubjectAccessReview>(path, { spec }, { signal })).status?.allowed;
-    }));
-    return { ...permission, verbs: permission.verbs.filter((_, index) => !allowed[index]) };
-  }));
+export async function missingPermissions(
+  client: KubeClient,
+  needed: Permission[],
+  signal?: AbortSignal,
+): Promise<Permission[]> {
+  const checked = await Promise.all(
+    needed.map(async (permission) => {
+      const { group, namespace, name } = permission;
+      const [resource, subresource] = permission.resource.split('/');
+      const allowed = await Promise.all(
+        permission.verbs.map(async (verb) => {
+          const spec = { resourceAttributes: { group, resource, subresource, verb, namespace, name } };
+          const path = '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews';
+          return (await client.create<V1SelfSubjectAccessReview>(path, { spec }, { signal })).status?.allowed;
+        }),
+      );
+      return { ...permission, verbs: permission.verbs.filter((_, index) => !allowed[index]) };
+    }),
+  );
   return checked.filter(({ verbs }) => verbs.length > 0);
 }
 

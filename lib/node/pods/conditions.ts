@@ -12,7 +12,8 @@ export const HANDED_OVER = 'podferry/HandedOver';
 const TRUE: Verdict = { status: 'True' };
 const FALSE: Verdict = { status: 'False' };
 
-export const conditionOf = (pod: Pod, type: string): Condition | undefined => pod.status?.conditions?.find((condition) => condition.type === type);
+export const conditionOf = (pod: Pod, type: string): Condition | undefined =>
+  pod.status?.conditions?.find((condition) => condition.type === type);
 
 export interface ConditionInputs {
   pod: Pod;
@@ -31,14 +32,20 @@ export function pendingInit(pod: Pod, statuses: Map<string, ContainerStatus>): s
     return status !== undefined && check(status);
   };
   if (pod.spec.containers.some(({ name }) => test(name, hasRun))) return [];
-  return (pod.spec.initContainers ?? []).filter((init) => !test(init.name, (status) => isInitDone(init, status))).map(({ name }) => name);
+  return (pod.spec.initContainers ?? [])
+    .filter((init) => !test(init.name, (status) => isInitDone(init, status)))
+    .map(({ name }) => name);
 }
 
 function initialized({ pod, phase, statuses }: ConditionInputs): Verdict {
   if (phase === 'Succeeded') return { ...TRUE, reason: 'PodCompleted' };
   const pending = pendingInit(pod, statuses);
   if (pending.length === 0) return TRUE;
-  return { ...FALSE, reason: 'ContainersNotInitialized', message: `containers with incomplete status: [${pending.join(' ')}]` };
+  return {
+    ...FALSE,
+    reason: 'ContainersNotInitialized',
+    message: `containers with incomplete status: [${pending.join(' ')}]`,
+  };
 }
 
 function containersReady({ pod, phase, statuses }: ConditionInputs): Verdict {
@@ -70,7 +77,9 @@ export function deriveConditions(inputs: ConditionInputs): Condition[] {
     Ready: containers === TRUE ? gatesReady(pod) : containers,
     ContainersReady: containers,
     PodScheduled: TRUE,
-    ...(handedOver !== undefined && { [HANDED_OVER]: { ...TRUE, message: handedOver || conditionOf(pod, HANDED_OVER)?.message } }),
+    ...(handedOver !== undefined && {
+      [HANDED_OVER]: { ...TRUE, message: handedOver || conditionOf(pod, HANDED_OVER)?.message },
+    }),
   };
   return Object.entries(verdicts).map(([type, verdict]) => {
     const prior = conditionOf(pod, type);

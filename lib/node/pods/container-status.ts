@@ -10,10 +10,13 @@ type Terminated = NonNullable<State['terminated']>;
 const UNKNOWN_REASON = 'ContainerStatusUnknown';
 const NEVER_RAN_REASONS = [UNKNOWN_REASON, 'StartError'];
 
-export const statusesOf = (status: PodStatus | undefined): ContainerStatus[] =>
-  [...status?.initContainerStatuses ?? [], ...status?.containerStatuses ?? []];
+export const statusesOf = (status: PodStatus | undefined): ContainerStatus[] => [
+  ...(status?.initContainerStatuses ?? []),
+  ...(status?.containerStatuses ?? []),
+];
 
-export const hasRun = ({ state, lastState }: ContainerStatus): boolean => Boolean(state?.running ?? state?.terminated ?? lastState?.terminated);
+export const hasRun = ({ state, lastState }: ContainerStatus): boolean =>
+  Boolean(state?.running ?? state?.terminated ?? lastState?.terminated);
 
 /** Whether the present attempt's process did start. */
 export function didStart({ state, lastState }: ContainerStatus): boolean {
@@ -23,11 +26,13 @@ export function didStart({ state, lastState }: ContainerStatus): boolean {
 
 /** Whether the containers after this init container may start. */
 export const isInitDone = (container: Container, status: ContainerStatus): boolean =>
-  (isSidecar(container) ? status.started === true : status.state?.terminated?.exitCode === 0);
+  isSidecar(container) ? status.started === true : status.state?.terminated?.exitCode === 0;
 
 /** A time that a provider leaves out is taken to be when the change was first seen. */
 function timeOf(reported: string | undefined, known: string | undefined, now: number): string {
-  return reported !== undefined && !Number.isNaN(Date.parse(reported)) ? wholeSeconds(reported) : known ?? wholeSeconds(now);
+  return reported !== undefined && !Number.isNaN(Date.parse(reported))
+    ? wholeSeconds(reported)
+    : (known ?? wholeSeconds(now));
 }
 
 function terminated(ended: Termination, containerID: string, known: State[], now: number): Terminated {
@@ -35,7 +40,14 @@ function terminated(ended: Termination, containerID: string, known: State[], now
   const earlier = known.map((state) => state.terminated).find((state) => state?.containerID === containerID);
   const finishedAt = timeOf(ended.finishedAt, earlier?.finishedAt, now);
   const startedAt = timeOf(ended.startedAt, earlier?.startedAt ?? known[0]?.running?.startedAt ?? finishedAt, now);
-  return { exitCode, reason: reason || (exitCode === 0 ? 'Completed' : 'Error'), message: message || undefined, startedAt, finishedAt, containerID };
+  return {
+    exitCode,
+    reason: reason || (exitCode === 0 ? 'Completed' : 'Error'),
+    message: message || undefined,
+    startedAt,
+    finishedAt,
+    containerID,
+  };
 }
 
 /** Whether `next` would take a container back, as a report from a slower source can. */
@@ -44,8 +56,21 @@ function isOlder(next: ContainerStatus, prior: ContainerStatus): boolean {
   return (hasRun(prior) && !hasRun(next)) || Boolean(prior.state?.terminated && next.state?.running);
 }
 
-export function waitingStatus(container: Container, waiting: State['waiting'], image = container.image ?? ''): ContainerStatus {
-  return { name: container.name, image, imageID: '', state: { waiting }, lastState: {}, ready: false, started: false, restartCount: 0 };
+export function waitingStatus(
+  container: Container,
+  waiting: State['waiting'],
+  image = container.image ?? '',
+): ContainerStatus {
+  return {
+    name: container.name,
+    image,
+    imageID: '',
+    state: { waiting },
+    lastState: {},
+    ready: false,
+    started: false,
+    restartCount: 0,
+  };
 }
 
 export const NO_EPHEMERAL_CONTAINERS = 'This node cannot run ephemeralContainers; use kubectl exec';
@@ -66,7 +91,14 @@ export interface ReportedContainer {
   now: number;
 }
 
-export function reportedStatus({ uid, report, unstarted, prior, isPlainInit, now }: ReportedContainer): ContainerStatus {
+export function reportedStatus({
+  uid,
+  report,
+  unstarted,
+  prior,
+  isPlainInit,
+  now,
+}: ReportedContainer): ContainerStatus {
   const { name, state, lastTermination, restartCount = 0 } = report;
   const idOf = (attempt: number): string => `podferry://${uid}-${name}-${attempt}`;
   const known = [prior?.state ?? {}, prior?.lastState ?? {}];
@@ -100,5 +132,8 @@ export function finalStatus(status: ContainerStatus, wasDue: boolean, now: numbe
   if (state?.waiting && lastState?.terminated) return { ...stopped, state: lastState, lastState: {} };
   const message = 'The container could not be located when the pod was terminated';
   const times = state?.running && { startedAt: state.running.startedAt, finishedAt: wholeSeconds(now) };
-  return { ...stopped, state: { terminated: { exitCode: 137, reason: UNKNOWN_REASON, message, containerID, ...times } } };
+  return {
+    ...stopped,
+    state: { terminated: { exitCode: 137, reason: UNKNOWN_REASON, message, containerID, ...times } },
+  };
 }

@@ -11,18 +11,20 @@ function digestOf(part: object): string {
 
 /** Remembers what the provider was last given, by digest, so that no secret is kept for the purpose. */
 export class Delivery {
-  private readonly digests = new Map<string, string>();
+  readonly #digests = new Map<string, string>();
 
   /** The parts that differ from what was delivered, if any do, and a way to note that they now have been. */
   changes({ volumes, containers, pullCredentials }: Resolution): { update: PodUpdate; commit(): void } | undefined {
     const fresh = new Map<string, string>();
     const isNew = (key: string, part: object): boolean => {
       const digest = digestOf(part);
-      if (this.digests.get(key) !== digest) fresh.set(key, digest);
+      if (this.#digests.get(key) !== digest) fresh.set(key, digest);
       return fresh.has(key);
     };
     const update: PodUpdate = {
-      volumes: volumes.filter((volume) => volume.kind === 'files').filter((volume) => isNew(`v/${volume.name}`, volume)),
+      volumes: volumes
+        .filter((volume) => volume.kind === 'files')
+        .filter((volume) => isNew(`v/${volume.name}`, volume)),
       containers: containers.filter((container) => isNew(`c/${container.name}`, container)),
       ...(pullCredentials?.length && isNew('pull', pullCredentials) && { pullCredentials }),
     };
@@ -30,7 +32,7 @@ export class Delivery {
     return {
       update,
       commit: () => {
-        for (const [key, digest] of fresh) this.digests.set(key, digest);
+        for (const [key, digest] of fresh) this.#digests.set(key, digest);
       },
     };
   }

@@ -29,14 +29,16 @@ const REST: Step = { kind: 'rest', until: Infinity };
 
 /** False if someone other than a node wrote the terminal phase, or the pod was taken for lost: its work may then go on. */
 const endWasReported = (pod: Pod): boolean =>
-  pod.status?.reason !== LOST.reason && ['PodCompleted', 'PodFailed'].includes(conditionOf(pod, 'ContainersReady')?.reason ?? '');
+  pod.status?.reason !== LOST.reason &&
+  ['PodCompleted', 'PodFailed'].includes(conditionOf(pod, 'ContainersReady')?.reason ?? '');
 
 /** Stop gracefully if the provider can, and by force if it cannot or takes too long. */
 function endingStep(state: PodState, now: number): Step {
   const { pod, stop } = state;
   if (!state.handedOver && now < state.inDoubtUntil) return { kind: 'rest', until: state.inDoubtUntil };
   if (!state.handedOver || state.cannotStop) return { kind: 'release' };
-  const graceSeconds = pod.metadata.deletionGracePeriodSeconds ?? pod.spec.terminationGracePeriodSeconds ?? DEFAULT_GRACE_SECONDS;
+  const graceSeconds =
+    pod.metadata.deletionGracePeriodSeconds ?? pod.spec.terminationGracePeriodSeconds ?? DEFAULT_GRACE_SECONDS;
   if (!stop || graceSeconds < stop.graceSeconds) return { kind: 'stop', graceSeconds };
   const hasStarted = anyHasRun(pod) || state.report?.containers.some((container) => !('waiting' in container.state));
   const until = stop.at + (hasStarted || !state.report ? stop.graceSeconds * 1000 + STOP_MARGIN_MS : UNSTARTED_STOP_MS);
@@ -50,7 +52,8 @@ export function nextStep(state: PodState, now: number): Step {
   const facts = state.facts(now);
   if (hasEnded(pod)) {
     if (pod.metadata.deletionTimestamp) return state.removed ? REST : { kind: released ? 'remove' : 'release' };
-    const stillRuns = !endWasReported(pod) && state.report && !isOver({ ...facts, released, pod: { ...pod, status: undefined } });
+    const stillRuns =
+      !endWasReported(pod) && state.report && !isOver({ ...facts, released, pod: { ...pod, status: undefined } });
     return stillRuns && !released ? endingStep(state, now) : REST;
   }
   // Its terminal phase is on its way to the API server.

@@ -3,7 +3,17 @@ import { withFields } from '../../common/logger.js';
 import type { Telemetry } from '../telemetry.js';
 import { withDeadline } from '../../common/time.js';
 import type { EventRecorder } from '../kube/events.js';
-import { type Context, type Feature, findProviderError, hasCode, type Logger, type Owner, type Pod, type Provider, ProviderError } from '../../provider/index.js';
+import {
+  type Context,
+  type Feature,
+  findProviderError,
+  hasCode,
+  type Logger,
+  type Owner,
+  type Pod,
+  type Provider,
+  ProviderError,
+} from '../../provider/index.js';
 
 export interface ProviderCallsOptions {
   provider: Provider;
@@ -14,31 +24,44 @@ export interface ProviderCallsOptions {
   timeoutMs: number;
 }
 
-export const notSupported = (method: string): Promise<never> => Promise.reject(new ProviderError('NotSupported', `the provider has no ${method}`));
+export const notSupported = (method: string): Promise<never> =>
+  Promise.reject(new ProviderError('NotSupported', `the provider has no ${method}`));
 
 /** Gives each call to the provider its context and a deadline, and counts the failures. */
 export class ProviderCalls {
+  readonly #options: ProviderCallsOptions;
   /** As last answered. */
   features: readonly Feature[] | undefined;
   readonly provider: Provider;
 
-  constructor(private readonly options: ProviderCallsOptions) {
+  constructor(options: ProviderCallsOptions) {
+    this.#options = options;
     this.provider = options.provider;
   }
 
   context(signal: AbortSignal, pod?: Pod): Context {
-    const { owner, events, logger } = this.options;
+    const { owner, events, logger } = this.#options;
     if (!pod) return { signal, owner, logger, event: (event) => events.onNode(event) };
     const { namespace, name, uid } = pod.metadata;
-    return { signal, owner, logger: withFields(logger, { pod: `${namespace}/${name}`, uid }), event: (event) => events.onPod(pod, event) };
+    return {
+      signal,
+      owner,
+      logger: withFields(logger, { pod: `${namespace}/${name}`, uid }),
+      event: (event) => events.onPod(pod, event),
+    };
   }
 
   /** Stops waiting at the deadline or the signal, even for a provider that ignores both. */
-  async call<T>(method: keyof Provider, signal: AbortSignal, pod: Pod | undefined, work: (ctx: Context) => Promise<T>): Promise<T> {
+  async call<T>(
+    method: keyof Provider,
+    signal: AbortSignal,
+    pod: Pod | undefined,
+    work: (ctx: Context) => Promise<T>,
+  ): Promise<T> {
     try {
-      return await withDeadline(this.options.timeoutMs, signal, (deadline) => work(this.context(deadline, pod)));
+      return await withDeadline(this.#options.timeoutMs, signal, (deadline) => work(this.context(deadline, pod)));
     } catch (error) {
-      if (!signal.aborted && !findProviderError(error)) this.options.telemetry.providerFailed(method);
+      if (!signal.aborted && !findProviderError(error)) this.#options.telemetry.providerFailed(method);
       throw error;
     }
   }

@@ -18,84 +18,105 @@ export interface ReportSink {
 /** Plain JavaScript providers get no help from the types. */
 function checked(report: PodReport): PodReport {
   const { uid, name, namespace, containers } = (report as PodReport | undefined) ?? {};
-  const isState = (state: unknown): boolean => Object.entries(state ?? {}).filter(([key, value]) => STATES.includes(key) && value).length === 1;
-  if (uid && name && namespace && Array.isArray(containers) && containers.every((container) => isState(container.state))) return report;
-  throw new Error(`the report of the pod ${namespace}/${name} needs uid, namespace, name and containers, each with a state: ${STATES.join(', ')}`);
+  const isState = (state: unknown): boolean =>
+    Object.entries(state ?? {}).filter(([key, value]) => STATES.includes(key) && value).length === 1;
+  if (
+    uid &&
+    name &&
+    namespace &&
+    Array.isArray(containers) &&
+    containers.every((container) => isState(container.state))
+  )
+    return report;
+  throw new Error(
+    `the report of the pod ${namespace}/${name} needs uid, namespace, name and containers, each with a state: ${STATES.join(', ')}`,
+  );
 }
 
 /** Brings in the provider's reports: pushed if it can push, polled if it cannot, and listed now and then in either case. */
 export class ReportFeed {
+  readonly #calls: ProviderCalls;
+  readonly #sink: ReportSink;
+  readonly #pollMs: number;
+  readonly #logger: Logger;
   /** Why the last list failed, if it did. */
   problem: string | undefined;
-  private isWatching = false;
-  private readonly alarm = new Alarm();
+  #isWatching = false;
+  readonly #alarm = new Alarm();
   /** Set while a list is under way. */
-  private newer: Set<string> | undefined;
+  #newer: Set<string> | undefined;
 
-  constructor(
-    private readonly calls: ProviderCalls,
-    private readonly sink: ReportSink,
-    private readonly pollMs: number,
-    private readonly logger: Logger,
-  ) {}
+  constructor(calls: ProviderCalls, sink: ReportSink, pollMs: number, logger: Logger) {
+    this.#calls = calls;
+    this.#sink = sink;
+    this.#pollMs = pollMs;
+    this.#logger = logger;
+  }
 
   async run(signal: AbortSignal): Promise<void> {
-    signal.addEventListener('abort', () => this.alarm.ring());
-    await Promise.all([this.poll(signal), this.watch(signal)]);
+    signal.addEventListener('abort', () => this.#alarm.ring());
+    await Promise.all([this.#poll(signal), this.#watch(signal)]);
   }
 
   listSoon(): void {
-    this.alarm.ring();
+    this.#alarm.ring();
   }
 
   /** Says that a list which is under way may be out of date about a pod. */
   outdate(uid: string): void {
-    this.newer?.add(uid);
+    this.#newer?.add(uid);
   }
 
-  private async poll(signal: AbortSignal): Promise<void> {
+  async #poll(signal: AbortSignal): Promise<void> {
     for (let failures = 0; !signal.aborted;) {
       try {
-        await this.list(signal);
-        if (this.problem !== undefined) this.logger.info('the provider answers again');
+        await this.#list(signal);
+        if (this.problem !== undefined) this.#logger.info('the provider answers again');
         this.problem = undefined;
         failures = 0;
       } catch (error) {
         if (signal.aborted) return;
-        if (this.problem !== messageOf(error)) this.logger.warn('cannot list the provider\'s pods', { error: messageOf(error) });
+        if (this.problem !== messageOf(error))
+          this.#logger.warn("cannot list the provider's pods", { error: messageOf(error) });
         this.problem = messageOf(error);
         failures += 1;
       }
-      await pause(failures > 0 ? backoffMs(failures, this.pollMs, Math.max(this.pollMs, LONGEST_RETRY_MS)) : this.pollMs, signal);
-      if (failures === 0 && this.isWatching) await this.alarm.wait(LIST_WHILE_WATCHING_MS);
+      await pause(
+        failures > 0 ? backoffMs(failures, this.#pollMs, Math.max(this.#pollMs, LONGEST_RETRY_MS)) : this.#pollMs,
+        signal,
+      );
+      if (failures === 0 && this.#isWatching) await this.#alarm.wait(LIST_WHILE_WATCHING_MS);
     }
   }
 
-  private async list(signal: AbortSignal): Promise<void> {
-    const { calls, sink } = this;
+  async #list(signal: AbortSignal): Promise<void> {
+    const calls = this.#calls;
+    const sink = this.#sink;
     await calls.readFeatures(signal);
-    const newer = this.newer = new Set();
+    const newer = (this.#newer = new Set());
     const listedAt = Date.now();
     try {
-      const reports = await calls.call('listPods', signal, undefined, (ctx) => calls.provider.listPods({ ...ctx, handedOver: sink.handedOver() }));
+      const reports = await calls.call('listPods', signal, undefined, (ctx) =>
+        calls.provider.listPods({ ...ctx, handedOver: sink.handedOver() }),
+      );
       if (!Array.isArray(reports)) throw new Error('listPods must return an array of reports');
       sink.listing(reports.map(checked), newer, listedAt);
     } finally {
-      this.newer = undefined;
+      this.#newer = undefined;
     }
   }
 
-  private take(report: PodReport): void {
+  #take(report: PodReport): void {
     try {
       this.outdate(checked(report).uid);
-      this.sink.report(report);
+      this.#sink.report(report);
     } catch (error) {
-      this.logger.error('the provider pushed a report that cannot be used', { error: messageOf(error) });
+      this.#logger.error('the provider pushed a report that cannot be used', { error: messageOf(error) });
     }
   }
 
-  private async watch(signal: AbortSignal): Promise<void> {
-    const { calls } = this;
+  async #watch(signal: AbortSignal): Promise<void> {
+    const calls = this.#calls;
     const stopped = new Promise((resolve) => signal.addEventListener('abort', resolve));
     for (let failures = 1; calls.provider.watchPods && !signal.aborted; failures += 1) {
       const began = Date.now();
@@ -103,13 +124,13 @@ export class ReportFeed {
       try {
         // Without the features, a report cannot be turned into a status.
         if (!calls.features) await calls.readFeatures(signal);
-        this.isWatching = true;
-        await Promise.race([calls.provider.watchPods((report) => this.take(report), calls.context(signal)), stopped]);
+        this.#isWatching = true;
+        await Promise.race([calls.provider.watchPods((report) => this.#take(report), calls.context(signal)), stopped]);
       } catch (error) {
         unsupported = hasCode(error, 'NotSupported');
-        this.logger.debug('the provider\'s watch broke', { error: messageOf(error) });
+        this.#logger.debug("the provider's watch broke", { error: messageOf(error) });
       }
-      this.isWatching = false;
+      this.#isWatching = false;
       this.listSoon();
       if (Date.now() - began > LONGEST_RETRY_MS) failures = 1;
       // An executor that cannot push today may be upgraded tomorrow.

@@ -7,24 +7,27 @@ const LONGEST_TURN_MS = 1000;
 
 /** Lets a burst of pods be resolved a few at a time: one that is half resolved takes several times the memory of one that waits. */
 export class ResolveLimiter {
-  private readonly slots: Slots;
+  readonly #isBackedUp: () => boolean;
+  readonly #slots: Slots;
 
   /** While `isBackedUp`, slow work keeps its turn, since the next pod would only join the same queue. */
-  constructor(private readonly isBackedUp: () => boolean, atOnce = AT_ONCE) {
-    this.slots = new Slots(atOnce);
+  constructor(isBackedUp: () => boolean, atOnce = AT_ONCE) {
+    this.#isBackedUp = isBackedUp;
+    this.#slots = new Slots(atOnce);
   }
 
   take<T>(priority: Priority, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      const turn = (): Promise<void> => new Promise((endTurn) => {
-        const timer = setInterval(() => this.isBackedUp() || end(), LONGEST_TURN_MS);
-        const end = (): void => {
-          clearInterval(timer);
-          endTurn();
-        };
-        void work().then(resolve, reject).then(end);
-      });
-      this.slots.run(priority, signal, turn).catch(reject);
+      const turn = (): Promise<void> =>
+        new Promise((endTurn) => {
+          const timer = setInterval(() => this.#isBackedUp() || end(), LONGEST_TURN_MS);
+          const end = (): void => {
+            clearInterval(timer);
+            endTurn();
+          };
+          void work().then(resolve, reject).then(end);
+        });
+      this.#slots.run(priority, signal, turn).catch(reject);
     });
   }
 }

@@ -27,9 +27,11 @@ async function addressTowards(host: string): Promise<string> {
 export async function findAddress(configured: string | undefined, client: KubeClient): Promise<NodeAddress> {
   const { server } = await client.cluster();
   try {
-    const address = configured ?? (process.env.POD_IP || await addressTowards(server.hostname));
+    const address = configured ?? (process.env.POD_IP || (await addressTowards(server.hostname)));
     return { address, ip: (await lookup(address)).address };
   } catch (error) {
-    throw new OptionsError(`cannot find the node's own address (${messageOf(error)}): set "address" to an IP at which ${server.origin} reaches it`);
+    throw new OptionsError(
+      `cannot find the node's own address (${messageOf(error)}): set "address" to an IP at which ${server.origin} reaches it`,
+    );
   }
 }

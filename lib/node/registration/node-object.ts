@@ -39,9 +39,24 @@ export function ownLabels(name: string, configured: Record<string, string>): Rec
 /** A backend's outage leaves Ready true, since a node that is not Ready has its running pods evicted. */
 function conditionsOf({ problem }: NodeReport): NonNullable<Status['conditions']> {
   return [
-    { type: 'MemoryPressure', status: 'False', reason: 'KubeletHasSufficientMemory', message: 'the backend manages its own memory' },
-    { type: 'DiskPressure', status: 'False', reason: 'KubeletHasNoDiskPressure', message: 'the backend manages its own disks' },
-    { type: 'PIDPressure', status: 'False', reason: 'KubeletHasSufficientPID', message: 'the backend manages its own processes' },
+    {
+      type: 'MemoryPressure',
+      status: 'False',
+      reason: 'KubeletHasSufficientMemory',
+      message: 'the backend manages its own memory',
+    },
+    {
+      type: 'DiskPressure',
+      status: 'False',
+      reason: 'KubeletHasNoDiskPressure',
+      message: 'the backend manages its own disks',
+    },
+    {
+      type: 'PIDPressure',
+      status: 'False',
+      reason: 'KubeletHasSufficientPID',
+      message: 'the backend manages its own processes',
+    },
     problem === undefined
       ? { type: 'NetworkUnavailable', status: 'False', reason: 'BackendAvailable', message: 'the backend takes pods' }
       : { type: 'NetworkUnavailable', status: 'True', reason: 'BackendUnavailable', message: problem },
@@ -53,10 +68,21 @@ function conditionsOf({ problem }: NodeReport): NonNullable<Status['conditions']
 export function ownStatus(report: NodeReport, present: Status | undefined, now: number): Status {
   const { address, ip, port, capacity } = report;
   const conditions = conditionsOf(report).map((condition) => {
-    const prior = present?.conditions?.find(({ type, status }) => type === condition.type && status === condition.status);
-    return { ...condition, lastHeartbeatTime: wholeSeconds(now), lastTransitionTime: prior?.lastTransitionTime ?? wholeSeconds(now) };
+    const prior = present?.conditions?.find(
+      ({ type, status }) => type === condition.type && status === condition.status,
+    );
+    return {
+      ...condition,
+      lastHeartbeatTime: wholeSeconds(now),
+      lastTransitionTime: prior?.lastTransitionTime ?? wholeSeconds(now),
+    };
   });
-  const nodeInfo = { architecture: ARCHITECTURE, operatingSystem: 'linux', kubeletVersion: KUBELET_VERSION, containerRuntimeVersion: RUNTIME };
+  const nodeInfo = {
+    architecture: ARCHITECTURE,
+    operatingSystem: 'linux',
+    kubeletVersion: KUBELET_VERSION,
+    containerRuntimeVersion: RUNTIME,
+  };
   return {
     capacity,
     allocatable: capacity,
@@ -69,15 +95,24 @@ export function ownStatus(report: NodeReport, present: Status | undefined, now: 
 }
 
 const hasAmounts = (present: Record<string, string> = {}, wanted: Record<string, string> = {}): boolean =>
-  Object.entries(wanted).every(([name, amount]) => isQuantity(present[name] ?? '') && quantityInNanos(present[name] ?? '') === quantityInNanos(amount));
+  Object.entries(wanted).every(
+    ([name, amount]) =>
+      isQuantity(present[name] ?? '') && quantityInNanos(present[name] ?? '') === quantityInNanos(amount),
+  );
 
 /** Whether the Node already says all this, heartbeat times aside. */
 export function hasStatusOf(present: Status | undefined, wanted: Status): boolean {
   const hasCondition = (own: NonNullable<Status['conditions']>[number]): boolean =>
-    present?.conditions?.some((other) => sameJson({ ...other, lastHeartbeatTime: own.lastHeartbeatTime }, own)) ?? false;
-  return hasAmounts(present?.capacity, wanted.capacity) && hasAmounts(present?.allocatable, wanted.allocatable)
-    && sameJson(present?.addresses, wanted.addresses) && present?.nodeInfo?.containerRuntimeVersion === RUNTIME
-    && (!wanted.daemonEndpoints || sameJson(present.daemonEndpoints, wanted.daemonEndpoints)) && (wanted.conditions ?? []).every(hasCondition);
+    present?.conditions?.some((other) => sameJson({ ...other, lastHeartbeatTime: own.lastHeartbeatTime }, own)) ??
+    false;
+  return (
+    hasAmounts(present?.capacity, wanted.capacity) &&
+    hasAmounts(present?.allocatable, wanted.allocatable) &&
+    sameJson(present?.addresses, wanted.addresses) &&
+    present?.nodeInfo?.containerRuntimeVersion === RUNTIME &&
+    (!wanted.daemonEndpoints || sameJson(present.daemonEndpoints, wanted.daemonEndpoints)) &&
+    (wanted.conditions ?? []).every(hasCondition)
+  );
 }
 
 /** `dropped` names the resources that the node reported before and no longer has. */
@@ -87,10 +122,22 @@ export function nodeStatusPatch(wanted: Status, dropped: string[]): object {
 }
 
 /** A Node to create. One that replaces a deleted Node keeps what others had set on it, but not the taints that follow from conditions. */
-export function newNode(name: string, labels: Record<string, string>, taints: Taint[], status: Status, deleted: Node | undefined): Node {
-  const kept = deleted?.spec?.taints?.filter(({ key }) => !/^node\.kubernetes\.io\/(not-ready|unreachable|network-unavailable)$/.test(key));
+export function newNode(
+  name: string,
+  labels: Record<string, string>,
+  taints: Taint[],
+  status: Status,
+  deleted: Node | undefined,
+): Node {
+  const kept = deleted?.spec?.taints?.filter(
+    ({ key }) => !/^node\.kubernetes\.io\/(not-ready|unreachable|network-unavailable)$/.test(key),
+  );
   return {
-    metadata: { name, labels: { ...labels, ...deleted?.metadata?.labels }, annotations: deleted?.metadata?.annotations },
+    metadata: {
+      name,
+      labels: { ...labels, ...deleted?.metadata?.labels },
+      annotations: deleted?.metadata?.annotations,
+    },
     spec: { taints: deleted ? kept : taints, unschedulable: deleted?.spec?.unschedulable },
     status,
   };

@@ -25,16 +25,23 @@ export interface NodeSettings {
 }
 
 const SUBDOMAIN = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
-const quantity = z.union([z.string(), z.number()]).transform(String).refine(isQuantity, 'expected a quantity such as 2, 500m or 20Gi');
+const quantity = z
+  .union([z.string(), z.number()])
+  .transform(String)
+  .refine(isQuantity, 'expected a quantity such as 2, 500m or 20Gi');
 
 export const nodeSettingsShape = {
   name: z.string().max(253).regex(SUBDOMAIN, 'expected lower-case letters, digits, "-" and "."'),
   labels: z.record(z.string(), z.string()).default({}),
-  taints: z.array(z.strictObject({
-    key: z.string().min(1),
-    value: z.string().optional(),
-    effect: z.enum(['NoSchedule', 'PreferNoSchedule', 'NoExecute']),
-  })).default([{ key: 'virtual-kubelet.io/provider', value: 'podferry', effect: 'NoSchedule' }]),
+  taints: z
+    .array(
+      z.strictObject({
+        key: z.string().min(1),
+        value: z.string().optional(),
+        effect: z.enum(['NoSchedule', 'PreferNoSchedule', 'NoExecute']),
+      }),
+    )
+    .default([{ key: 'virtual-kubelet.io/provider', value: 'podferry', effect: 'NoSchedule' }]),
   capacity: z.record(z.string(), quantity).default({}),
   address: z.string().min(1).optional(),
   reregister: z.boolean().default(true),

@@ -11,29 +11,38 @@ type Annotations = Record<string, string>;
  * but pods that ask at about the same time share a read.
  */
 export class Accounts {
-  private readonly readers = new Map<string, { read: () => Promise<Annotations>; users: number }>();
+  readonly #client: KubeClient;
+  readonly #signal: AbortSignal;
+  readonly #gatherMs: number;
+  readonly #readers = new Map<string, { read: () => Promise<Annotations>; users: number }>();
 
   /** A read waits `gatherMs` for more pods to join it. */
-  constructor(private readonly client: KubeClient, private readonly signal: AbortSignal, private readonly gatherMs: number) {}
+  constructor(client: KubeClient, signal: AbortSignal, gatherMs: number) {
+    this.#client = client;
+    this.#signal = signal;
+    this.#gatherMs = gatherMs;
+  }
 
   async annotations({ metadata, spec }: Pod): Promise<Annotations> {
     const path = objectPath('serviceaccounts', metadata.namespace, spec.serviceAccountName ?? 'default');
-    const reader = this.readers.get(path) ?? { read: this.readerOf(path), users: 0 };
-    this.readers.set(path, reader);
+    const reader = this.#readers.get(path) ?? { read: this.#readerOf(path), users: 0 };
+    this.#readers.set(path, reader);
     reader.users += 1;
     try {
       return await reader.read();
     } finally {
       reader.users -= 1;
-      if (reader.users === 0) this.readers.delete(path);
+      if (reader.users === 0) this.#readers.delete(path);
     }
   }
 
-  private readerOf(path: string): () => Promise<Annotations> {
-    const { signal } = this;
+  #readerOf(path: string): () => Promise<Annotations> {
+    const signal = this.#signal;
     return coalesce(
-      async () => (await this.client.get<{ metadata: { annotations?: Annotations } }>(path, { signal, priority: 'finish' })).metadata.annotations ?? {},
-      async () => this.gatherMs > 0 && pause(this.gatherMs, signal),
+      async () =>
+        (await this.#client.get<{ metadata: { annotations?: Annotations } }>(path, { signal, priority: 'finish' }))
+          .metadata.annotations ?? {},
+      async () => this.#gatherMs > 0 && pause(this.#gatherMs, signal),
     );
   }
 }

@@ -16,15 +16,22 @@ const defines = ({ env = [] }: Container, names: string[]): boolean => env.some(
 /** The containers that the webhook would give an identity, and that have none. */
 export function containersWithoutIdentity(pod: Pod): Container[] {
   const skipped = (pod.metadata.annotations?.[`${PREFIX}/skip-containers`] ?? '').split(',').map((name) => name.trim());
-  return allContainers(pod).filter((container) => !skipped.includes(container.name) && !defines(container, IDENTITY_VARIABLES));
+  return allContainers(pod).filter(
+    (container) => !skipped.includes(container.name) && !defines(container, IDENTITY_VARIABLES),
+  );
 }
 
 function tokenVolume(pod: Pod, account: Record<string, string>): NonNullable<Pod['spec']['volumes']>[number] {
   const key = `${PREFIX}/token-expiration`;
-  const asked = [pod.metadata.annotations?.[key], account[key]].find((text) => text !== undefined && /^\d+$/.test(text));
+  const asked = [pod.metadata.annotations?.[key], account[key]].find(
+    (text) => text !== undefined && /^\d+$/.test(text),
+  );
   const expirationSeconds = Math.max(SHORTEST_SECONDS, Number(asked ?? DEFAULT_SECONDS));
   const audience = account[`${PREFIX}/audience`] ?? 'sts.amazonaws.com';
-  return { name: VOLUME, projected: { sources: [{ serviceAccountToken: { audience, expirationSeconds, path: 'token' } }] } };
+  return {
+    name: VOLUME,
+    projected: { sources: [{ serviceAccountToken: { audience, expirationSeconds, path: 'token' } }] },
+  };
 }
 
 /** Adds what the EKS pod identity webhook adds, to the containers that it skipped. */
@@ -34,13 +41,14 @@ export const injectAwsIdentity: PodAmender = async (pod, ctx) => {
   const account = await ctx.accountAnnotations();
   const role = account[ROLE_ANNOTATION];
   if (!role) return;
-  const volumes = pod.spec.volumes ??= [];
+  const volumes = (pod.spec.volumes ??= []);
   if (!volumes.some(({ name }) => name === VOLUME)) volumes.push(tokenVolume(pod, account));
   for (const container of containers) {
-    const env = container.env ??= [];
-    const mounts = container.volumeMounts ??= [];
+    const env = (container.env ??= []);
+    const mounts = (container.volumeMounts ??= []);
     const regional = { name: 'AWS_STS_REGIONAL_ENDPOINTS', value: 'regional' };
-    if (account[`${PREFIX}/sts-regional-endpoints`] === 'true' && !defines(container, [regional.name])) env.push(regional);
+    if (account[`${PREFIX}/sts-regional-endpoints`] === 'true' && !defines(container, [regional.name]))
+      env.push(regional);
     env.push({ name: 'AWS_ROLE_ARN', value: role }, { name: 'AWS_WEB_IDENTITY_TOKEN_FILE', value: `${FOLDER}/token` });
     if (!mounts.some(({ name }) => name === VOLUME)) mounts.push({ name: VOLUME, mountPath: FOLDER, readOnly: true });
   }

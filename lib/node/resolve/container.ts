@@ -25,7 +25,8 @@ export interface ContainerInputs {
 function textOf(kind: SourceKind, stored: string, variable: string): string {
   if (kind === 'configmap') return stored;
   const bytes = Buffer.from(stored, 'base64');
-  if (!isUtf8(bytes)) throw new Error(`the value of ${variable} is not UTF-8 text; mount the Secret as a volume instead`);
+  if (!isUtf8(bytes))
+    throw new Error(`the value of ${variable} is not UTF-8 text; mount the Secret as a volume instead`);
   return bytes.toString();
 }
 
@@ -33,12 +34,17 @@ async function addEnvFrom(env: Env, container: Container, { sources }: Container
   for (const { prefix = '', secretRef, configMapRef } of container.envFrom ?? []) {
     const kind = secretRef ? 'secret' : 'configmap';
     const source = await sources.read(kind, secretRef ?? configMapRef ?? {});
-    for (const [key, stored] of Object.entries(source?.data ?? {})) env.set(prefix + key, textOf(kind, stored, prefix + key));
+    for (const [key, stored] of Object.entries(source?.data ?? {}))
+      env.set(prefix + key, textOf(kind, stored, prefix + key));
   }
 }
 
 /** Undefined for an optional source that is missing, which leaves the variable as it was. */
-async function referencedValue({ name, valueFrom = {} }: EnvVar, container: Container, inputs: ContainerInputs): Promise<string | undefined> {
+async function referencedValue(
+  { name, valueFrom = {} }: EnvVar,
+  container: Container,
+  inputs: ContainerInputs,
+): Promise<string | undefined> {
   const { pod, sources, placement } = inputs;
   const { fieldRef, resourceFieldRef, secretKeyRef, configMapKeyRef } = valueFrom;
   if (fieldRef) return fieldValue(pod, fieldRef.fieldPath, placement);
@@ -56,11 +62,14 @@ async function resolveEnv(container: Container, inputs: ContainerInputs): Promis
   const env: Env = new Map(inputs.serviceVariables);
   await addEnvFrom(env, container, inputs);
   for (const variable of container.env ?? []) {
-    const value = variable.valueFrom ? await referencedValue(variable, container, inputs) : expand(variable.value ?? '', (name) => env.get(name));
+    const value = variable.valueFrom
+      ? await referencedValue(variable, container, inputs)
+      : expand(variable.value ?? '', (name) => env.get(name));
     if (value !== undefined) env.set(variable.name, value);
   }
   for (const [name, value] of env) {
-    if (value.includes('\0')) throw new Error(`the value of ${name} holds a NUL byte, which no environment can; mount it as a file instead`);
+    if (value.includes('\0'))
+      throw new Error(`the value of ${name} holds a NUL byte, which no environment can; mount it as a file instead`);
   }
   return env;
 }

@@ -3,30 +3,42 @@ import type { Pod, PullCredential } from '../../provider/index.js';
 import type { PodSources } from './pod-sources.js';
 import type { SourceObject } from './watched-objects.js';
 
-const loginsSchema = z.record(z.string(), z.object({ username: z.string().nullish(), password: z.string().nullish(), auth: z.string().nullish() }));
+const loginsSchema = z.record(
+  z.string(),
+  z.object({ username: z.string().nullish(), password: z.string().nullish(), auth: z.string().nullish() }),
+);
 
 const decode = (base64: string): string => Buffer.from(base64, 'base64').toString();
 
 /** Docker writes its keys as URLs, with the API's version, and has a name of its own for its hub. */
 const registryOf = (key: string): string =>
-  key.replace(/^https?:\/\//, '').replace(/^([^/]+)\/v[12](\/|$)/, '$1/').replace(/\/$/, '').replace(/^index\.docker\.io(?=\/|$)/, 'docker.io');
+  key
+    .replace(/^https?:\/\//, '')
+    .replace(/^([^/]+)\/v[12](\/|$)/, '$1/')
+    .replace(/\/$/, '')
+    .replace(/^index\.docker\.io(?=\/|$)/, 'docker.io');
 
 /** Undefined if the Secret is not a Docker configuration. */
 export function loginsIn({ data }: SourceObject): PullCredential[] | undefined {
   try {
     const current = data?.['.dockerconfigjson'];
     const config = JSON.parse(decode(current ?? data?.['.dockercfg'] ?? '')) as { auths?: unknown };
-    return Object.entries(loginsSchema.parse(current === undefined ? config : config.auths)).map(([key, { username, password, auth }]) => {
-      const [user, ...rest] = auth ? decode(auth).split(':') : [username, password];
-      return { registry: registryOf(key), username: user ?? '', password: rest.join(':') };
-    });
+    return Object.entries(loginsSchema.parse(current === undefined ? config : config.auths)).map(
+      ([key, { username, password, auth }]) => {
+        const [user, ...rest] = auth ? decode(auth).split(':') : [username, password];
+        return { registry: registryOf(key), username: user ?? '', password: rest.join(':') };
+      },
+    );
   } catch {
     return undefined;
   }
 }
 
 /** The logins of `imagePullSecrets`. Like a kubelet, it goes on without the Secrets that are absent or malformed, and names them. */
-export async function resolvePullCredentials(pod: Pod, sources: PodSources): Promise<{ logins: PullCredential[]; unusable: string[] }> {
+export async function resolvePullCredentials(
+  pod: Pod,
+  sources: PodSources,
+): Promise<{ logins: PullCredential[]; unusable: string[] }> {
   const logins: PullCredential[] = [];
   const unusable: string[] = [];
   for (const { name } of pod.spec.imagePullSecrets ?? []) {

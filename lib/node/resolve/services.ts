@@ -23,7 +23,12 @@ export function serviceVariables({ metadata, spec }: Service): Variables {
   const perPort = ports.flatMap(({ name, port, protocol = 'TCP' }, index): Variables => {
     const url = `${protocol.toLowerCase()}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
     const link = `${prefix}_PORT_${port}_${protocol}`;
-    const variables: Variables = [[link, url], [`${link}_PROTO`, protocol.toLowerCase()], [`${link}_PORT`, String(port)], [`${link}_ADDR`, host]];
+    const variables: Variables = [
+      [link, url],
+      [`${link}_PROTO`, protocol.toLowerCase()],
+      [`${link}_PORT`, String(port)],
+      [`${link}_ADDR`, host],
+    ];
     if (name) variables.push([`${prefix}_SERVICE_PORT_${variableName(name)}`, String(port)]);
     if (index === 0) variables.push([`${prefix}_PORT`, url]);
     return variables;
@@ -33,58 +38,65 @@ export function serviceVariables({ metadata, spec }: Service): Variables {
 
 /** Keeps the service variables of each namespace that the node serves. */
 export class Services {
-  private readonly byNamespace = new Map<string, Map<string, Variables>>();
+  readonly #client: KubeClient;
+  readonly #byNamespace = new Map<string, Map<string, Variables>>();
   /** By watched namespace, or under undefined for all: why it has not been listed yet, if it has not. */
-  private readonly listings = new Map<string | undefined, Promise<string | undefined>>();
-  private readonly apiVariables: Variables;
+  readonly #listings = new Map<string | undefined, Promise<string | undefined>>();
+  readonly #apiVariables: Variables;
 
   /** `api` is the Service, real or made up, through which pods reach the API server. */
-  constructor(private readonly client: KubeClient, api: Service) {
-    this.apiVariables = serviceVariables(api);
+  constructor(client: KubeClient, api: Service) {
+    this.#client = client;
+    this.#apiVariables = serviceVariables(api);
   }
 
   /** Resolves when the signal aborts. */
   run(namespace: string | undefined, signal: AbortSignal): Promise<void> {
     let answered: (problem: string | undefined) => void;
     let listed = false;
-    this.listings.set(namespace, new Promise((resolve) => (answered = resolve)));
+    this.#listings.set(namespace, new Promise((resolve) => (answered = resolve)));
     const answer = (problem: string | undefined): void => {
       answered(problem);
-      this.listings.set(namespace, Promise.resolve(problem));
+      this.#listings.set(namespace, Promise.resolve(problem));
     };
-    return listAndWatch<Service>(this.client, {
-      path: collectionPath('services', namespace),
-      timeoutSeconds: WATCH_SECONDS,
-      onList: (services) => {
-        if (namespace === undefined) this.byNamespace.clear();
-        else this.byNamespace.delete(namespace);
-        for (const service of services) this.keep(service, false);
-        listed = true;
-        answer(undefined);
+    return listAndWatch<Service>(
+      this.#client,
+      {
+        path: collectionPath('services', namespace),
+        timeoutSeconds: WATCH_SECONDS,
+        onList: (services) => {
+          if (namespace === undefined) this.#byNamespace.clear();
+          else this.#byNamespace.delete(namespace);
+          for (const service of services) this.#keep(service, false);
+          listed = true;
+          answer(undefined);
+        },
+        onChange: (service, deleted) => this.#keep(service, deleted),
+        onError: (error) => {
+          if (!listed) answer(messageOf(error));
+        },
       },
-      onChange: (service, deleted) => this.keep(service, deleted),
-      onError: (error) => {
-        if (!listed) answer(messageOf(error));
-      },
-    }, signal).then(() => answered('the node is stopping'));
+      signal,
+    ).then(() => answered('the node is stopping'));
   }
 
   async variablesFor({ metadata: { namespace }, spec }: Pod): Promise<Variables> {
-    if (spec.enableServiceLinks === false) return this.apiVariables;
-    const problem = await (this.listings.get(namespace) ?? this.listings.get(undefined));
-    if (problem !== undefined) throw new Error(`services have not yet been read at least once, cannot construct envvars: ${problem}`);
-    const local = this.byNamespace.get(namespace);
-    return [...(local?.has('kubernetes') ? [] : this.apiVariables), ...[...local?.values() ?? []].flat()];
+    if (spec.enableServiceLinks === false) return this.#apiVariables;
+    const problem = await (this.#listings.get(namespace) ?? this.#listings.get(undefined));
+    if (problem !== undefined)
+      throw new Error(`services have not yet been read at least once, cannot construct envvars: ${problem}`);
+    const local = this.#byNamespace.get(namespace);
+    return [...(local?.has('kubernetes') ? [] : this.#apiVariables), ...[...(local?.values() ?? [])].flat()];
   }
 
-  private keep(service: Service, deleted: boolean): void {
+  #keep(service: Service, deleted: boolean): void {
     const { namespace = '', name = '' } = service.metadata ?? {};
     if (namespace === 'default' && name === 'kubernetes') return;
-    const services = this.byNamespace.get(namespace) ?? new Map<string, Variables>();
+    const services = this.#byNamespace.get(namespace) ?? new Map<string, Variables>();
     const variables = deleted ? [] : serviceVariables(service);
     if (variables.length > 0) services.set(name, variables);
     else services.delete(name);
-    if (services.size > 0) this.byNamespace.set(namespace, services);
-    else this.byNamespace.delete(namespace);
+    if (services.size > 0) this.#byNamespace.set(namespace, services);
+    else this.#byNamespace.delete(namespace);
   }
 }

@@ -58,12 +58,20 @@ function tokenOf({ metadata, status }: Reply): Token {
   // Both ends by the server's clock, which may differ from ours.
   const lifetimeMs = expiresAt.getTime() - new Date(metadata?.creationTimestamp ?? Date.now()).getTime();
   const useMs = Math.min(lifetimeMs * RENEW_AFTER_SHARE, LONGEST_USE_MS);
-  return { token: status.token, expiresAt, renewAt: new Date(Date.now() + useMs - Math.random() * Math.min(RENEW_JITTER_MS, useMs / 10)) };
+  return {
+    token: status.token,
+    expiresAt,
+    renewAt: new Date(Date.now() + useMs - Math.random() * Math.min(RENEW_JITTER_MS, useMs / 10)),
+  };
 }
 
 /** Requests tokens that are bound to a pod, as a kubelet does. */
 export class TokenRequester {
-  constructor(private readonly options: TokenRequesterOptions) {}
+  readonly #options: TokenRequesterOptions;
+
+  constructor(options: TokenRequesterOptions) {
+    this.#options = options;
+  }
 
   /**
    * Gives a token of the pod's service account. It honours `Retry-After`, and retries a 403 or 404 while the pod exists.
@@ -71,16 +79,17 @@ export class TokenRequester {
    * and otherwise with the last failure.
    */
   request(pod: Pod, request: TokenRequest = {}): Promise<Token> {
-    const { retries = 8, onRetry } = this.options;
+    const { retries = 8, onRetry } = this.#options;
     const { signal } = request;
-    return pRetry(() => this.requestOnce(pod, request), {
+    return pRetry(() => this.#requestOnce(pod, request), {
       retries,
       minTimeout: 100,
       maxTimeout: 5000,
       randomize: true,
       signal,
       shouldRetry: async ({ error, retriesLeft }) => {
-        if (retriesLeft === 0 || signal?.aborted || error instanceof PodGoneError || hasStatus(error, 400, 422)) return false;
+        if (retriesLeft === 0 || signal?.aborted || error instanceof PodGoneError || hasStatus(error, 400, 422))
+          return false;
         onRetry?.(error);
         await pause(retryAfterMs(error), signal);
         return true;
@@ -88,11 +97,18 @@ export class TokenRequester {
     });
   }
 
-  private async requestOnce(pod: Pod, { audience, expirationSeconds = DEFAULT_LIFETIME_SECONDS, signal, priority }: TokenRequest): Promise<Token> {
-    const { client } = this.options;
+  async #requestOnce(
+    pod: Pod,
+    { audience, expirationSeconds = DEFAULT_LIFETIME_SECONDS, signal, priority }: TokenRequest,
+  ): Promise<Token> {
+    const { client } = this.#options;
     const { namespace, name, uid } = pod.metadata;
     const path = `${objectPath('serviceaccounts', namespace, pod.spec.serviceAccountName ?? 'default')}/token`;
-    const spec = { audiences: audience ? [audience] : undefined, expirationSeconds, boundObjectRef: { apiVersion: 'v1', kind: 'Pod', name, uid } };
+    const spec = {
+      audiences: audience ? [audience] : undefined,
+      expirationSeconds,
+      boundObjectRef: { apiVersion: 'v1', kind: 'Pod', name, uid },
+    };
     try {
       return tokenOf(await client.create<Reply>(path, { spec }, { signal, priority }));
     } catch (error) {

@@ -16,83 +16,100 @@ export interface SourceObject extends KubeObject, Source {
 
 /** One Secret or ConfigMap, watched by name for as long as some pod uses it. */
 export class WatchedObject {
+  readonly #client: KubeClient;
   /** What it held when it was last seen to be deleted. */
   deleted: SourceObject | undefined;
   readonly listeners = new Set<() => void>();
   linger: NodeJS.Timeout | undefined;
-  private object: SourceObject | undefined;
-  private isCurrent = false;
-  private hasAnswered = false;
-  private firstAnswer: Promise<void> | undefined;
-  private readonly stopped = new AbortController();
-  private readonly readDirectly = coalesce(async () => {
+  #object: SourceObject | undefined;
+  #isCurrent = false;
+  #hasAnswered = false;
+  #firstAnswer: Promise<void> | undefined;
+  readonly #stopped = new AbortController();
+  readonly #readDirectly = coalesce(async () => {
     const path = objectPath(`${this.kind}s`, this.namespace, this.name);
-    const object = await this.client.get<SourceObject>(path, { signal: this.stopped.signal, priority: 'finish' }).then(slim, undefinedIfAbsent);
-    if (object) this.see(object);
+    const object = await this.#client
+      .get<SourceObject>(path, { signal: this.#stopped.signal, priority: 'finish' })
+      .then(slim, undefinedIfAbsent);
+    if (object) this.#see(object);
     return object;
   });
 
-  constructor(private readonly client: KubeClient, readonly kind: SourceKind, readonly namespace: string, readonly name: string) {}
+  constructor(
+    client: KubeClient,
+    readonly kind: SourceKind,
+    readonly namespace: string,
+    readonly name: string,
+  ) {
+    this.#client = client;
+  }
 
   /** The cache may answer only with an object that `suffices`. For anything less, the API server is asked. */
   async read(suffices: (object: SourceObject) => boolean): Promise<SourceObject | undefined> {
-    await (this.firstAnswer ??= this.watch());
-    return this.isCurrent && this.object && suffices(this.object) ? this.object : this.readDirectly();
+    await (this.#firstAnswer ??= this.#watch());
+    return this.#isCurrent && this.#object && suffices(this.#object) ? this.#object : this.#readDirectly();
   }
 
   stop(): void {
     clearTimeout(this.linger);
-    this.stopped.abort();
+    this.#stopped.abort();
   }
 
-  private watch(): Promise<void> {
+  #watch(): Promise<void> {
     return new Promise((answered) => {
       const setCurrent = (isCurrent: boolean): void => {
-        this.isCurrent = isCurrent;
-        this.hasAnswered = true;
+        this.#isCurrent = isCurrent;
+        this.#hasAnswered = true;
         answered();
       };
-      void listAndWatch<SourceObject>(this.client, {
-        path: collectionPath(`${this.kind}s`, this.namespace),
-        fieldSelector: named(this.name),
-        timeoutSeconds: WATCH_SECONDS,
-        onList: ([object]) => {
-          this.replace(object);
-          setCurrent(true);
+      void listAndWatch<SourceObject>(
+        this.#client,
+        {
+          path: collectionPath(`${this.kind}s`, this.namespace),
+          fieldSelector: named(this.name),
+          timeoutSeconds: WATCH_SECONDS,
+          onList: ([object]) => {
+            this.#replace(object);
+            setCurrent(true);
+          },
+          onChange: (object, deleted) => {
+            if (!deleted) return this.#see(object);
+            this.deleted = object;
+            if (!this.#object || !isNewer(this.#object, object)) this.#replace(undefined);
+          },
+          onError: () => setCurrent(false),
+          onResume: () => setCurrent(true),
         },
-        onChange: (object, deleted) => {
-          if (!deleted) return this.see(object);
-          this.deleted = object;
-          if (!this.object || !isNewer(this.object, object)) this.replace(undefined);
-        },
-        onError: () => setCurrent(false),
-        onResume: () => setCurrent(true),
-      }, this.stopped.signal).then(answered);
+        this.#stopped.signal,
+      ).then(answered);
     });
   }
 
-  private see(object: SourceObject): void {
-    if (!this.object || isNewer(object, this.object)) this.replace(object);
+  #see(object: SourceObject): void {
+    if (!this.#object || isNewer(object, this.#object)) this.#replace(object);
   }
 
-  private replace(object: SourceObject | undefined): void {
-    const changed = object?.metadata?.resourceVersion !== this.object?.metadata?.resourceVersion;
-    this.object = object;
-    if (changed && this.hasAnswered) for (const listener of this.listeners) listener();
+  #replace(object: SourceObject | undefined): void {
+    const changed = object?.metadata?.resourceVersion !== this.#object?.metadata?.resourceVersion;
+    this.#object = object;
+    if (changed && this.#hasAnswered) for (const listener of this.listeners) listener();
   }
 }
 
 /** Shares one watch per Secret or ConfigMap between the pods that use it. */
 export class WatchedObjects {
-  private readonly objects = new Map<string, WatchedObject>();
+  readonly #client: KubeClient;
+  readonly #objects = new Map<string, WatchedObject>();
 
-  constructor(private readonly client: KubeClient) {}
+  constructor(client: KubeClient) {
+    this.#client = client;
+  }
 
   /** `onChange` is called for each change until it is released. Acquiring twice is the same as once. */
   acquire(kind: SourceKind, namespace: string, name: string, onChange: () => void): WatchedObject {
     const key = keyOf({ kind, namespace, name });
-    const watched = this.objects.get(key) ?? new WatchedObject(this.client, kind, namespace, name);
-    this.objects.set(key, watched);
+    const watched = this.#objects.get(key) ?? new WatchedObject(this.#client, kind, namespace, name);
+    this.#objects.set(key, watched);
     clearTimeout(watched.linger);
     watched.listeners.add(onChange);
     return watched;
@@ -102,14 +119,15 @@ export class WatchedObjects {
     if (!watched.listeners.delete(onChange) || watched.listeners.size > 0) return;
     watched.linger = setTimeout(() => {
       watched.stop();
-      this.objects.delete(keyOf(watched));
+      this.#objects.delete(keyOf(watched));
     }, LINGER_MS);
   }
 
   stop(): void {
-    for (const watched of this.objects.values()) watched.stop();
-    this.objects.clear();
+    for (const watched of this.#objects.values()) watched.stop();
+    this.#objects.clear();
   }
 }
 
-const keyOf = ({ kind, namespace, name }: Pick<WatchedObject, 'kind' | 'namespace' | 'name'>): string => `${kind}/${namespace}/${name}`;
+const keyOf = ({ kind, namespace, name }: Pick<WatchedObject, 'kind' | 'namespace' | 'name'>): string =>
+  `${kind}/${namespace}/${name}`;

@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Logger, Pod } from '../../provider/index.js';
-import { type Hook, HttpError } from './http-error.js';
+import { HttpError } from '../../common/http-error.js';
+import { type Hook } from './hook-errors.js';
 import type { NodeView } from './node-view.js';
 
 /** One request of a caller who has the right to make it. */
@@ -26,18 +27,9 @@ export interface Call {
 /** The pod that the path names, or a 404 with the text that a kubelet uses on that route. */
 export async function targetPod({ view, target }: Call, absent: string): Promise<Pod> {
   const pod = await view.findPod(target.namespace ?? '', target.pod ?? '');
-  if (pod === undefined || (target.uid !== undefined && target.uid !== pod.metadata.uid)) throw new HttpError(404, absent);
+  if (pod === undefined || (target.uid !== undefined && target.uid !== pod.metadata.uid))
+    throw new HttpError(404, absent);
   return pod;
-}
-
-/** Stops waiting when the signal aborts, even if a hook ignores it. */
-export function unlessAborted<T>(signal: AbortSignal, work: () => Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    signal.throwIfAborted();
-    const abort = (): void => reject(signal.reason as Error);
-    signal.addEventListener('abort', abort);
-    (async () => work())().finally(() => signal.removeEventListener('abort', abort)).then(resolve, reject);
-  });
 }
 
 type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
@@ -47,7 +39,16 @@ export function containerStatus({ status }: Pod, name: string): ContainerStatus 
   return all.flatMap((statuses) => statuses ?? []).find((container) => container.name === name);
 }
 
-export function sendText(response: ServerResponse, status: number, text: string, contentType = 'text/plain; charset=utf-8'): void {
-  response.writeHead(status, { 'Content-Type': contentType, 'Content-Length': Buffer.byteLength(text), 'X-Content-Type-Options': 'nosniff' });
+export function sendText(
+  response: ServerResponse,
+  status: number,
+  text: string,
+  contentType = 'text/plain; charset=utf-8',
+): void {
+  response.writeHead(status, {
+    'Content-Type': contentType,
+    'Content-Length': Buffer.byteLength(text),
+    'X-Content-Type-Options': 'nosniff',
+  });
   response.end(text);
 }

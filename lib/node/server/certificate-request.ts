@@ -13,10 +13,18 @@ export class CertificateDenied extends Error {}
 /** Makes one `kubelet-serving` request and waits, for as long as it takes, for someone to approve it. */
 export async function requestCertificate(client: KubeClient, view: NodeView, signal: AbortSignal): Promise<KeyPair> {
   const { request, key } = await (await import('./x509.js')).signingRequest(view);
-  const created = await client.create<V1CertificateSigningRequest>(CSRS, {
-    metadata: { generateName: `podferry-${view.name.slice(0, 40).replace(/\W+$/, '')}-` },
-    spec: { request: btoa(request), signerName: 'kubernetes.io/kubelet-serving', usages: ['digital signature', 'server auth'] },
-  }, { signal });
+  const created = await client.create<V1CertificateSigningRequest>(
+    CSRS,
+    {
+      metadata: { generateName: `podferry-${view.name.slice(0, 40).replace(/\W+$/, '')}-` },
+      spec: {
+        request: btoa(request),
+        signerName: 'kubernetes.io/kubelet-serving',
+        usages: ['digital signature', 'server auth'],
+      },
+    },
+    { signal },
+  );
   const name = created.metadata?.name ?? '';
   const ctx = view.context(signal);
   const message = `The node waits for its serving certificate: kubectl certificate approve ${name}`;
@@ -29,7 +37,10 @@ export async function requestCertificate(client: KubeClient, view: NodeView, sig
       if (signal.aborted || hasStatus(error, 403, 404)) throw error;
     });
     const refusal = csr?.status?.conditions?.find(({ type }) => type === 'Denied' || type === 'Failed');
-    if (refusal) throw new CertificateDenied(`the request ${name} is ${refusal.type}: ${refusal.message ?? refusal.reason ?? 'no reason given'}`);
+    if (refusal)
+      throw new CertificateDenied(
+        `the request ${name} is ${refusal.type}: ${refusal.message ?? refusal.reason ?? 'no reason given'}`,
+      );
     if (csr?.status?.certificate) return { cert: atob(csr.status.certificate), key };
   }
 }

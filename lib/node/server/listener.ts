@@ -15,32 +15,33 @@ export const HTTP_OPTIONS = {
 
 /** A listening server that can be closed whatever state its connections are in. */
 export class Listener {
-  private readonly server: Server;
-  private readonly sockets = new Set<Socket>();
+  readonly #server: Server;
+  readonly #sockets = new Set<Socket>();
 
   constructor(server: Server) {
-    this.server = server;
+    this.#server = server;
     server.maxConnections = LIMITS.connections;
-    server.on('connection', (socket) => this.sockets.add(socket.once('close', () => this.sockets.delete(socket))));
+    server.on('connection', (socket) => this.#sockets.add(socket.once('close', () => this.#sockets.delete(socket))));
   }
 
   /** Gives the port. `setting` is the key that chose it. */
   async listen(host: string, port: number, setting: string, logger: Logger): Promise<number> {
     try {
-      await once(this.server.listen(port, host), 'listening');
+      await once(this.#server.listen(port, host), 'listening');
     } catch (error) {
-      const fix = (error as NodeJS.ErrnoException).syscall === 'listen' && !messageOf(error).includes('EADDRNOTAVAIL')
-        ? `set server.${setting} to another port`
-        : 'set server.host to an address of this machine';
+      const fix =
+        (error as NodeJS.ErrnoException).syscall === 'listen' && !messageOf(error).includes('EADDRNOTAVAIL')
+          ? `set server.${setting} to another port`
+          : 'set server.host to an address of this machine';
       throw new Error(`cannot listen on ${host} port ${port} (${messageOf(error)}); ${fix}`, { cause: error });
     }
-    this.server.on('error', (error) => logger.warn('Could not accept a connection', { error: error.message }));
-    return (this.server.address() as AddressInfo).port;
+    this.#server.on('error', (error) => logger.warn('Could not accept a connection', { error: error.message }));
+    return (this.#server.address() as AddressInfo).port;
   }
 
   async close(): Promise<void> {
-    const closed = new Promise((resolve) => this.server.close(resolve));
-    for (const socket of this.sockets) socket.destroy();
+    const closed = new Promise((resolve) => this.#server.close(resolve));
+    for (const socket of this.#sockets) socket.destroy();
     await closed;
   }
 }

@@ -5,12 +5,16 @@ import { messageOf } from '../../common/logger.js';
 import { allContainers, refOf } from '../../pod-spec/pods.js';
 import type { LogOptions, Pod } from '../../provider/index.js';
 import { type Call, containerStatus, targetPod } from './call.js';
-import { HttpError, missingHook } from './http-error.js';
+import { HttpError } from '../../common/http-error.js';
+import { missingHook } from './hook-errors.js';
 
 type LogQuery = Omit<LogOptions, 'attempt'> & { limitBytes: number };
 
 const RFC_3339 = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)$/;
-const WAITING_TEXTS = new Map([['ErrImagePull', "image can't be pulled"], ['ImagePullBackOff', 'trying and failing to pull image']]);
+const WAITING_TEXTS = new Map([
+  ['ErrImagePull', "image can't be pulled"],
+  ['ImagePullBackOff', 'trying and failing to pull image'],
+]);
 
 function integer(query: URLSearchParams, name: string, least: number): number | undefined {
   const text = query.get(name);
@@ -23,15 +27,19 @@ function integer(query: URLSearchParams, name: string, least: number): number | 
 function since(query: URLSearchParams): string | undefined {
   const seconds = integer(query, 'sinceSeconds', 1);
   const time = query.get('sinceTime');
-  if (!time) return seconds === undefined ? undefined : new Date(Math.max(0, Date.now() - seconds * 1000)).toISOString();
-  if (!RFC_3339.test(time) || Number.isNaN(Date.parse(time))) throw new HttpError(400, 'Unable to decode query: sinceTime must be an RFC 3339 time');
-  if (seconds !== undefined) throw new HttpError(422, 'Invalid request: at most one of sinceTime and sinceSeconds may be given');
+  if (!time)
+    return seconds === undefined ? undefined : new Date(Math.max(0, Date.now() - seconds * 1000)).toISOString();
+  if (!RFC_3339.test(time) || Number.isNaN(Date.parse(time)))
+    throw new HttpError(400, 'Unable to decode query: sinceTime must be an RFC 3339 time');
+  if (seconds !== undefined)
+    throw new HttpError(422, 'Invalid request: at most one of sinceTime and sinceSeconds may be given');
   return time;
 }
 
 function parseQuery(query: URLSearchParams): LogQuery {
   const flag = (name: string): boolean => !/^(0|false)$/i.test(query.get(name) ?? 'false');
-  if ((query.get('stream') ?? 'All') !== 'All') throw new HttpError(400, 'this node keeps stdout and stderr in one log, so stream must be All');
+  if ((query.get('stream') ?? 'All') !== 'All')
+    throw new HttpError(400, 'this node keeps stdout and stderr in one log, so stream must be All');
   return {
     follow: flag('follow'),
     previous: flag('previous'),
@@ -46,7 +54,10 @@ function parseQuery(query: URLSearchParams): LogQuery {
 function chooseAttempt(pod: Pod, name: string, previous: boolean): number {
   const subject = `container "${name}" in pod "${pod.metadata.name}"`;
   const status = containerStatus(pod, name);
-  if (status === undefined && ![...allContainers(pod), ...pod.spec.ephemeralContainers ?? []].some((container) => container.name === name)) {
+  if (
+    status === undefined &&
+    ![...allContainers(pod), ...(pod.spec.ephemeralContainers ?? [])].some((container) => container.name === name)
+  ) {
     throw new HttpError(404, `container "${name}" not found in pod "${pod.metadata.name}"`);
   }
   const { state, lastState, restartCount = 0 } = status ?? {};
@@ -55,7 +66,8 @@ function chooseAttempt(pod: Pod, name: string, previous: boolean): number {
   if (lastState?.terminated) return previous && hasRun ? Math.max(0, restartCount - 1) : restartCount;
   if (previous) throw new HttpError(400, `previous terminated ${subject} not found`);
   if (hasRun) return restartCount;
-  if (pod.status?.phase === 'Failed') throw new HttpError(400, `${subject} is ${status ? 'terminated' : 'not available'}`);
+  if (pod.status?.phase === 'Failed')
+    throw new HttpError(400, `${subject} is ${status ? 'terminated' : 'not available'}`);
   const reason = state?.waiting?.reason ?? 'ContainerCreating';
   throw new HttpError(400, `${subject} is waiting to start: ${WAITING_TEXTS.get(reason) ?? reason}`);
 }
@@ -72,7 +84,12 @@ async function copy(log: Readable, response: ServerResponse, limitBytes: number,
 
 /** GET /containerLogs. */
 export async function serveLogs(call: Call): Promise<void> {
-  const { view, response, signal, target: { pod: name = '', container = '' } } = call;
+  const {
+    view,
+    response,
+    signal,
+    target: { pod: name = '', container = '' },
+  } = call;
   const { limitBytes, ...options } = parseQuery(call.query);
   const pod = await targetPod(call, `pod "${name}" does not exist`);
   const attempt = chooseAttempt(pod, container, options.previous);

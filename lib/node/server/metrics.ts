@@ -8,84 +8,92 @@ const START_BUCKETS = [0.5, 1, 2, 5, 10, 30, 60, 300, 900, 3600, 14_400, 86_400]
 
 /** What `/metrics` shows. Each node has its own registry, so several can share a process. */
 export class NodeMetrics implements Telemetry {
-  private readonly view: NodeView;
-  private readonly registry = new Registry();
-  private readonly pods = this.gauge('podferry_pods', 'Pods bound to this node, by phase.', ['phase']);
-  private readonly leaseAge = this.gauge('podferry_lease_age_seconds', 'Time since the lease was last renewed.');
-  private readonly ready = this.gauge('podferry_ready', 'Whether /readyz passes.');
-  private readonly certificateEnd = this.gauge('podferry_serving_certificate_expiry_timestamp_seconds', 'When the serving certificate expires.');
-  private readonly streams = this.gauge('podferry_server_open_requests', 'Requests being served, by route.', ['route']);
-  private readonly memory = this.gauge('process_resident_memory_bytes', "Resident memory of the node's process.");
-  private readonly cpu = this.counter('process_cpu_seconds_total', "CPU time of the node's process.");
-  private readonly tokenRetries = this.counter('podferry_token_retries_total', 'Token requests that had to be repeated.');
-  private readonly apiRetries = this.counter('podferry_api_retries_total', 'API calls that failed for a passing reason.');
-  private readonly providerErrors = this.counter('podferry_provider_errors_total', 'Provider calls that failed, by method.', ['method']);
-  private readonly refusals = this.counter('podferry_server_refusals_total', 'Requests answered with an error, by status.', ['code']);
-  private readonly startTime = new Histogram({
+  readonly #view: NodeView;
+  readonly #registry = new Registry();
+  readonly #pods = this.#gauge('podferry_pods', 'Pods bound to this node, by phase.', ['phase']);
+  readonly #leaseAge = this.#gauge('podferry_lease_age_seconds', 'Time since the lease was last renewed.');
+  readonly #ready = this.#gauge('podferry_ready', 'Whether /readyz passes.');
+  readonly #certificateEnd = this.#gauge(
+    'podferry_serving_certificate_expiry_timestamp_seconds',
+    'When the serving certificate expires.',
+  );
+  readonly #streams = this.#gauge('podferry_server_open_requests', 'Requests being served, by route.', ['route']);
+  readonly #memory = this.#gauge('process_resident_memory_bytes', "Resident memory of the node's process.");
+  readonly #cpu = this.#counter('process_cpu_seconds_total', "CPU time of the node's process.");
+  readonly #tokenRetries = this.#counter('podferry_token_retries_total', 'Token requests that had to be repeated.');
+  readonly #apiRetries = this.#counter('podferry_api_retries_total', 'API calls that failed for a passing reason.');
+  readonly #providerErrors = this.#counter('podferry_provider_errors_total', 'Provider calls that failed, by method.', [
+    'method',
+  ]);
+  readonly #refusals = this.#counter('podferry_server_refusals_total', 'Requests answered with an error, by status.', [
+    'code',
+  ]);
+  readonly #startTime = new Histogram({
     name: 'podferry_pod_start_duration_seconds',
     help: 'Time from the creation of a pod until it left Pending.',
     buckets: START_BUCKETS,
-    registers: [this.registry],
+    registers: [this.#registry],
   });
 
   constructor(view: NodeView) {
-    this.view = view;
+    this.#view = view;
   }
 
   podStarted(seconds: number): void {
-    if (Number.isFinite(seconds)) this.startTime.observe(Math.max(0, seconds));
+    if (Number.isFinite(seconds)) this.#startTime.observe(Math.max(0, seconds));
   }
 
   tokenRetried(): void {
-    this.tokenRetries.inc();
+    this.#tokenRetries.inc();
   }
 
   apiRetried(): void {
-    this.apiRetries.inc();
+    this.#apiRetries.inc();
   }
 
   providerFailed(method: string): void {
-    this.providerErrors.inc({ method });
+    this.#providerErrors.inc({ method });
   }
 
   refused(code: number): void {
-    this.refusals.inc({ code });
+    this.#refusals.inc({ code });
   }
 
   /** Counts a request as open while it is served. */
   async whileOpen(route: string, serve: () => void | Promise<void>): Promise<void> {
-    this.streams.inc({ route });
+    this.#streams.inc({ route });
     try {
       await serve();
     } finally {
-      this.streams.dec({ route });
+      this.#streams.dec({ route });
     }
   }
 
   certificateExpires(timeMs: number): void {
-    this.certificateEnd.set(timeMs / 1000);
+    this.#certificateEnd.set(timeMs / 1000);
   }
 
   /** Everything, in Prometheus' text format. */
   text(): Promise<string> {
-    const pods = this.view.pods();
-    for (const phase of PHASES) this.pods.set({ phase }, pods.filter((pod) => (pod.status?.phase ?? 'Pending') === phase).length);
-    const leaseAge = this.view.leaseAgeSeconds();
-    if (leaseAge === undefined) this.leaseAge.remove();
-    else this.leaseAge.set(leaseAge);
-    this.ready.set(this.view.notReady() === undefined ? 1 : 0);
-    this.memory.set(process.memoryUsage.rss());
+    const pods = this.#view.pods();
+    for (const phase of PHASES)
+      this.#pods.set({ phase }, pods.filter((pod) => (pod.status?.phase ?? 'Pending') === phase).length);
+    const leaseAge = this.#view.leaseAgeSeconds();
+    if (leaseAge === undefined) this.#leaseAge.remove();
+    else this.#leaseAge.set(leaseAge);
+    this.#ready.set(this.#view.notReady() === undefined ? 1 : 0);
+    this.#memory.set(process.memoryUsage.rss());
     const { user, system } = process.cpuUsage();
-    this.cpu.reset();
-    this.cpu.inc((user + system) / 1e6);
-    return this.registry.metrics();
+    this.#cpu.reset();
+    this.#cpu.inc((user + system) / 1e6);
+    return this.#registry.metrics();
   }
 
-  private gauge(name: string, help: string, labelNames: string[] = []): Gauge {
-    return new Gauge({ name, help, labelNames, registers: [this.registry] });
+  #gauge(name: string, help: string, labelNames: string[] = []): Gauge {
+    return new Gauge({ name, help, labelNames, registers: [this.#registry] });
   }
 
-  private counter(name: string, help: string, labelNames: string[] = []): Counter {
-    return new Counter({ name, help, labelNames, registers: [this.registry] });
+  #counter(name: string, help: string, labelNames: string[] = []): Counter {
+    return new Counter({ name, help, labelNames, registers: [this.#registry] });
   }
 }

@@ -14,25 +14,25 @@ const KEEP_ALIVE_MS = 120_000;
 
 /** The node's HTTPS API, and the plain port for its own probes. Neither waits for the API server. It can be started once. */
 export class NodeServer {
-  private readonly parts: ServerParts;
-  private readonly options: z.output<typeof serverOptionsSchema>;
-  private readonly dispatcher: Dispatcher;
-  private readonly stopping = new AbortController();
-  private readonly listeners: Listener[] = [];
-  private starting: Promise<number> | undefined;
-  private keeping: Promise<void> | undefined;
+  readonly #parts: ServerParts;
+  readonly #options: z.output<typeof serverOptionsSchema>;
+  readonly #dispatcher: Dispatcher;
+  readonly #stopping = new AbortController();
+  readonly #listeners: Listener[] = [];
+  #starting: Promise<number> | undefined;
+  #keeping: Promise<void> | undefined;
 
   constructor(parts: ServerParts, options: ServerOptions = {}) {
-    this.parts = parts;
-    this.options = parseOptions(serverOptionsSchema, options, 'NodeServer');
-    this.dispatcher = new Dispatcher(parts, this.options.streamIdleSeconds * 1000, this.stopping.signal);
-    setMaxListeners(0, this.stopping.signal);
+    this.#parts = parts;
+    this.#options = parseOptions(serverOptionsSchema, options, 'NodeServer');
+    this.#dispatcher = new Dispatcher(parts, this.#options.streamIdleSeconds * 1000, this.#stopping.signal);
+    setMaxListeners(0, this.#stopping.signal);
   }
 
   /** Gives the port of the HTTPS API. If it fails, nothing is left open. */
   async start(): Promise<number> {
     try {
-      return await (this.starting ??= this.listen());
+      return await (this.#starting ??= this.#listen());
     } catch (error) {
       await this.stop();
       throw error;
@@ -41,22 +41,25 @@ export class NodeServer {
 
   /** Ends every stream with an error that its caller can see, and closes both ports. */
   async stop(): Promise<void> {
-    this.stopping.abort();
-    await Promise.allSettled([this.starting]);
-    await this.dispatcher.stop();
-    await Promise.all([this.keeping, ...this.listeners.splice(0).map((listener) => listener.close())]);
+    this.#stopping.abort();
+    await Promise.allSettled([this.#starting]);
+    await this.#dispatcher.stop();
+    await Promise.all([this.#keeping, ...this.#listeners.splice(0).map((listener) => listener.close())]);
   }
 
-  private async listen(): Promise<number> {
-    const { view, logger, metrics } = this.parts;
-    const { host = view.address, port, healthPort } = this.options;
+  async #listen(): Promise<number> {
+    const { view, logger, metrics } = this.#parts;
+    const { host = view.address, port, healthPort } = this.#options;
     const open = (listener: Listener, wanted: number, setting: string): Promise<number> => {
-      this.stopping.signal.throwIfAborted();
-      this.listeners.push(listener);
+      this.#stopping.signal.throwIfAborted();
+      this.#listeners.push(listener);
       return listener.listen(host, wanted, setting, logger);
     };
     if (healthPort !== undefined) {
-      logger.info('Serving health checks', { host, port: await open(new Listener(createHealthServer(view)), healthPort, 'healthPort') });
+      logger.info('Serving health checks', {
+        host,
+        port: await open(new Listener(createHealthServer(view)), healthPort, 'healthPort'),
+      });
     }
     const server = createServer({
       ...HTTP_OPTIONS,
@@ -67,16 +70,16 @@ export class NodeServer {
       requestCert: true,
       rejectUnauthorized: false,
     });
-    server.on('request', (request, response) => this.dispatcher.request(request, response));
-    server.on('upgrade', (request, _socket, head) => this.dispatcher.upgrade(request, head));
+    server.on('request', (request, response) => this.#dispatcher.request(request, response));
+    server.on('upgrade', (request, _socket, head) => this.#dispatcher.upgrade(request, head));
     const apply = (settings: TlsSettings): void => {
       server.setSecureContext(settings);
       metrics.certificateExpires(timeAtShare(settings, 1));
     };
-    const keeper = new ServingCertificate(this.parts, this.options);
+    const keeper = new ServingCertificate(this.#parts, this.#options);
     apply(await keeper.load());
     const bound = await open(new Listener(server), port, 'port');
-    this.keeping = keeper.keep(apply, this.stopping.signal);
+    this.#keeping = keeper.keep(apply, this.#stopping.signal);
     logger.info('Serving the node API', { host, port: bound });
     return bound;
   }

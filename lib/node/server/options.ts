@@ -22,19 +22,26 @@ export interface ServerOptions {
 
 const port = z.number().int().min(0).max(65535);
 
-export const serverOptionsSchema = z.strictObject({
-  host: z.string().min(1).optional(),
-  port: port.default(10250),
-  clientCaFile: z.string().min(1).optional(),
-  certFile: z.string().min(1).optional(),
-  keyFile: z.string().min(1).optional(),
-  requestCertificate: z.boolean().default(false),
-  healthPort: port.optional(),
-  streamIdleSeconds: z.number().positive().max(LONGEST_TIMER_MS / 1000).default(4 * 3600),
-}).refine(({ certFile, keyFile }) => (certFile === undefined) === (keyFile === undefined), {
-  path: ['keyFile'],
-  message: 'set both certFile and keyFile, or neither',
-}).refine(({ certFile, requestCertificate }) => certFile === undefined || !requestCertificate, {
-  path: ['requestCertificate'],
-  message: 'the certificate comes either from certFile or from the cluster; remove one',
-});
+export const serverOptionsSchema = z
+  .strictObject({
+    host: z.string().min(1).optional(),
+    port: port.default(10250),
+    clientCaFile: z.string().min(1).optional(),
+    certFile: z.string().min(1).optional(),
+    keyFile: z.string().min(1).optional(),
+    requestCertificate: z.boolean().default(false),
+    healthPort: port.optional(),
+    streamIdleSeconds: z
+      .number()
+      .positive()
+      .max(LONGEST_TIMER_MS / 1000)
+      .default(4 * 3600),
+  })
+  .refine(({ certFile, keyFile }) => (certFile === undefined) === (keyFile === undefined), {
+    path: ['keyFile'],
+    message: 'set both certFile and keyFile, or neither',
+  })
+  .refine(({ certFile, requestCertificate }) => certFile === undefined || !requestCertificate, {
+    path: ['requestCertificate'],
+    message: 'the certificate comes either from certFile or from the cluster; remove one',
+  });

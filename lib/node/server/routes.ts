@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { type Call, sendText } from './call.js';
 import type { Right } from './authorizer.js';
-import { HttpError } from './http-error.js';
+import { HttpError } from '../../common/http-error.js';
 import { serveLogs } from './logs.js';
 import type { NodeMetrics } from './metrics.js';
 import { serveAttach, serveExec } from './streams/command.js';
@@ -27,18 +27,26 @@ interface Entry {
 
 const VERBS: Record<string, string> = { POST: 'create', PUT: 'update', PATCH: 'patch', DELETE: 'delete' };
 /** A path that is not served here still needs the right that it would on a kubelet, so that scrapers hear 404 and not 403. */
-const GROUPS = new Map([['metrics', 'metrics'], ['stats', 'stats'], ['logs', 'log']]);
+const GROUPS = new Map([
+  ['metrics', 'metrics'],
+  ['stats', 'stats'],
+  ['logs', 'log'],
+]);
 const POD = '(?<namespace>[\\w-]+)/(?<pod>\\w[\\w.-]*)';
 const UID = '(/(?<uid>[^/]+))?';
 const CONTAINER = '(?<container>[^/]+)';
 
 const at = (pattern: string): RegExp => new RegExp(`^/${pattern}/?$`);
-const sendJson = ({ response }: Call, body: object): void => sendText(response, 200, JSON.stringify(body), 'application/json');
-const sendMetrics = ({ response }: Call, text: string): void => sendText(response, 200, text, 'text/plain; version=0.0.4; charset=utf-8');
+const sendJson = ({ response }: Call, body: object): void =>
+  sendText(response, 200, JSON.stringify(body), 'application/json');
+const sendMetrics = ({ response }: Call, text: string): void =>
+  sendText(response, 200, text, 'text/plain; version=0.0.4; charset=utf-8');
 
 /** Pod by pod, since thousands as one string would hold up the node. */
 async function servePods({ view, response, signal }: Call): Promise<void> {
-  response.writeHead(200, { 'Content-Type': 'application/json' }).write('{"kind":"PodList","apiVersion":"v1","metadata":{},"items":[');
+  response
+    .writeHead(200, { 'Content-Type': 'application/json' })
+    .write('{"kind":"PodList","apiVersion":"v1","metadata":{},"items":[');
   for (const [index, pod] of view.pods().entries()) {
     if (!response.write(`${index > 0 ? ',' : ''}${JSON.stringify(pod)}`)) await once(response, 'drain', { signal });
   }
@@ -46,15 +54,27 @@ async function servePods({ view, response, signal }: Call): Promise<void> {
 }
 
 /** The kubelet's routes that a virtual node can answer, and the rights that each needs. */
-export function createRouter(metrics: NodeMetrics, meter: UsageMeter): (method: string, path: string, upgrading: boolean) => Route {
-  const usage = (call: Call): Promise<NodeUsage> => meter.measure().catch((error: unknown) => Promise.reject(call.failed('stats', error)));
+export function createRouter(
+  metrics: NodeMetrics,
+  meter: UsageMeter,
+): (method: string, path: string, upgrading: boolean) => Route {
+  const usage = (call: Call): Promise<NodeUsage> =>
+    meter.measure().catch((error: unknown) => Promise.reject(call.failed('stats', error)));
   const entries: Entry[] = [
     { path: at(`containerLogs/${POD}/${CONTAINER}`), subresources: ['proxy'], serve: serveLogs },
     { path: at(`exec/${POD}${UID}/${CONTAINER}`), subresources: ['proxy'], interactive: true, serve: serveExec },
     { path: at(`attach/${POD}${UID}/${CONTAINER}`), subresources: ['proxy'], interactive: true, serve: serveAttach },
     { path: at(`portForward/${POD}${UID}`), subresources: ['proxy'], interactive: true, serve: servePortForward },
-    { path: at('stats/summary'), subresources: ['stats'], serve: async (call) => sendJson(call, summary(call.view.name, await usage(call))) },
-    { path: at('metrics/resource'), subresources: ['metrics'], serve: async (call) => sendMetrics(call, resourceMetrics(await usage(call))) },
+    {
+      path: at('stats/summary'),
+      subresources: ['stats'],
+      serve: async (call) => sendJson(call, summary(call.view.name, await usage(call))),
+    },
+    {
+      path: at('metrics/resource'),
+      subresources: ['metrics'],
+      serve: async (call) => sendMetrics(call, resourceMetrics(await usage(call))),
+    },
     { path: at('pods'), subresources: ['pods', 'proxy'], serve: servePods },
     { path: at('healthz'), subresources: ['healthz', 'proxy'], serve: ({ response }) => sendText(response, 200, 'ok') },
     { path: at('metrics'), subresources: ['metrics'], serve: async (call) => sendMetrics(call, await metrics.text()) },
@@ -65,9 +85,13 @@ export function createRouter(metrics: NodeMetrics, meter: UsageMeter): (method: 
     const { interactive, subresources = [GROUPS.get(name) ?? 'proxy'] } = entry ?? {};
     const methods = interactive ? ['GET', 'POST'] : ['GET'];
     // A WebSocket arrives as a GET, and the right to read must not be enough to run commands.
-    const right = { verb: interactive ? 'create' : VERBS[method] ?? 'get', subresources };
-    const refusal = (...reply: ConstructorParameters<typeof HttpError>): Route =>
-      ({ name: 'unknown', right, target: {}, serve: () => Promise.reject(new HttpError(...reply)) });
+    const right = { verb: interactive ? 'create' : (VERBS[method] ?? 'get'), subresources };
+    const refusal = (...reply: ConstructorParameters<typeof HttpError>): Route => ({
+      name: 'unknown',
+      right,
+      target: {},
+      serve: () => Promise.reject(new HttpError(...reply)),
+    });
     if (!entry) return refusal(404, '404 page not found');
     if (!methods.includes(method)) return refusal(405, 'Method Not Allowed', { Allow: methods.join(', ') });
     if (upgrading && !interactive) return refusal(400, 'this route takes no Upgrade header');

@@ -33,92 +33,101 @@ async function readSetting(name: string, file: string): Promise<string> {
 
 /** Keeps the serving certificate and the client CA current, wherever each comes from. */
 export class ServingCertificate {
-  private readonly view: NodeView;
-  private readonly client: KubeClient;
-  private readonly logger: Logger;
-  private readonly options: ServerOptions;
-  private current: TlsSettings | undefined;
+  readonly #view: NodeView;
+  readonly #client: KubeClient;
+  readonly #logger: Logger;
+  readonly #options: ServerOptions;
+  #current: TlsSettings | undefined;
   /** The pair that is not from files, and when to replace it with a self-signed one. */
-  private own: { pair: KeyPair; until: number } | undefined;
+  #own: { pair: KeyPair; until: number } | undefined;
 
   constructor(parts: { view: NodeView; client: KubeClient; logger: Logger }, options: ServerOptions) {
-    this.view = parts.view;
-    this.client = parts.client;
-    this.logger = parts.logger;
-    this.options = options;
+    this.#view = parts.view;
+    this.#client = parts.client;
+    this.#logger = parts.logger;
+    this.#options = options;
   }
 
   /** The settings as they are now; the same object while nothing has changed. Throws if they cannot be used. */
   async load(): Promise<TlsSettings> {
-    const [pair, ca] = await Promise.all([this.keyPair(), this.clientCa()]);
+    const [pair, ca] = await Promise.all([this.#keyPair(), this.#clientCa()]);
     // An empty list trusts nobody, whereas no list would trust every public CA.
     const next: TlsSettings = { ...pair, ca: ca ?? [], allowPartialTrustChain: true, minVersion: 'TLSv1.2' };
-    if (this.current && isDeepStrictEqual(next, this.current)) return this.current;
+    if (this.#current && isDeepStrictEqual(next, this.#current)) return this.#current;
     try {
-      if (!new X509Certificate(pair.cert).checkPrivateKey(createPrivateKey(pair.key))) throw new Error('the key belongs to another certificate');
+      if (!new X509Certificate(pair.cert).checkPrivateKey(createPrivateKey(pair.key)))
+        throw new Error('the key belongs to another certificate');
       createSecureContext(next);
     } catch (error) {
-      throw new Error(`server.certFile and server.keyFile must be a PEM certificate and its key: ${messageOf(error)}`, { cause: error });
+      throw new Error(`server.certFile and server.keyFile must be a PEM certificate and its key: ${messageOf(error)}`, {
+        cause: error,
+      });
     }
-    return (this.current = next);
+    return (this.#current = next);
   }
 
   /** Calls `apply` at each change, until the signal aborts. */
   async keep(apply: (settings: TlsSettings) => void, signal: AbortSignal): Promise<void> {
-    await Promise.all([this.reload(apply, signal), this.options.requestCertificate && this.renew(signal)]);
+    await Promise.all([this.#reload(apply, signal), this.#options.requestCertificate && this.#renew(signal)]);
   }
 
-  private async reload(apply: (settings: TlsSettings) => void, signal: AbortSignal): Promise<void> {
+  async #reload(apply: (settings: TlsSettings) => void, signal: AbortSignal): Promise<void> {
     let reported = '';
     for (await pause(RELOAD_MS, signal); !signal.aborted; await pause(RELOAD_MS, signal)) {
       try {
-        const before = this.current;
+        const before = this.#current;
         const settings = await this.load();
         reported = '';
         if (settings === before) continue;
         apply(settings);
-        this.logger.info('Loaded new TLS settings');
+        this.#logger.info('Loaded new TLS settings');
       } catch (error) {
-        if (reported !== messageOf(error)) this.logger.warn('Keeping the old TLS settings', { error: messageOf(error) });
+        if (reported !== messageOf(error))
+          this.#logger.warn('Keeping the old TLS settings', { error: messageOf(error) });
         reported = messageOf(error);
       }
     }
   }
 
-  private async renew(signal: AbortSignal): Promise<void> {
+  async #renew(signal: AbortSignal): Promise<void> {
     let failures = 0;
     while (!signal.aborted) {
       try {
-        const pair = await requestCertificate(this.client, this.view, signal);
-        this.own = { pair, until: timeAtShare(pair, 1) };
+        const pair = await requestCertificate(this.#client, this.#view, signal);
+        this.#own = { pair, until: timeAtShare(pair, 1) };
         failures = 0;
         const renewAt = Math.max(timeAtShare(pair, RENEW_AT), Date.now() + RELOAD_MS);
         while (!signal.aborted && Date.now() < renewAt) await pause(renewAt - Date.now(), signal);
       } catch (error) {
         if (signal.aborted) return;
         const message = `No serving certificate was issued: ${messageOf(error)}`;
-        this.logger.warn('No serving certificate was issued', { error: messageOf(error) });
-        this.view.context(signal).event({ type: 'Warning', reason: 'CertificateNotIssued', message });
-        await pause(error instanceof CertificateDenied ? LONGEST_RETRY_MS : backoffMs(++failures, 2000, LONGEST_RETRY_MS), signal);
+        this.#logger.warn('No serving certificate was issued', { error: messageOf(error) });
+        this.#view.context(signal).event({ type: 'Warning', reason: 'CertificateNotIssued', message });
+        await pause(
+          error instanceof CertificateDenied ? LONGEST_RETRY_MS : backoffMs(++failures, 2000, LONGEST_RETRY_MS),
+          signal,
+        );
       }
     }
   }
 
-  private async keyPair(): Promise<KeyPair> {
-    const { certFile, keyFile } = this.options;
-    if (certFile && keyFile) return { cert: await readSetting('certFile', certFile), key: await readSetting('keyFile', keyFile) };
-    const before = this.own;
+  async #keyPair(): Promise<KeyPair> {
+    const { certFile, keyFile } = this.#options;
+    if (certFile && keyFile)
+      return { cert: await readSetting('certFile', certFile), key: await readSetting('keyFile', keyFile) };
+    const before = this.#own;
     if (before && Date.now() < before.until) return before.pair;
-    const pair = await (await import('./x509.js')).selfSigned(this.view);
-    if (this.own === before) this.own = { pair, until: timeAtShare(pair, RENEW_AT) };
+    const pair = await (await import('./x509.js')).selfSigned(this.#view);
+    if (this.#own === before) this.#own = { pair, until: timeAtShare(pair, RENEW_AT) };
     return pair;
   }
 
-  private async clientCa(): Promise<string | undefined> {
-    const { clientCaFile } = this.options;
-    if (clientCaFile === undefined) return (await this.client.cluster()).ca;
+  async #clientCa(): Promise<string | undefined> {
+    const { clientCaFile } = this.#options;
+    if (clientCaFile === undefined) return (await this.#client.cluster()).ca;
     const pem = await readSetting('clientCaFile', clientCaFile);
-    if (!pem.includes('-----BEGIN CERTIFICATE-----')) throw new Error(`server.clientCaFile holds no PEM certificate: ${clientCaFile}`);
+    if (!pem.includes('-----BEGIN CERTIFICATE-----'))
+      throw new Error(`server.clientCaFile holds no PEM certificate: ${clientCaFile}`);
     return pem;
   }
 }

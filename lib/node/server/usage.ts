@@ -33,7 +33,8 @@ export interface NodeUsage {
 const DEADLINE_MS = 9000;
 const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
 const isAmount = (value: number): boolean => Number.isFinite(value) && value >= 0;
-const isMeasured = ({ time, cpuSeconds, memoryBytes }: ContainerStats): boolean => [Date.parse(time), cpuSeconds, memoryBytes].every(isAmount);
+const isMeasured = ({ time, cpuSeconds, memoryBytes }: ContainerStats): boolean =>
+  [Date.parse(time), cpuSeconds, memoryBytes].every(isAmount);
 
 function totalOf(parts: Usage[], cpuSeconds: number): Usage {
   const rates = parts.flatMap(({ cores }) => cores ?? []);
@@ -53,57 +54,81 @@ interface History {
 
 /** Asks the provider, and keeps what it takes for rates, and for totals that never fall when a container ends. */
 export class UsageMeter {
-  private readonly view: NodeView;
-  private readonly signal: AbortSignal;
-  private readonly histories = new Map<string, History>();
-  private cpuSeconds = 0;
-  private measuring: Promise<NodeUsage> | undefined;
+  readonly #view: NodeView;
+  readonly #signal: AbortSignal;
+  readonly #histories = new Map<string, History>();
+  #cpuSeconds = 0;
+  #measuring: Promise<NodeUsage> | undefined;
 
   constructor(view: NodeView, signal: AbortSignal) {
-    this.view = view;
-    this.signal = signal;
+    this.#view = view;
+    this.#signal = signal;
   }
 
   /** Callers that overlap share one call to the provider. */
   measure(): Promise<NodeUsage> {
-    return (this.measuring ??= this.ask().then((stats) => this.record(stats)).finally(() => (this.measuring = undefined)));
+    return (this.#measuring ??= this.#ask()
+      .then((stats) => this.#record(stats))
+      .finally(() => (this.#measuring = undefined)));
   }
 
-  private async ask(): Promise<PodStats[]> {
+  async #ask(): Promise<PodStats[]> {
     try {
-      return await withDeadline(DEADLINE_MS, this.signal, async (signal) => await this.view.provider.stats?.(this.view.context(signal)) ?? []);
+      return await withDeadline(
+        DEADLINE_MS,
+        this.#signal,
+        async (signal) => (await this.#view.provider.stats?.(this.#view.context(signal))) ?? [],
+      );
     } catch (error) {
       if (hasCode(error, 'NotSupported')) return [];
       throw error;
     }
   }
 
-  private record(stats: PodStats[]): NodeUsage {
-    const known = new Map(this.view.pods().map((pod) => [pod.metadata.uid, pod]));
-    for (const uid of this.histories.keys()) if (!known.has(uid)) this.histories.delete(uid);
+  #record(stats: PodStats[]): NodeUsage {
+    const known = new Map(this.#view.pods().map((pod) => [pod.metadata.uid, pod]));
+    for (const uid of this.#histories.keys()) if (!known.has(uid)) this.#histories.delete(uid);
     const pods = stats.flatMap(({ uid, containers: reported }): PodUsage[] => {
       const pod = known.get(uid);
-      const measured = reported.filter((container) => pod && isMeasured(container) && containerStatus(pod, container.name));
+      const measured = reported.filter(
+        (container) => pod && isMeasured(container) && containerStatus(pod, container.name),
+      );
       if (pod === undefined || measured.length === 0) return [];
-      const history = this.histories.get(uid) ?? { cpuSeconds: 0, containers: new Map() };
-      this.histories.set(uid, history);
-      const containers = measured.map((container) => this.advance(history, pod, container));
+      const history = this.#histories.get(uid) ?? { cpuSeconds: 0, containers: new Map() };
+      this.#histories.set(uid, history);
+      const containers = measured.map((container) => this.#advance(history, pod, container));
       return [{ pod, containers, total: totalOf(containers, history.cpuSeconds) }];
     });
-    return { pods, total: pods.length === 0 ? undefined : totalOf(pods.map(({ total }) => total), this.cpuSeconds) };
+    return {
+      pods,
+      total:
+        pods.length === 0
+          ? undefined
+          : totalOf(
+              pods.map(({ total }) => total),
+              this.#cpuSeconds,
+            ),
+    };
   }
 
-  private advance(history: History, pod: Pod, { name, cpuSeconds, memoryBytes, ...stats }: ContainerStats): ContainerUsage {
+  #advance(history: History, pod: Pod, { name, cpuSeconds, memoryBytes, ...stats }: ContainerStats): ContainerUsage {
     const startedAt = containerStatus(pod, name)?.state?.running?.startedAt;
     const time = Date.parse(stats.time);
     const last = history.containers.get(name);
     if (last && time <= last.time) return last;
     const before = last?.startedAt === startedAt ? last : undefined;
     const used = Math.max(0, cpuSeconds - (before?.cpuSeconds ?? 0));
-    const usage = { name, startedAt, time, cpuSeconds, memoryBytes, cores: before && used / (time - before.time) * 1000 };
+    const usage = {
+      name,
+      startedAt,
+      time,
+      cpuSeconds,
+      memoryBytes,
+      cores: before && (used / (time - before.time)) * 1000,
+    };
     history.containers.set(name, usage);
     history.cpuSeconds += used;
-    this.cpuSeconds += used;
+    this.#cpuSeconds += used;
     return usage;
   }
 }

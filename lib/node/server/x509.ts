@@ -28,25 +28,34 @@ export const alternativeNames = (...hosts: string[]): x509.Extension =>
 
 export async function selfSigned(subject: Subject): Promise<KeyPair> {
   const { keys, key } = await newKey();
-  const certificate = await x509.X509CertificateGenerator.createSelfSigned({
-    name: [{ CN: [subject.name] }],
-    keys,
-    signingAlgorithm: ALGORITHM,
-    notBefore: new Date(Date.now() - HOUR_MS),
-    notAfter: new Date(Date.now() + SELF_SIGNED_LIFE_MS),
-    extensions: [alternativeNames(subject.address), new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth])],
-  }, webcrypto);
+  const certificate = await x509.X509CertificateGenerator.createSelfSigned(
+    {
+      name: [{ CN: [subject.name] }],
+      keys,
+      signingAlgorithm: ALGORITHM,
+      notBefore: new Date(Date.now() - HOUR_MS),
+      notAfter: new Date(Date.now() + SELF_SIGNED_LIFE_MS),
+      extensions: [
+        alternativeNames(subject.address),
+        new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
+      ],
+    },
+    webcrypto,
+  );
   return { cert: certificate.toString('pem'), key };
 }
 
 /** A new key, and a request for it with the only subject that the `kubelet-serving` signer accepts. */
 export async function signingRequest(subject: Subject): Promise<{ request: string; key: string }> {
   const { keys, key } = await newKey();
-  const request = await x509.Pkcs10CertificateRequestGenerator.create({
-    name: [{ O: ['system:nodes'] }, { CN: [`system:node:${subject.name}`] }],
-    keys,
-    signingAlgorithm: ALGORITHM,
-    extensions: [alternativeNames(subject.address)],
-  }, webcrypto);
+  const request = await x509.Pkcs10CertificateRequestGenerator.create(
+    {
+      name: [{ O: ['system:nodes'] }, { CN: [`system:node:${subject.name}`] }],
+      keys,
+      signingAlgorithm: ALGORITHM,
+      extensions: [alternativeNames(subject.address)],
+    },
+    webcrypto,
+  );
   return { request: request.toString('pem'), key };
 }

@@ -18,7 +18,8 @@ export function frame(channel: number, data: Uint8Array = Buffer.alloc(0)): Buff
   return Buffer.concat([header, data]);
 }
 
-export const jsonFrame = (value: unknown, channel: number = Channel.message): Buffer => frame(channel, Buffer.from(JSON.stringify(value)));
+export const jsonFrame = (value: unknown, channel: number = Channel.message): Buffer =>
+  frame(channel, Buffer.from(JSON.stringify(value)));
 export const jsonOf = <T>({ data }: Frame): T => JSON.parse(data.toString()) as T;
 
 /** Resolves at the first of some events, or when the stream closes. */
@@ -59,6 +60,9 @@ export async function* readFrames(source: Readable): AsyncGenerator<Frame> {
 }
 
 /** Writes, and waits while the receiver is behind. What is written to a closed stream is dropped. */
-export async function send(target: Pick<Duplex, 'writable' | 'write'> & NodeJS.EventEmitter, data: Uint8Array): Promise<void> {
+export async function send(
+  target: Pick<Duplex, 'writable' | 'write'> & NodeJS.EventEmitter,
+  data: Uint8Array,
+): Promise<void> {
   if (target.writable && !target.write(data)) await firstOf(target, 'drain');
 }

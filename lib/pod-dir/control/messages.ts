@@ -12,8 +12,8 @@ export type Request =
   | { do: 'refresh' | 'abandon' | 'stats' }
   | { do: 'stop'; graceSeconds: number }
   | { do: 'portForward'; port: number }
-  | { do: 'exec'; container: string; command: string[] } & StreamChoice
-  | { do: 'attach'; container: string } & StreamChoice;
+  | ({ do: 'exec'; container: string; command: string[] } & StreamChoice)
+  | ({ do: 'attach'; container: string } & StreamChoice);
 
 /** The runner's last frame. After that of a port-forward, the connection carries plain bytes. */
 export interface Reply {

@@ -5,7 +5,11 @@ import type { Endpoint } from '../format.js';
 
 // A key that only the account can read stands in for certificates. This suite has no way to connect without it.
 // With no authorities, Node does not spend 30 ms loading its own.
-const SUITE: SecureContextOptions = { ciphers: 'ECDHE-PSK-CHACHA20-POLY1305:PSK-AES256-GCM-SHA384', maxVersion: 'TLSv1.2', ca: [] };
+const SUITE: SecureContextOptions = {
+  ciphers: 'ECDHE-PSK-CHACHA20-POLY1305:PSK-AES256-GCM-SHA384',
+  maxVersion: 'TLSv1.2',
+  ca: [],
+};
 const HANDSHAKE_MS = 5000;
 const KEEP_ALIVE_MS = 30_000;
 
@@ -18,9 +22,15 @@ export interface SecureServer {
 /** Opens an encrypted connection to a peer that proves it has `key`. Each direction can end on its own. */
 export function dial({ host, port }: Endpoint, key: string): Promise<TLSSocket> {
   return new Promise((resolve, reject) => {
-    const pskCallback = (): { psk: Buffer; identity: string } => ({ psk: Buffer.from(key, 'hex'), identity: 'podferry' });
+    const pskCallback = (): { psk: Buffer; identity: string } => ({
+      psk: Buffer.from(key, 'hex'),
+      identity: 'podferry',
+    });
     const socket = connect({ ...SUITE, host, port, pskCallback, checkServerIdentity: () => undefined });
-    const timer = setTimeout(() => socket.destroy(new Error(`no answer within ${HANDSHAKE_MS / 1000} s`)), HANDSHAKE_MS);
+    const timer = setTimeout(
+      () => socket.destroy(new Error(`no answer within ${HANDSHAKE_MS / 1000} s`)),
+      HANDSHAKE_MS,
+    );
     socket.allowHalfOpen = true;
     socket.on('error', (error: Error) => {
       clearTimeout(timer);
@@ -34,19 +44,26 @@ export function dial({ host, port }: Endpoint, key: string): Promise<TLSSocket> 
 }
 
 /** Listens on a free port, of every address if `host` is left out. Only peers that have `key` reach `onSocket`. */
-export async function listen(host: string | undefined, key: string, onSocket: (socket: TLSSocket) => void): Promise<SecureServer> {
+export async function listen(
+  host: string | undefined,
+  key: string,
+  onSocket: (socket: TLSSocket) => void,
+): Promise<SecureServer> {
   const sockets = new Set<Socket>();
-  const server = createServer({
-    ...SUITE,
-    pskCallback: () => Buffer.from(key, 'hex'),
-    handshakeTimeout: HANDSHAKE_MS,
-    noDelay: true,
-    keepAlive: true,
-    keepAliveInitialDelay: KEEP_ALIVE_MS,
-  }, (socket) => {
-    socket.allowHalfOpen = true;
-    onSocket(socket.on('error', () => socket.destroy()));
-  });
+  const server = createServer(
+    {
+      ...SUITE,
+      pskCallback: () => Buffer.from(key, 'hex'),
+      handshakeTimeout: HANDSHAKE_MS,
+      noDelay: true,
+      keepAlive: true,
+      keepAliveInitialDelay: KEEP_ALIVE_MS,
+    },
+    (socket) => {
+      socket.allowHalfOpen = true;
+      onSocket(socket.on('error', () => socket.destroy()));
+    },
+  );
   server.on('tlsClientError', (_error, socket) => socket.destroy());
   server.on('connection', (socket: Socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
   await once(server.listen({ host, port: 0, backlog: 4096 }), 'listening');

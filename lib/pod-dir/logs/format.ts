@@ -27,13 +27,21 @@ export function logTime(time: string): string {
 /** Reads one line of a file, given with its newline. */
 export function parseRecord(line: Buffer): LogRecord {
   const endsLine = line[TIME_BYTES + 1] === 0x46;
-  return { time: line.toString('latin1', 0, TIME_BYTES), endsLine, text: line.subarray(PREFIX_BYTES, endsLine ? undefined : -1) };
+  return {
+    time: line.toString('latin1', 0, TIME_BYTES),
+    endsLine,
+    text: line.subarray(PREFIX_BYTES, endsLine ? undefined : -1),
+  };
 }
 
-export const partPath = (folder: string, attempt: number, part: number): string => join(folder, `${attempt}.${part}.log`);
+export const partPath = (folder: string, attempt: number, part: number): string =>
+  join(folder, `${attempt}.${part}.log`);
 
 /** The numbers of the files that one run has at present, oldest first. */
 export async function listParts(folder: string, attempt: number): Promise<number[]> {
-  const names = await readdir(folder).catch(ifAbsent) ?? [];
-  return names.filter((name) => name.startsWith(`${attempt}.`)).map((name) => Number(name.split('.')[1])).sort((a, b) => a - b);
+  const names = (await readdir(folder).catch(ifAbsent)) ?? [];
+  return names
+    .filter((name) => name.startsWith(`${attempt}.`))
+    .map((name) => Number(name.split('.')[1]))
+    .sort((a, b) => a - b);
 }

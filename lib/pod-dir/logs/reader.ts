@@ -18,14 +18,20 @@ interface Position {
 
 /** The files of one run of a container. Each read opens its file anew, which is when NFS looks for new data. */
 class LogFiles {
-  constructor(private readonly folder: string, private readonly attempt: number) {}
+  readonly #folder: string;
+  readonly #attempt: number;
+
+  constructor(folder: string, attempt: number) {
+    this.#folder = folder;
+    this.#attempt = attempt;
+  }
 
   parts(): Promise<number[]> {
-    return listParts(this.folder, this.attempt);
+    return listParts(this.#folder, this.#attempt);
   }
 
   async size(part: number): Promise<number> {
-    const file = await open(partPath(this.folder, this.attempt, part)).catch(ifAbsent);
+    const file = await open(partPath(this.#folder, this.#attempt, part)).catch(ifAbsent);
     if (!file) return 0;
     try {
       return (await file.stat()).size;
@@ -36,12 +42,15 @@ class LogFiles {
 
   /** The whole lines within a range; the first is cut if the range starts inside it. Nothing if the file has been rotated away. */
   async lines({ part, offset }: Position, length = BLOCK_BYTES): Promise<Buffer[] | undefined> {
-    const file = await open(partPath(this.folder, this.attempt, part)).catch(ifAbsent);
+    const file = await open(partPath(this.#folder, this.#attempt, part)).catch(ifAbsent);
     if (!file) return undefined;
-    const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(length), 0, length, offset).finally(() => file.close());
+    const { buffer, bytesRead } = await file
+      .read(Buffer.allocUnsafe(length), 0, length, offset)
+      .finally(() => file.close());
     const block = buffer.subarray(0, bytesRead);
     const lines: Buffer[] = [];
-    for (let start = 0, end; (end = block.indexOf(NEWLINE, start) + 1) > 0; start = end) lines.push(block.subarray(start, end));
+    for (let start = 0, end; (end = block.indexOf(NEWLINE, start) + 1) > 0; start = end)
+      lines.push(block.subarray(start, end));
     return lines;
   }
 }
@@ -52,7 +61,7 @@ const bytesIn = (lines: Buffer[]): number => lines.reduce((sum, line) => sum + l
 async function* backwards(files: LogFiles, part: number): AsyncGenerator<{ endsLine: boolean; after: Position }> {
   for (let end = await files.size(part); end > 0;) {
     const start = Math.max(0, end - BLOCK_BYTES);
-    const lines = await files.lines({ part, offset: start }, end - start) ?? [];
+    const lines = (await files.lines({ part, offset: start }, end - start)) ?? [];
     const whole = start === 0 ? lines : lines.slice(1);
     if (whole.length === 0) return;
     end = start + bytesIn(lines);
@@ -98,7 +107,8 @@ async function* readOn(files: LogFiles, at: Position): AsyncGenerator<LogRecord[
     if (lines === undefined) parts = await files.parts();
     const next = parts.find((part) => part > at.part);
     if (next === undefined) return;
-    if (lines === undefined || next > at.part + 1) yield [{ time: logTime(new Date().toISOString()), endsLine: true, text: GAP }];
+    if (lines === undefined || next > at.part + 1)
+      yield [{ time: logTime(new Date().toISOString()), endsLine: true, text: GAP }];
     Object.assign(at, { part: next, offset: 0 });
   }
 }
@@ -113,7 +123,7 @@ async function* read(
   const format = formatter(options);
   for (let waitMs = FOLLOW_MS.first; !left.aborted; waitMs = Math.min(waitMs * 2, FOLLOW_MS.longest)) {
     // Asked first, so that the last read comes after the last write.
-    const more = options.follow && await isRunning();
+    const more = options.follow && (await isRunning());
     for await (const records of readOn(files, at)) {
       waitMs = FOLLOW_MS.first;
       const output = Buffer.concat(records.flatMap(format));
@@ -125,16 +135,24 @@ async function* read(
 }
 
 /** Streams one run's log from its folder, a block at a time. */
-export async function openLog(folder: string, options: LogOptions, isRunning: () => Promise<boolean>): Promise<Readable> {
+export async function openLog(
+  folder: string,
+  options: LogOptions,
+  isRunning: () => Promise<boolean>,
+): Promise<Readable> {
   const files = new LogFiles(folder, options.attempt);
   const parts = await files.parts();
-  if (parts[0] === undefined) throw new ProviderError('NotFound', `there is no log of run ${options.attempt} of this container`);
+  if (parts[0] === undefined)
+    throw new ProviderError('NotFound', `there is no log of run ${options.attempt} of this container`);
   const tail = options.tailLines === undefined ? undefined : await findTail(files, parts, options.tailLines);
   const left = new AbortController();
   const chunks = read(files, tail ?? { part: parts[0], offset: 0 }, options, isRunning, left.signal);
   return new Readable({
     read() {
-      chunks.next().then((next) => this.push(next.done ? null : next.value), (error: Error) => this.destroy(error));
+      chunks.next().then(
+        (next) => this.push(next.done ? null : next.value),
+        (error: Error) => this.destroy(error),
+      );
     },
     destroy(error, done) {
       left.abort();

@@ -18,12 +18,28 @@ export interface Entry {
 }
 
 /** Starts a command in all the namespaces of a running container, with its env and working directory. */
-export async function enter(helperShell: HelperShell, entry: Entry, argv: string[], { stdin, tty, size }: Wiring): Promise<Execution> {
+export async function enter(
+  helperShell: HelperShell,
+  entry: Entry,
+  argv: string[],
+  { stdin, tty, size }: Wiring,
+): Promise<Execution> {
   const plain = withExactEnv(argv, tty ? { TERM: 'xterm', ...entry.env } : entry.env, entry.cwd);
   const command = tty ? onTerminal(plain, size, await installTerminalTools(helperShell, entry.toolkit)) : plain;
-  const nsenter = (...namespaces: string[]): string[] => ['nsenter', '-t', String(entry.pid), ...namespaces, '--preserve-credentials', '--'];
+  const nsenter = (...namespaces: string[]): string[] => [
+    'nsenter',
+    '-t',
+    String(entry.pid),
+    ...namespaces,
+    '--preserve-credentials',
+    '--',
+  ];
   const steps = [...nsenter(`--user=${entry.outerUserNamespace}`, '-p', '-u'), ...nsenter('-U', '-m', '-r', '-w')];
   const env = { ...command.env, PATH: process.env.PATH };
-  const started = await startProcess(helperShell, { argv: [...steps, ...entry.restriction, ...command.argv], env }, stdin || tty);
+  const started = await startProcess(
+    helperShell,
+    { argv: [...steps, ...entry.restriction, ...command.argv], env },
+    stdin || tty,
+  );
   return { ...started, complaint: `${TOOLKIT}/env: ` };
 }

@@ -18,7 +18,9 @@ export const GATE_SCRIPT = `while :; do printf '${SIGN}' >&2; eval "$(<${TOOLKIT
 /** Text as one word for the interpreter. Every byte that is not plainly harmless is written as an escape. */
 export function quote(text: string): string {
   if (text.includes('\0')) throw new Error('an argument or variable holds a NUL byte');
-  return `$'${Buffer.from(text).toString('latin1').replace(/[^\w./=-]/g, (byte) => `\\x${byte.charCodeAt(0).toString(16).padStart(2, '0')}`)}'`;
+  return `$'${Buffer.from(text)
+    .toString('latin1')
+    .replace(/[^\w./=-]/g, (byte) => `\\x${byte.charCodeAt(0).toString(16).padStart(2, '0')}`)}'`;
 }
 
 export const words = (argv: string[]): string => argv.map(quote).join(' ');
@@ -38,9 +40,15 @@ function openIfRead(fifo: string): number | undefined {
  * from the host, prepares what Apptainer cannot, and hands over the env without a file or a command line.
  */
 export class ExecFifo {
+  readonly #apptainer: Process;
+  readonly #toolkit: string;
+  readonly #hasTerminal: boolean;
   readonly #ended = new AbortController();
 
-  constructor(private readonly apptainer: Process, private readonly toolkit: string, private readonly hasTerminal: boolean) {
+  constructor(apptainer: Process, toolkit: string, hasTerminal: boolean) {
+    this.#apptainer = apptainer;
+    this.#toolkit = toolkit;
+    this.#hasTerminal = hasTerminal;
     void apptainer.exited.then(() => this.#ended.abort());
   }
 
@@ -51,7 +59,7 @@ export class ExecFifo {
 
   /** Waits until the container is at the gate, and gives what it wrote on the way. */
   async reached(): Promise<string> {
-    const source = this.hasTerminal ? this.apptainer.stdout : this.apptainer.stderr;
+    const source = this.#hasTerminal ? this.#apptainer.stdout : this.#apptainer.stderr;
     let text = '';
     await new Promise<void>((resolve) => {
       const onData = (chunk: Buffer): void => {
@@ -63,10 +71,12 @@ export class ExecFifo {
       source.on('data', onData).once('close', resolve).resume();
       if (source.destroyed) resolve();
     });
-    const answer = Buffer.from(this.hasTerminal ? text.replaceAll('\r\n', '\n') : text, 'latin1').toString();
+    const answer = Buffer.from(this.#hasTerminal ? text.replaceAll('\r\n', '\n') : text, 'latin1').toString();
     if (answer.endsWith(SIGN)) return answer.slice(0, -SIGN.length);
-    const { code, output } = await outcomeOf(this.apptainer);
-    throw new Error(`Apptainer could not start the container (exit code ${code}): ${`${answer.slice(0, 2048)}${output}`.trim()}`);
+    const { code, output } = await outcomeOf(this.#apptainer);
+    throw new Error(
+      `Apptainer could not start the container (exit code ${code}): ${`${answer.slice(0, 2048)}${output}`.trim()}`,
+    );
   }
 
   /** Runs shell text in the container, and gives its output. */
@@ -83,7 +93,7 @@ export class ExecFifo {
 
   async #order(script: string): Promise<void> {
     while (!this.ended.aborted) {
-      const fd = openIfRead(join(this.toolkit, GATE_FIFO));
+      const fd = openIfRead(join(this.#toolkit, GATE_FIFO));
       if (fd !== undefined) return void new Socket({ fd, readable: false }).on('error', () => undefined).end(script);
       await pause(1);
     }

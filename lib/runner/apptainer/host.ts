@@ -14,7 +14,12 @@ export class ApptainerHost {
   /** The folder of each container's latest run. */
   readonly #folders = new Map<string, string>();
 
-  constructor(readonly plan: RunPlan, readonly settings: ApptainerPlan, readonly sandbox: ApptainerContext, readonly helperShell: HelperShell) {}
+  constructor(
+    readonly plan: RunPlan,
+    readonly settings: ApptainerPlan,
+    readonly sandbox: ApptainerContext,
+    readonly helperShell: HelperShell,
+  ) {}
 
   /** A `Launcher`. */
   async start(launch: Launch, signal: AbortSignal): Promise<EnterableContainer> {

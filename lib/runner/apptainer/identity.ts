@@ -15,7 +15,8 @@ const rowsOf = (table: string): string[][] => table.split('\n').map((line) => li
 
 function idOf(name: string, rows: string[][], kind: string): number {
   const id = isNumber(name) ? name : rows.find(([entry]) => entry === name)?.[2];
-  if (id === undefined) throw new CannotCreate('CreateContainerError', `the image's ${kind} "${name}" is not in the image`);
+  if (id === undefined)
+    throw new CannotCreate('CreateContainerError', `the image's ${kind} "${name}" is not in the image`);
   return Number(id);
 }
 
@@ -27,30 +28,43 @@ export function checkNonRoot(pod: Pod, spec: Container, imageUser = ''): void {
     throw new CannotCreate('CreateContainerConfigError', `${cause} (pod: "${podRef(pod)}", container: ${spec.name})`);
   };
   if (!runAsNonRoot || runAsUser) return;
-  if (runAsUser === 0) refuse('container\'s runAsUser breaks non-root policy');
+  if (runAsUser === 0) refuse("container's runAsUser breaks non-root policy");
   if (Number(user) === 0) refuse('container has runAsNonRoot and image will run as root');
-  if (!isNumber(user)) refuse(`container has runAsNonRoot and image has non-numeric user (${user}), cannot verify user is non-root`);
+  if (!isNumber(user))
+    refuse(`container has runAsNonRoot and image has non-numeric user (${user}), cannot verify user is non-root`);
 }
 
 /** The security context wins over the image's user, and names are looked up in the image's tables. */
-export function identityOf(tables: { passwd: string; group: string }, pod: Pod, spec: Container, imageUser = '', mappedRoot = true): Identity {
+export function identityOf(
+  tables: { passwd: string; group: string },
+  pod: Pod,
+  spec: Container,
+  imageUser = '',
+  mappedRoot = true,
+): Identity {
   const { runAsUser, runAsGroup } = { ...pod.spec.securityContext, ...spec.securityContext };
   const [user, group] = runAsUser === undefined ? imageUser.split(':') : [String(runAsUser)];
   const users = rowsOf(tables.passwd);
   const uid = user ? idOf(user, users, 'user') : 0;
   const [, , , primaryGroup = '0', , home] = users.find((row) => row[2] === String(uid)) ?? [];
   const gid = runAsGroup ?? idOf(group || primaryGroup, rowsOf(tables.group), 'group');
-  if (uid === 0 && !mappedRoot) return { uid: process.getuid?.() ?? 0, gid: process.getgid?.() ?? 0, home: home || '/' };
+  if (uid === 0 && !mappedRoot)
+    return { uid: process.getuid?.() ?? 0, gid: process.getgid?.() ?? 0, home: home || '/' };
   return { uid, gid, home: home || '/' };
 }
 
 /** The options of `unshare` that give a process this identity. Older releases have only the form for root. */
-export const mappingOf = ({ uid, gid }: Identity): string[] => (uid === 0 && gid === 0 ? ['-r'] : [`--map-user=${uid}`, `--map-group=${gid}`]);
+export const mappingOf = ({ uid, gid }: Identity): string[] =>
+  uid === 0 && gid === 0 ? ['-r'] : [`--map-user=${uid}`, `--map-group=${gid}`];
 
 /** The options of `setpriv` for what the security context takes away. Only root has capabilities to drop. */
 export function restrictionsOf({ securityContext = {} }: Container, { uid }: Identity): string[] {
   const { allowPrivilegeEscalation, capabilities: { drop = [], add = [] } = {} } = securityContext;
-  const changes = (sign: string, names: string[]): string[] => names.map((name) => sign + name.toLowerCase().replace(/^cap_/, ''));
+  const changes = (sign: string, names: string[]): string[] =>
+    names.map((name) => sign + name.toLowerCase().replace(/^cap_/, ''));
   const bounding = drop.includes('ALL') ? ['-all', ...changes('+', add)] : changes('-', drop);
-  return [...allowPrivilegeEscalation === false ? ['--no-new-privs'] : [], ...uid === 0 && drop.length > 0 ? [`--bounding-set=${bounding.join()}`] : []];
+  return [
+    ...(allowPrivilegeEscalation === false ? ['--no-new-privs'] : []),
+    ...(uid === 0 && drop.length > 0 ? [`--bounding-set=${bounding.join()}`] : []),
+  ];
 }

@@ -17,7 +17,9 @@ const run = (name: string, ...args: string[]): string => words([...tool(name), .
 /** Apptainer skips some mounts with only a warning, and follows a link that was swapped in meanwhile, so look at what it did. */
 export async function verifyMounts(gate: ExecFifo, mounts: CheckedMount[]): Promise<void> {
   if (mounts.length === 0) return;
-  const seen = (await gate.ask(run('stat', '-Lc', '%d:%i', '--', ...mounts.map(({ destination }) => destination)))).split('\n');
+  const seen = (
+    await gate.ask(run('stat', '-Lc', '%d:%i', '--', ...mounts.map(({ destination }) => destination)))
+  ).split('\n');
   const wrong = mounts.find(({ stats }, i) => seen[i] !== `${stats.dev}:${stats.ino}`);
   if (wrong) throw new Error(`Apptainer did not mount the volume at ${wrong.destination}`);
 }
@@ -40,11 +42,16 @@ export async function survey(gate: ExecFifo): Promise<{ hasGpuLibraries: boolean
 export async function makePaths(gate: ExecFifo, cwd: string, messageLink: string | undefined): Promise<void> {
   const link = messageLink === undefined ? '' : run('ln', '-s', MESSAGE_FILE, messageLink);
   const complaint = await gate.ask(`[ -d ${quote(cwd)} ] || ${run('mkdir', '-p', cwd)}\n${link}`);
-  if (complaint.includes(`${TOOLKIT}/`)) throw new Error(`unable to start container process: ${complaint.replaceAll(`${TOOLKIT}/`, '').trim()}`);
+  if (complaint.includes(`${TOOLKIT}/`))
+    throw new Error(`unable to start container process: ${complaint.replaceAll(`${TOOLKIT}/`, '').trim()}`);
 }
 
 /** Throws unless the container has the program. */
 export async function findProgram(gate: ExecFifo, program: string, path: string, cwd: string): Promise<void> {
-  const look = 'if [ -f "$path" ] && [ -x "$path" ]; then echo runnable; elif [ -e "$path" ]; then echo present; else echo absent; fi';
-  checkProgram(program, (await gate.ask(`for path in ${words(placesOf(program, path, cwd))}; do ${look}; done`)).split('\n') as Finding[]);
+  const look =
+    'if [ -f "$path" ] && [ -x "$path" ]; then echo runnable; elif [ -e "$path" ]; then echo present; else echo absent; fi';
+  checkProgram(
+    program,
+    (await gate.ask(`for path in ${words(placesOf(program, path, cwd))}; do ${look}; done`)).split('\n') as Finding[],
+  );
 }

@@ -40,32 +40,37 @@ function readMessage(path: string): string {
 /** Returns once PID 1 is the container's command: until then it is not in the namespaces that an exec must join. */
 async function become(gate: ExecFifo, pid: number, command: Command): Promise<void> {
   const interpreter = procFile(pid, 'cmdline');
-  const isOnItsWay = (cmdline: string): boolean => cmdline === interpreter || cmdline === '' || cmdline.startsWith(`${TOOLKIT}/`);
+  const isOnItsWay = (cmdline: string): boolean =>
+    cmdline === interpreter || cmdline === '' || cmdline.startsWith(`${TOOLKIT}/`);
   await gate.pass(command);
-  for (let waitMs = 1; !gate.ended.aborted && isOnItsWay(procFile(pid, 'cmdline')); waitMs++) await pause(waitMs, gate.ended);
+  for (let waitMs = 1; !gate.ended.aborted && isOnItsWay(procFile(pid, 'cmdline')); waitMs++)
+    await pause(waitMs, gate.ended);
 }
 
 /** One run of a container in Apptainer, from its empty folder to its command. */
 export class Start {
+  readonly #host: ApptainerHost;
+  readonly #launch: Launch;
+  readonly #image: PlannedImage;
+  readonly #folder: string;
   readonly #toolkit: string;
   readonly #cwd: string;
 
-  constructor(
-    private readonly host: ApptainerHost,
-    private readonly launch: Launch,
-    private readonly image: PlannedImage,
-    private readonly folder: string,
-  ) {
+  constructor(host: ApptainerHost, launch: Launch, image: PlannedImage, folder: string) {
+    this.#host = host;
+    this.#launch = launch;
+    this.#image = image;
+    this.#folder = folder;
     this.#toolkit = join(folder, 'toolkit');
     this.#cwd = posix.resolve('/', launch.container.workingDir || image.workingDir || '');
   }
 
   async run(signal: AbortSignal): Promise<EnterableContainer> {
-    const { helperShell, settings, sandbox } = this.host;
-    const argv = argvOf(this.launch.container, this.image);
-    const { stdin, tty } = wiringOf(this.launch.spec);
-    const mounts = prepareFolder(this.folder, settings, sandbox, this.launch, this.image);
-    const command = apptainerCommand(this.folder, settings, sandbox, this.launch.spec, this.image.path, mounts);
+    const { helperShell, settings, sandbox } = this.#host;
+    const argv = argvOf(this.#launch.container, this.#image);
+    const { stdin, tty } = wiringOf(this.#launch.spec);
+    const mounts = prepareFolder(this.#folder, settings, sandbox, this.#launch, this.#image);
+    const command = apptainerCommand(this.#folder, settings, sandbox, this.#launch.spec, this.#image.path, mounts);
     const apptainer = await startProcess(helperShell, tty ? onTerminal(command) : command, stdin || tty);
     const gate = new ExecFifo(apptainer, this.#toolkit, tty);
     const giveUp = (): void => apptainer.kill();
@@ -73,7 +78,11 @@ export class Start {
     try {
       signal.throwIfAborted();
       await this.#setUp(gate, mounts);
-      return this.#running(apptainer, gate, await this.#startCommand(apptainer, gate, argv, () => signal.removeEventListener('abort', giveUp)));
+      return this.#running(
+        apptainer,
+        gate,
+        await this.#startCommand(apptainer, gate, argv, () => signal.removeEventListener('abort', giveUp)),
+      );
     } catch (error) {
       signal.removeEventListener('abort', giveUp);
       giveUp();
@@ -84,30 +93,44 @@ export class Start {
 
   /** The tools are copied while Apptainer starts. */
   async #setUp(gate: ExecFifo, mounts: CheckedMount[]): Promise<void> {
-    const { helperShell } = this.host;
+    const { helperShell } = this.#host;
     const unsure = mounts.filter(({ isOwn, destination }) => !isOwn || /^\/dev\/(?!shm$)/.test(destination));
-    const tools = ['env', 'unshare', 'ln', ...this.#cwd === '/' ? [] : ['mkdir'], ...unsure.length > 0 ? ['stat'] : []];
-    await Promise.all([helperShell.fifo(`${basename(this.folder)}/toolkit/${GATE_FIFO}`), installTools(helperShell, this.#toolkit, tools)]);
+    const tools = [
+      'env',
+      'unshare',
+      'ln',
+      ...(this.#cwd === '/' ? [] : ['mkdir']),
+      ...(unsure.length > 0 ? ['stat'] : []),
+    ];
+    await Promise.all([
+      helperShell.fifo(`${basename(this.#folder)}/toolkit/${GATE_FIFO}`),
+      installTools(helperShell, this.#toolkit, tools),
+    ]);
     await gate.reached();
     await verifyMounts(gate, unsure);
-    await makePaths(gate, this.#cwd, messageLinkOf(this.launch));
+    await makePaths(gate, this.#cwd, messageLinkOf(this.#launch));
   }
 
   /** `commit` is called when the command is about to run, from which point the container has to be stopped gracefully. */
   async #startCommand(apptainer: Process, gate: ExecFifo, argv: string[], commit: () => void): Promise<Entry> {
-    const { helperShell, settings, sandbox } = this.host;
+    const { helperShell, settings, sandbox } = this.#host;
     const pid = findDescendant(apptainer.pid, isFirstOfNamespace);
-    if (pid === undefined) throw new Error('Apptainer made no PID namespace: its configuration needs "allow pid ns = yes"');
+    if (pid === undefined)
+      throw new Error('Apptainer made no PID namespace: its configuration needs "allow pid ns = yes"');
     const session = sessionOf(pid);
     for (const leader of [pid, session]) helperShell.guard(leader, apptainer.exited);
     // If Apptainer itself is killed, its FUSE helpers stay behind.
     void apptainer.exited.then((code) => code > 128 && killSession(session));
     const found = await survey(gate);
-    const identity = identityOf(found, sandbox.pod, this.launch.spec, this.image.user, settings.mappedRoot);
-    const imageEnv = { HOME: identity.home, ...parseEnv(this.image.env ?? []), ...this.image.native ? await scriptedEnv(gate) : {} };
+    const identity = identityOf(found, sandbox.pod, this.#launch.spec, this.#image.user, settings.mappedRoot);
+    const imageEnv = {
+      HOME: identity.home,
+      ...parseEnv(this.#image.env ?? []),
+      ...(this.#image.native ? await scriptedEnv(gate) : {}),
+    };
     const env = this.#env(imageEnv, found.hasGpuLibraries);
     await findProgram(gate, argv[0] ?? '', env.PATH ?? '', this.#cwd);
-    const restrictions = restrictionsOf(this.launch.spec, identity);
+    const restrictions = restrictionsOf(this.#launch.spec, identity);
     const restriction = restrictions.length > 0 ? [...tool('setpriv'), ...restrictions, '--'] : [];
     if (restriction.length > 0) await installTools(helperShell, this.#toolkit, ['setpriv']);
     const outer = openSync(`/proc/${pid}/ns/user`, 'r');
@@ -117,14 +140,28 @@ export class Start {
     const asUser = [...tool('unshare'), ...mappingOf(identity), '-m', '--propagation', 'unchanged', '--'];
     commit();
     await become(gate, pid, { ...command, argv: [...asUser, ...restriction, ...command.argv] });
-    return { pid, outerUserNamespace: `/proc/${process.pid}/fd/${outer}`, toolkit: this.#toolkit, restriction, env, cwd: this.#cwd };
+    return {
+      pid,
+      outerUserNamespace: `/proc/${process.pid}/fd/${outer}`,
+      toolkit: this.#toolkit,
+      restriction,
+      env,
+      cwd: this.#cwd,
+    };
   }
 
   #env(imageEnv: Record<string, string>, hasGpuLibraries: boolean): Record<string, string> {
-    const { spec, container } = this.launch;
-    const runtime = { PATH: DEFAULT_PATH, HOSTNAME: this.host.sandbox.hostname ?? hostname(), ...spec.tty ? { TERM: 'xterm' } : {} };
-    const env: Record<string, string> = { ...runtime, ...imageEnv, ...siteEnv(this.host.plan), ...container.env };
-    if (hasGpuLibraries) env.LD_LIBRARY_PATH = [...new Set([...env.LD_LIBRARY_PATH?.split(':') ?? [], GPU_LIBRARIES])].filter(Boolean).join(':');
+    const { spec, container } = this.#launch;
+    const runtime = {
+      PATH: DEFAULT_PATH,
+      HOSTNAME: this.#host.sandbox.hostname ?? hostname(),
+      ...(spec.tty ? { TERM: 'xterm' } : {}),
+    };
+    const env: Record<string, string> = { ...runtime, ...imageEnv, ...siteEnv(this.#host.plan), ...container.env };
+    if (hasGpuLibraries)
+      env.LD_LIBRARY_PATH = [...new Set([...(env.LD_LIBRARY_PATH?.split(':') ?? []), GPU_LIBRARIES])]
+        .filter(Boolean)
+        .join(':');
     return env;
   }
 
@@ -137,13 +174,13 @@ export class Start {
       terminate: () => signal('SIGTERM'),
       kill: () => signal('SIGKILL'),
       exec: async (command, wiring) => {
-        const started = await enter(this.host.helperShell, entry, command, wiring);
+        const started = await enter(this.#host.helperShell, entry, command, wiring);
         roots.add(started.pid);
         void started.exited.then(() => roots.delete(started.pid));
         return started;
       },
       roots: () => [...roots],
-      release: () => readMessage(join(this.folder, 'message')),
+      release: () => readMessage(join(this.#folder, 'message')),
     };
   }
 }

@@ -20,27 +20,38 @@ export const tool = (name: string): string[] => [`${TOOLKIT}/ld.so`, '--library-
 export async function installTools(helperShell: HelperShell, folder: string, programs: string[]): Promise<void> {
   const isMissing = (name: string): boolean => !existsSync(join(folder, name));
   if (!programs.some(isMissing)) return;
-  for (const [, name = 'ld.so', path = ''] of (await helperShell.libraries(programs)).matchAll(/^\s*(?:(\S+) => )?(\/.*) \(/gm)) {
+  for (const [, name = 'ld.so', path = ''] of (await helperShell.libraries(programs)).matchAll(
+    /^\s*(?:(\S+) => )?(\/.*) \(/gm,
+  )) {
     const copy = name.startsWith('/') ? 'ld.so' : basename(name);
     if (isMissing(copy)) copyFileSync(path, join(folder, copy));
   }
   const missing = [...programs, 'ld.so'].find(isMissing);
-  if (missing !== undefined) throw new Error(`the compute node lacks ${missing}: it needs glibc, coreutils and util-linux on the job's PATH`);
+  if (missing !== undefined)
+    throw new Error(`the compute node lacks ${missing}: it needs glibc, coreutils and util-linux on the job's PATH`);
 }
 
 /** Adds what makes a terminal inside the container, so that it is one of the container's own. */
 export async function installTerminalTools(helperShell: HelperShell, folder: string): Promise<TerminalTools> {
   await installTools(helperShell, folder, ['script', 'stty', 'sh']);
   // `script` runs `$SHELL -c TEXT`, and a copied shell needs its loader in front.
-  if (!existsSync(join(folder, 'shell'))) writeFileSync(join(folder, 'shell'), `#!${TOOLKIT}/ld.so ${TOOLKIT}/sh\neval "$2"\n`, { mode: 0o755 });
+  if (!existsSync(join(folder, 'shell')))
+    writeFileSync(join(folder, 'shell'), `#!${TOOLKIT}/ld.so ${TOOLKIT}/sh\neval "$2"\n`, { mode: 0o755 });
   return { script: tool('script'), stty: tool('stty'), shell: `${TOOLKIT}/shell` };
 }
 
 /** Runs `argv` with exactly `env`, whatever its names. Until then each entry is the value of a harmless variable, and on no command line. */
 export function withExactEnv(argv: string[], env: Record<string, string>, cwd: string): Command {
-  const carriers = Object.fromEntries(Object.entries(env).map(([name, value], i) => [`PODFERRY_E${i}`, `${name}=${value}`]));
-  const assignments = Object.keys(carriers).map((name) => `\${${name}}`).join(' ');
+  const carriers = Object.fromEntries(
+    Object.entries(env).map(([name, value], i) => [`PODFERRY_E${i}`, `${name}=${value}`]),
+  );
+  const assignments = Object.keys(carriers)
+    .map((name) => `\${${name}}`)
+    .join(' ');
   // `env` would take a program with "=" in its name for one more variable; `unshare` without options only runs it.
   const program = argv[0]?.includes('=') ? [...tool('unshare'), '--', ...argv] : argv;
-  return { argv: [...tool('env'), '-i', '-C', cwd, '-S', `-- ${assignments}`, ...program], env: { ...carriers, LD_LIBRARY_PATH: TOOLKIT } };
+  return {
+    argv: [...tool('env'), '-i', '-C', cwd, '-S', `-- ${assignments}`, ...program],
+    env: { ...carriers, LD_LIBRARY_PATH: TOOLKIT },
+  };
 }

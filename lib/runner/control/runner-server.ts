@@ -34,9 +34,11 @@ async function connectTo(host: string, port: number): Promise<Socket> {
 }
 
 async function portForward(caller: Duplex, port: number): Promise<void> {
-  const target = await connectTo('127.0.0.1', port).catch((error: unknown) => connectTo('::1', port).catch(() => {
-    throw new Error(`failed to connect to localhost:${port} of the pod: ${messageOf(error)}`);
-  }));
+  const target = await connectTo('127.0.0.1', port).catch((error: unknown) =>
+    connectTo('::1', port).catch(() => {
+      throw new Error(`failed to connect to localhost:${port} of the pod: ${messageOf(error)}`);
+    }),
+  );
   if (caller.destroyed) return void target.destroy();
   caller.write(jsonFrame({}));
   caller.once('close', () => (caller.readableEnded ? target.destroySoon() : target.destroy()));
@@ -47,24 +49,38 @@ async function portForward(caller: Duplex, port: number): Promise<void> {
 /** The reply that ends the call, or `undefined` if the connection now carries plain bytes. */
 async function answer(request: Request, socket: Duplex, controls: Controls): Promise<Reply | undefined> {
   switch (request.do) {
-    case 'refresh': return controls.refresh().then(() => ({}));
-    case 'abandon': return controls.abandon().then(() => ({}));
+    case 'refresh':
+      return controls.refresh().then(() => ({}));
+    case 'abandon':
+      return controls.abandon().then(() => ({}));
     case 'stop':
       controls.stop(request.graceSeconds);
       return {};
-    case 'stats': return { stats: (await Promise.all(controls.runs().map((await import('../supervisor/usage.js')).measure))).flat() };
-    case 'portForward': return portForward(socket, request.port).then(() => undefined);
-    case 'exec': return { exitCode: await (await import('./sessions.js')).exec(runOf(controls, request.container), request, socket) };
-    case 'attach': return (await import('./sessions.js')).attach(runOf(controls, request.container), request, socket).then(() => ({}));
-    default: throw new ProviderError('NotSupported', 'this pod\'s runner is older than the request');
+    case 'stats':
+      return {
+        stats: (await Promise.all(controls.runs().map((await import('../supervisor/usage.js')).measure))).flat(),
+      };
+    case 'portForward':
+      return portForward(socket, request.port).then(() => undefined);
+    case 'exec':
+      return {
+        exitCode: await (await import('./sessions.js')).exec(runOf(controls, request.container), request, socket),
+      };
+    case 'attach':
+      return (await import('./sessions.js'))
+        .attach(runOf(controls, request.container), request, socket)
+        .then(() => ({}));
+    default:
+      throw new ProviderError('NotSupported', "this pod's runner is older than the request");
   }
 }
 
 async function serve(socket: Duplex, controls: Controls): Promise<void> {
   const first = await readFrame(socket);
   if (!first) return void socket.destroy();
-  const reply = await answer(jsonOf<Request>(first), socket, controls)
-    .catch((error: unknown): Reply => ({ error: { message: messageOf(error), code: findProviderError(error)?.code } }));
+  const reply = await answer(jsonOf<Request>(first), socket, controls).catch((error: unknown): Reply => ({
+    error: { message: messageOf(error), code: findProviderError(error)?.code },
+  }));
   if (reply === undefined || socket.destroyed) return;
   // The caller hangs up once it has the reply. Closing first, with its input unread, would reset the connection and lose output.
   await once(socket.end(jsonFrame(reply)).resume(), 'close');
@@ -80,7 +96,9 @@ export interface RunnerServer {
 export async function serveRunner(host: string, key: string, controls: Controls): Promise<RunnerServer> {
   const calls = new Set<Promise<unknown>>();
   const server = await listen(host, key, (socket) => {
-    const call: Promise<unknown> = serve(socket, controls).catch(() => socket.destroy()).finally(() => calls.delete(call));
+    const call: Promise<unknown> = serve(socket, controls)
+      .catch(() => socket.destroy())
+      .finally(() => calls.delete(call));
     calls.add(call);
   });
   return {

@@ -15,17 +15,24 @@ const FIRST_SIZE_MS = 300;
 
 /** The runner's end of an exec or attach. */
 class Session {
+  readonly #socket: Duplex;
   /** Resolves when the caller has gone. */
   readonly left: Promise<unknown>;
   #next: Promise<Frame | undefined>;
 
-  constructor(private readonly socket: Duplex) {
-    const timer = setInterval(() => socket.writable && !socket.writableNeedDrain && socket.write(frame(Channel.ping)), PING_MS);
-    this.left = new Promise((resolve) => (socket.destroyed ? resolve(undefined) : socket.once('close', resolve))).then(() => clearInterval(timer));
+  constructor(socket: Duplex) {
+    this.#socket = socket;
+    const timer = setInterval(
+      () => socket.writable && !socket.writableNeedDrain && socket.write(frame(Channel.ping)),
+      PING_MS,
+    );
+    this.left = new Promise((resolve) => (socket.destroyed ? resolve(undefined) : socket.once('close', resolve))).then(
+      () => clearInterval(timer),
+    );
     this.#next = this.#read();
   }
 
-  readonly output: Listener = (stream, chunk) => send(this.socket, frame(Channel[stream], chunk));
+  readonly output: Listener = (stream, chunk) => send(this.#socket, frame(Channel[stream], chunk));
 
   async firstSize(): Promise<TerminalSize | undefined> {
     const first = await Promise.race([this.#next, pause(FIRST_SIZE_MS)]);
@@ -43,22 +50,28 @@ class Session {
       if (next.data.length === 0) onInputEnd?.();
       else await send(target.stdin, next.data);
     }
-    this.socket.destroy();
+    this.#socket.destroy();
   }
 
   #read(): Promise<Frame | undefined> {
-    return readFrame(this.socket).catch(() => undefined);
+    return readFrame(this.#socket).catch(() => undefined);
   }
 }
 
 /** Runs a command in the container for the caller on `socket`, and kills it if the caller goes. */
-export async function exec(run: ContainerRun, request: StreamChoice & { command: string[] }, socket: Duplex): Promise<number> {
+export async function exec(
+  run: ContainerRun,
+  request: StreamChoice & { command: string[] },
+  socket: Duplex,
+): Promise<number> {
   const { command, stdin, tty } = request;
   const session = new Session(socket);
-  const started = await run.running.exec(command, { stdin, tty, size: tty ? await session.firstSize() : undefined }).catch((error: unknown) => {
-    void session.feed(undefined, request);
-    throw error;
-  });
+  const started = await run.running
+    .exec(command, { stdin, tty, size: tty ? await session.firstSize() : undefined })
+    .catch((error: unknown) => {
+      void session.feed(undefined, request);
+      throw error;
+    });
   void session.left.then(() => started.kill());
   void session.feed(started, request, () => started.stdin?.end());
   return finishExec(started, command[0] ?? '', session.output);

@@ -14,15 +14,18 @@ const FAREWELL_MS = 1000;
 
 /** Sends statuses to every executor that has left its address in a folder. One that misses them finds them by polling. */
 export class StatusSender {
+  readonly #folder: string;
   /** By the name of the executor's file. */
   readonly #connections = new Map<string, Promise<Duplex | undefined>>();
 
-  constructor(private readonly folder: string) {}
+  constructor(folder: string) {
+    this.#folder = folder;
+  }
 
   /** Never waits for an executor. */
   async send(message: StatusMessage): Promise<void> {
     const data = jsonFrame(message);
-    for (const name of await readdir(this.folder).catch(() => [])) {
+    for (const name of await readdir(this.#folder).catch(() => [])) {
       if (name.endsWith('.json')) void this.#connection(name).then((socket) => socket?.write(data));
     }
   }
@@ -44,7 +47,7 @@ export class StatusSender {
   async #connect(name: string): Promise<Duplex | undefined> {
     const forget = (): void => void this.#connections.delete(name);
     try {
-      const watcher = await readJson<Watcher>(join(this.folder, name)) as Watcher;
+      const watcher = (await readJson<Watcher>(join(this.#folder, name))) as Watcher;
       const socket = await dial(watcher, watcher.key);
       const hangUp = (): void => {
         forget();

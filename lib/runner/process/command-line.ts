@@ -5,7 +5,10 @@ export const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/
 
 /** The process's arguments: a command discards the image's defaults, and args alone keep its entrypoint. */
 export function argvOf({ command, args }: ResolvedContainer, image: Partial<PlannedImage> = {}): string[] {
-  const argv = command.length > 0 ? [...command, ...args] : [...image.entrypoint ?? [], ...args.length > 0 ? args : image.cmd ?? []];
+  const argv =
+    command.length > 0
+      ? [...command, ...args]
+      : [...(image.entrypoint ?? []), ...(args.length > 0 ? args : (image.cmd ?? []))];
   if (argv.length === 0) throw new Error('no command specified');
   return argv;
 }
@@ -13,13 +16,19 @@ export function argvOf({ command, args }: ResolvedContainer, image: Partial<Plan
 /** `NAME=value` entries as an object. */
 export function parseEnv(entries: string[]): Record<string, string> {
   const named = entries.filter((entry) => entry.indexOf('=') > 0);
-  return Object.fromEntries(named.map((entry) => [entry.slice(0, entry.indexOf('=')), entry.slice(entry.indexOf('=') + 1)]));
+  return Object.fromEntries(
+    named.map((entry) => [entry.slice(0, entry.indexOf('=')), entry.slice(entry.indexOf('=') + 1)]),
+  );
 }
 
 /** What the site and the job add, beneath the pod's own variables. */
 export function siteEnv({ env, passEnv = [] }: RunPlan): Record<string, string> {
-  const isPassed = (name: string): boolean => passEnv.some((wanted) => (wanted.endsWith('*') ? name.startsWith(wanted.slice(0, -1)) : name === wanted));
-  return { ...env, ...Object.fromEntries(Object.entries(process.env).filter(([name]) => isPassed(name))) as Record<string, string> };
+  const isPassed = (name: string): boolean =>
+    passEnv.some((wanted) => (wanted.endsWith('*') ? name.startsWith(wanted.slice(0, -1)) : name === wanted));
+  return {
+    ...env,
+    ...(Object.fromEntries(Object.entries(process.env).filter(([name]) => isPassed(name))) as Record<string, string>),
+  };
 }
 
 /** What is at a place where a program may be. */

@@ -39,15 +39,22 @@ export class HelperShell {
   readonly #guarded = new Set<number>();
   #queue: Promise<unknown> = Promise.resolve();
 
-  constructor(readonly scratch: string, ...otherFolders: string[]) {
-    this.#shell = spawn('/bin/sh', ['-c', SCRIPT, 'podferry-helperShell', scratch, ...otherFolders], { stdio: ['pipe', 'pipe', 'ignore'], detached: true });
+  constructor(
+    readonly scratch: string,
+    ...otherFolders: string[]
+  ) {
+    this.#shell = spawn('/bin/sh', ['-c', SCRIPT, 'podferry-helperShell', scratch, ...otherFolders], {
+      stdio: ['pipe', 'pipe', 'ignore'],
+      detached: true,
+    });
     this.#shell.stdin.on('error', () => undefined);
     this.#closed = once(this.#shell, 'close').catch(() => undefined);
   }
 
   /** Has the process, and the group and session that it leads, killed if the runner dies before `ended` settles. */
   guard(pid: number, ended: Promise<unknown>): void {
-    const tell = (): void => void this.#inTurn(async () => this.#shell.stdin.write(`guard ${[...this.#guarded].join(' ')}\n`));
+    const tell = (): void =>
+      void this.#inTurn(async () => this.#shell.stdin.write(`guard ${[...this.#guarded].join(' ')}\n`));
     this.#guarded.add(pid);
     tell();
     void ended.then(() => this.#guarded.delete(pid)).then(tell);
@@ -57,8 +64,10 @@ export class HelperShell {
   pipes(): Promise<[Pipe, Pipe, Pipe]> {
     return this.#inTurn(async () => {
       const holder = await this.#ask('pipes');
-      const pipe = (fd: number): Pipe =>
-        ({ read: openSync(`/proc/${holder}/fd/${fd}`, constants.O_RDONLY), write: openSync(`/proc/${holder}/fd/${fd}`, constants.O_WRONLY) });
+      const pipe = (fd: number): Pipe => ({
+        read: openSync(`/proc/${holder}/fd/${fd}`, constants.O_RDONLY),
+        write: openSync(`/proc/${holder}/fd/${fd}`, constants.O_WRONLY),
+      });
       try {
         return [pipe(3), pipe(4), pipe(5)];
       } finally {
@@ -92,7 +101,7 @@ export class HelperShell {
     const { stdin, stdout } = this.#shell;
     return new Promise((resolve, reject) => {
       let answer = '';
-      const onClose = (): void => reject(new Error('the runner\'s helper shell has ended'));
+      const onClose = (): void => reject(new Error("the runner's helper shell has ended"));
       const onData = (chunk: Buffer): void => {
         answer += chunk.toString();
         if (!answer.endsWith('.\n')) return;

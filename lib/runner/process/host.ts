@@ -18,8 +18,16 @@ function look(path: string): Finding {
 export function hostLauncher(plan: RunPlan, helperShell: HelperShell): Launcher {
   return async ({ container, spec, mounts }) => {
     const cwd = container.workingDir ?? mkdtempSync(join(helperShell.scratch, 'home-'));
-    const PODFERRY_MOUNTS = JSON.stringify(Object.fromEntries(mounts.map(({ destination, source }) => [destination, source])));
-    const env = { PATH: process.env.PATH ?? DEFAULT_PATH, HOME: cwd, PODFERRY_MOUNTS, ...siteEnv(plan), ...container.env };
+    const PODFERRY_MOUNTS = JSON.stringify(
+      Object.fromEntries(mounts.map(({ destination, source }) => [destination, source])),
+    );
+    const env = {
+      PATH: process.env.PATH ?? DEFAULT_PATH,
+      HOME: cwd,
+      PODFERRY_MOUNTS,
+      ...siteEnv(plan),
+      ...container.env,
+    };
     const start = (argv: string[], { stdin, tty, size }: Wiring): Promise<Process> => {
       if (!existsSync(cwd)) throw new Error(`the working directory ${cwd} does not exist on the host`);
       const [program = ''] = argv;
@@ -32,7 +40,8 @@ export function hostLauncher(plan: RunPlan, helperShell: HelperShell): Launcher 
     return {
       ...main,
       exited: main.exited.finally(killAll),
-      terminate: () => signalIfAlive((spec.tty ? findDescendant(main.pid, () => true) : undefined) ?? main.pid, 'SIGTERM'),
+      terminate: () =>
+        signalIfAlive((spec.tty ? findDescendant(main.pid, () => true) : undefined) ?? main.pid, 'SIGTERM'),
       kill() {
         // Stopped first, or it could see its children die and exit with a code of its own.
         signalIfAlive(main.pid, 'SIGSTOP');

@@ -4,7 +4,11 @@ import type { Bind } from '../../pod-dir/plan.js';
 
 /** A container that cannot be made yet. It waits with this reason and is tried again; any other failure is a `StartError`. */
 export class CannotCreate extends Error {
-  constructor(readonly reason: string, message: string, readonly eventReason = 'Failed') {
+  constructor(
+    readonly reason: string,
+    message: string,
+    readonly eventReason = 'Failed',
+  ) {
     super(message);
   }
 }

@@ -36,7 +36,11 @@ function drain(source: Readable, exited: Promise<unknown>, take: (chunk: Buffer)
 
 /** Hands all of a process's output to `sink`, and gives its exit code. */
 export async function copyOutput(source: Process, sink: Sink): Promise<number> {
-  await Promise.all((['stdout', 'stderr'] as const).map((stream) => drain(source[stream], source.exited, (chunk) => sink(stream, chunk))));
+  await Promise.all(
+    (['stdout', 'stderr'] as const).map((stream) =>
+      drain(source[stream], source.exited, (chunk) => sink(stream, chunk)),
+    ),
+  );
   return source.exited;
 }
 
@@ -55,7 +59,9 @@ export async function finishExec(execution: Execution, program: string, sink: Si
 /** Runs `copy` with a sink that keeps the start of the output. */
 export async function collect(copy: (sink: Sink) => Promise<number>): Promise<{ code: number; output: string }> {
   let output = '';
-  const code = await copy((_stream, chunk) => void (output += chunk.toString('utf8', 0, Math.max(0, KEPT_CHARACTERS - output.length))));
+  const code = await copy(
+    (_stream, chunk) => void (output += chunk.toString('utf8', 0, Math.max(0, KEPT_CHARACTERS - output.length))),
+  );
   return { code, output: output.trim() };
 }
 

@@ -16,14 +16,15 @@ export function statFields(pid: number): string[] {
 }
 
 const parentOf = (pid: number): number => Number(statFields(pid)[1]);
-const allPids = (): number[] => (existsSync('/proc/self') ? readdirSync('/proc').map(Number).filter(Number.isInteger) : []);
+const allPids = (): number[] =>
+  existsSync('/proc/self') ? readdirSync('/proc').map(Number).filter(Number.isInteger) : [];
 
 /** The processes below the roots, parents before their children. */
 export function descendants(roots: number[]): number[] {
   const children = new Map<number, number[]>();
   for (const pid of allPids()) {
     const parent = parentOf(pid);
-    children.set(parent, [...children.get(parent) ?? [], pid]);
+    children.set(parent, [...(children.get(parent) ?? []), pid]);
   }
   const found = new Set(roots);
   for (const pid of found) children.get(pid)?.forEach((child) => found.add(child));
@@ -38,7 +39,9 @@ export function findDescendant(root: number, test: (pid: number) => boolean): nu
     return known.get(pid) === true;
   };
   const pids = allPids();
-  return [...pids.filter((pid) => pid > root), ...pids.filter((pid) => pid < root)].find((pid) => isBelow(pid) && test(pid));
+  return [...pids.filter((pid) => pid > root), ...pids.filter((pid) => pid < root)].find(
+    (pid) => isBelow(pid) && test(pid),
+  );
 }
 
 /** Signals a process, or a group if `pid` is negative, unless it has gone. */

@@ -22,9 +22,14 @@ export interface Command {
 
 type Started = Pick<Process, 'stdin' | 'stdout' | 'stderr'> & { child: ChildProcess };
 
-function spawnWith({ argv: [program = '', ...args], env, cwd, passFd }: Command, stdio: ('pipe' | 'ignore' | number)[]): ChildProcess {
-  if ([...args, ...Object.values(env)].some((text) => text?.includes('\0'))) throw new Error('an argument or variable holds a NUL byte');
-  const all: StdioOptions = passFd === undefined ? stdio : [...stdio, ...Array<'ignore'>(passFd - stdio.length).fill('ignore'), passFd];
+function spawnWith(
+  { argv: [program = '', ...args], env, cwd, passFd }: Command,
+  stdio: ('pipe' | 'ignore' | number)[],
+): ChildProcess {
+  if ([...args, ...Object.values(env)].some((text) => text?.includes('\0')))
+    throw new Error('an argument or variable holds a NUL byte');
+  const all: StdioOptions =
+    passFd === undefined ? stdio : [...stdio, ...Array<'ignore'>(passFd - stdio.length).fill('ignore'), passFd];
   return spawn(program, args, { env, cwd, stdio: all, detached: true });
 }
 
@@ -41,7 +46,12 @@ async function startOnPipes(helperShell: HelperShell, command: Command, stdin: b
   try {
     const child = spawnWith(command, [stdin ? input.read : 'ignore', output.write, errors.write]);
     if (!stdin) unused.push(input.write);
-    return { child, stdin: stdin ? writer(input.write) : undefined, stdout: reader(output.read), stderr: reader(errors.read) };
+    return {
+      child,
+      stdin: stdin ? writer(input.write) : undefined,
+      stdout: reader(output.read),
+      stderr: reader(errors.read),
+    };
   } catch (error) {
     unused.push(input.write, output.read, errors.read);
     throw error;
@@ -52,14 +62,17 @@ async function startOnPipes(helperShell: HelperShell, command: Command, stdin: b
 
 /** Starts a program in a session of its own, under the helperShell's guard. */
 export async function startProcess(helperShell: HelperShell, command: Command, stdin: boolean): Promise<Process> {
-  const { child, ...streams } = process.platform === 'linux' ? await startOnPipes(helperShell, command, stdin) : startOnSockets(command, stdin);
+  const { child, ...streams } =
+    process.platform === 'linux' ? await startOnPipes(helperShell, command, stdin) : startOnSockets(command, stdin);
   const { pid } = child;
   streams.stdin?.on('error', () => undefined);
   if (pid === undefined) {
     for (const stream of Object.values(streams)) stream?.destroy();
     throw (await once(child, 'error'))[0];
   }
-  const exited = new Promise<number>((resolve) => child.once('exit', (code, signal) => resolve(code ?? 128 + constants.signals[signal ?? 'SIGKILL'])));
+  const exited = new Promise<number>((resolve) =>
+    child.once('exit', (code, signal) => resolve(code ?? 128 + constants.signals[signal ?? 'SIGKILL'])),
+  );
   void exited.then(() => streams.stdin?.destroy());
   helperShell.guard(pid, exited);
   const kill = (): void => {

@@ -17,7 +17,12 @@ export interface TerminalTools {
 
 const ON_HOST: TerminalTools = { script: ['script'], stty: ['stty'], shell: '/bin/sh' };
 
-const sizeArguments = ({ rows, columns }: TerminalSize): string[] => ['rows', String(rows >>> 0), 'cols', String(columns >>> 0)];
+const sizeArguments = ({ rows, columns }: TerminalSize): string[] => [
+  'rows',
+  String(rows >>> 0),
+  'cols',
+  String(columns >>> 0),
+];
 
 /** Runs a command on a new terminal, through util-linux's `script`. That takes shell text, so the arguments travel in variables. */
 export function onTerminal(command: Command, size?: TerminalSize, tools = ON_HOST): Command {
@@ -25,7 +30,11 @@ export function onTerminal(command: Command, size?: TerminalSize, tools = ON_HOS
   const sizing = size ? `${[...tools.stty, ...sizeArguments(size)].join(' ')}; ` : '';
   const names = Object.keys(words);
   const text = `${sizing}set -- ${names.map((name) => `"$${name}"`).join(' ')}; unset ${names.join(' ')}; exec "$@"`;
-  return { ...command, argv: [...tools.script, '-qefc', text, '/dev/null'], env: { ...command.env, ...words, SHELL: tools.shell } };
+  return {
+    ...command,
+    argv: [...tools.script, '-qefc', text, '/dev/null'],
+    env: { ...command.env, ...words, SHELL: tools.shell },
+  };
 }
 
 function hasTerminal(pid: number): boolean {
@@ -40,7 +49,10 @@ function hasTerminal(pid: number): boolean {
 export async function resizeTerminal({ pid, stdout }: Process, size: TerminalSize): Promise<void> {
   for (let tries = 0; tries < FIND.tries && !stdout.destroyed; tries++) {
     const user = findDescendant(pid, hasTerminal);
-    if (user !== undefined) return new Promise((resolve) => void execFile('stty', ['-F', `/proc/${user}/fd/0`, ...sizeArguments(size)], () => resolve()));
+    if (user !== undefined)
+      return new Promise(
+        (resolve) => void execFile('stty', ['-F', `/proc/${user}/fd/0`, ...sizeArguments(size)], () => resolve()),
+      );
     await pause(FIND.everyMs);
   }
 }

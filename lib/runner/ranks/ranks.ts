@@ -24,26 +24,33 @@ function entriesIn(folder: string): RankEntry[] {
 }
 
 function asContainer(launcher: Process, folder: string, { helperShell }: ApptainerHost): RunningContainer {
-  const local = (): RankEntry[] => entriesIn(folder).filter(({ host }) => host === hostname()).sort((a, b) => a.rank - b.rank);
+  const local = (): RankEntry[] =>
+    entriesIn(folder)
+      .filter(({ host }) => host === hostname())
+      .sort((a, b) => a.rank - b.rank);
   // A launcher such as srun answers SIGTERM by killing its tasks, so a graceful signal goes round it.
-  const tell = (signal: RankSignal): void => void writeAtomically(join(folder, EXCHANGE.signal), JSON.stringify(signal)).catch(() => undefined);
+  const tell = (signal: RankSignal): void =>
+    void writeAtomically(join(folder, EXCHANGE.signal), JSON.stringify(signal)).catch(() => undefined);
   return {
     ...launcher,
     terminate: () => tell('terminate'),
     kill() {
       tell('kill');
-      const timers = [setTimeout(() => signalIfAlive(launcher.pid, 'SIGTERM'), KILL_MS), setTimeout(() => launcher.kill(), 2 * KILL_MS)];
+      const timers = [
+        setTimeout(() => signalIfAlive(launcher.pid, 'SIGTERM'), KILL_MS),
+        setTimeout(() => launcher.kill(), 2 * KILL_MS),
+      ];
       void launcher.exited.then(() => timers.forEach(clearTimeout));
     },
     async exec(command, wiring) {
       const [entry] = local();
-      if (!entry) throw new Error('no rank is running on the job\'s first node');
+      if (!entry) throw new Error("no rank is running on the job's first node");
       return enter(helperShell, entry, command, wiring);
     },
     roots: () => local().map(({ pid }) => pid),
     release() {
       const path = join(folder, EXCHANGE.message);
-      const message = existsSync(path) ? JSON.parse(readFileSync(path, 'utf8')) as string : '';
+      const message = existsSync(path) ? (JSON.parse(readFileSync(path, 'utf8')) as string) : '';
       rmSync(folder, { recursive: true, force: true });
       return message;
     },
@@ -55,10 +62,18 @@ export async function startRanks(
   { directory, command, host, launch }: { directory: string; command: string[]; host: ApptainerHost; launch: Launch },
   signal: AbortSignal,
 ): Promise<RunningContainer> {
-  const { plan, settings, sandbox: { pod, podIP }, helperShell } = host;
+  const {
+    plan,
+    settings,
+    sandbox: { pod, podIP },
+    helperShell,
+  } = host;
   checkNonRoot(pod, launch.spec, settings.images[launch.spec.name]?.user);
   const folder = mkdtempSync(join(directory, FILES.secret, 'ranks-'));
-  await writeAtomically(join(folder, EXCHANGE.orders), JSON.stringify({ plan, settings, pod, podIP, launch } satisfies RankOrders));
+  await writeAtomically(
+    join(folder, EXCHANGE.orders),
+    JSON.stringify({ plan, settings, pod, podIP, launch } satisfies RankOrders),
+  );
   const argv = [...command, ...process.argv.slice(0, 2), '--rank', folder];
   const launcher = await startProcess(helperShell, { argv, env: process.env }, launch.spec.stdin === true);
   const container = asContainer(launcher, folder, host);

@@ -10,7 +10,8 @@ import { collect, finishExec } from '../process/output.js';
 const MAX_REDIRECTS = 10;
 
 /** A probe or a lifecycle hook. */
-export type Action = NonNullable<Container['livenessProbe']> & NonNullable<NonNullable<Container['lifecycle']>['preStop']>;
+export type Action = NonNullable<Container['livenessProbe']> &
+  NonNullable<NonNullable<Container['lifecycle']>['preStop']>;
 type HttpGet = NonNullable<Action['httpGet']>;
 
 /** The container that an action is aimed at. */
@@ -36,7 +37,9 @@ async function exec(command: string[], { running }: Target, signal: AbortSignal)
   const kill = (): void => started.kill();
   signal.addEventListener('abort', kill);
   if (signal.aborted) kill();
-  const { code, output } = await collect((sink) => finishExec(started, command[0] ?? '', sink)).finally(() => signal.removeEventListener('abort', kill));
+  const { code, output } = await collect((sink) => finishExec(started, command[0] ?? '', sink)).finally(() =>
+    signal.removeEventListener('abort', kill),
+  );
   return code === 0 ? undefined : output || `exit code ${code}`;
 }
 
@@ -44,18 +47,29 @@ async function get(url: URL, { httpHeaders = [] }: HttpGet, signal: AbortSignal)
   const { get: request } = await (url.protocol === 'https:' ? import('node:https') : import('node:http'));
   const own: Record<string, string[]> = {};
   for (const { name, value } of httpHeaders) (own[name.toLowerCase()] ??= []).push(value);
-  const headers = { 'user-agent': 'kube-probe/1.34', accept: '*/*', ...own, ...own.host ? { host: own.host[0] } : {} };
+  const headers = {
+    'user-agent': 'kube-probe/1.34',
+    accept: '*/*',
+    ...own,
+    ...(own.host ? { host: own.host[0] } : {}),
+  };
   // As for the kubelet, a probe checks that the server answers and not who it is.
   const sent = request(url, { headers, signal, agent: false, rejectUnauthorized: false }).on('error', () => undefined);
-  const [response] = await once(sent, 'response') as [IncomingMessage];
+  const [response] = (await once(sent, 'response')) as [IncomingMessage];
   return response.destroy();
 }
 
 async function http(url: URL, action: HttpGet, signal: AbortSignal, redirects = 0): Promise<Verdict> {
-  const { statusCode = 0, headers: { location } } = await get(url, action, signal);
+  const {
+    statusCode = 0,
+    headers: { location },
+  } = await get(url, action, signal);
   const next = location !== undefined && statusCode >= 300 && statusCode < 400 ? new URL(location, url) : undefined;
-  if (next?.hostname !== url.hostname) return statusCode >= 200 && statusCode < 400 ? undefined : `HTTP probe failed with statuscode: ${statusCode}`;
-  return redirects < MAX_REDIRECTS ? http(next, action, signal, redirects + 1) : `stopped after ${MAX_REDIRECTS} redirects`;
+  if (next?.hostname !== url.hostname)
+    return statusCode >= 200 && statusCode < 400 ? undefined : `HTTP probe failed with statuscode: ${statusCode}`;
+  return redirects < MAX_REDIRECTS
+    ? http(next, action, signal, redirects + 1)
+    : `stopped after ${MAX_REDIRECTS} redirects`;
 }
 
 async function tcp(host: string, port: number, signal: AbortSignal): Promise<Verdict> {
@@ -70,10 +84,15 @@ export async function perform(action: Action, target: Target, signal: AbortSigna
   const { spec, podIP } = target;
   if (action.exec) return exec(action.exec.command ?? [], target, signal);
   if (tcpSocket) return tcp(tcpSocket.host || podIP, portOf(tcpSocket.port, spec), signal).catch(messageOf);
-  if (grpc) return (await import('./grpc-health.js')).checkHealth(authority(podIP, grpc.port), grpc.service ?? '', signal).catch(messageOf);
+  if (grpc)
+    return (await import('./grpc-health.js'))
+      .checkHealth(authority(podIP, grpc.port), grpc.service ?? '', signal)
+      .catch(messageOf);
   if (sleep) return pause(sleep.seconds * 1000, signal).then(() => undefined);
   if (!httpGet) throw new Error('it names no action');
   const path = (httpGet.path ?? '').replace(/^\/?/, '/');
-  const url = new URL(`${httpGet.scheme ?? 'http'}://${authority(httpGet.host || podIP, portOf(httpGet.port, spec))}${path}`);
+  const url = new URL(
+    `${httpGet.scheme ?? 'http'}://${authority(httpGet.host || podIP, portOf(httpGet.port, spec))}${path}`,
+  );
   return http(url, httpGet, signal).catch((error: unknown) => `Get "${url.href}": ${messageOf(error)}`);
 }

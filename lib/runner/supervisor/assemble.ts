@@ -24,15 +24,26 @@ export async function assemble(directory: string, plan: RunPlan, pod: Pod, podIP
   const helperShell = new HelperShell(scratch, memory);
   // Ranks on other hosts see only the shared file system.
   const shared = ranks && join(directory, FILES.sharedVolumes);
-  const volumes = new Volumes({ files: join(directory, FILES.fileVolumes), disk: shared ?? join(scratch, 'volumes'), memory: shared ?? memory, hostPaths });
+  const volumes = new Volumes({
+    files: join(directory, FILES.fileVolumes),
+    disk: shared ?? join(scratch, 'volumes'),
+    memory: shared ?? memory,
+    hostPaths,
+  });
   if (settings.kind === 'host') {
     if (ranks) throw new Error('a plan with ranks needs the apptainer launcher');
     return { helperShell, volumes, launcher: (await import('../process/host.js')).hostLauncher(plan, helperShell) };
   }
   const mounts = [{ source: sharedFolder(join(memory, '.shm'), 0o1777), destination: '/dev/shm', isOwn: true }];
-  const host = new ApptainerHost(plan, settings, { pod, podIP, hostname: pod.spec.hostNetwork ? undefined : podHostname(pod), mounts }, helperShell);
-  const launcher: Launcher = async (launch, signal) => (launch.container.name === ranks?.container
-    ? (await import('../ranks/ranks.js')).startRanks({ directory, command: ranks.launch, host, launch }, signal)
-    : host.start(launch, signal));
+  const host = new ApptainerHost(
+    plan,
+    settings,
+    { pod, podIP, hostname: pod.spec.hostNetwork ? undefined : podHostname(pod), mounts },
+    helperShell,
+  );
+  const launcher: Launcher = async (launch, signal) =>
+    launch.container.name === ranks?.container
+      ? (await import('../ranks/ranks.js')).startRanks({ directory, command: ranks.launch, host, launch }, signal)
+      : host.start(launch, signal);
   return { helperShell, volumes, launcher };
 }

@@ -21,10 +21,14 @@ export interface RunObserver {
 }
 
 const aborted = (signal: AbortSignal): Promise<unknown> =>
-  (signal.aborted ? Promise.resolve() : new Promise((resolve) => signal.addEventListener('abort', resolve, { once: true })));
+  signal.aborted
+    ? Promise.resolve()
+    : new Promise((resolve) => signal.addEventListener('abort', resolve, { once: true }));
 
 /** One run of a container, from its start to its exit: output, hooks, probes and termination. */
 export class ContainerRun implements Target {
+  readonly #podGraceSeconds: number;
+  readonly #observer: RunObserver;
   readonly startedMs = Date.now();
   readonly listeners = new Set<Listener>();
   started: boolean;
@@ -47,10 +51,12 @@ export class ContainerRun implements Target {
     readonly running: RunningContainer,
     readonly spec: Container,
     readonly podIP: string,
-    private readonly podGraceSeconds: number,
+    podGraceSeconds: number,
     log: LogWriter,
-    private readonly observer: RunObserver,
+    observer: RunObserver,
   ) {
+    this.#podGraceSeconds = podGraceSeconds;
+    this.#observer = observer;
     this.started = !spec.lifecycle?.postStart && !spec.startupProbe;
     this.ready = this.started && !spec.readinessProbe;
     this.ended = this.#follow(log);
@@ -67,10 +73,13 @@ export class ContainerRun implements Target {
     const ms = Date.now() + graceSeconds * 1000;
     if (this.hasExited || (this.#deadline && this.#deadline.ms <= ms)) return;
     clearTimeout(this.#deadline?.timer);
-    this.#deadline = { ms, timer: setTimeout(() => this.#overdue.abort(), Math.min(graceSeconds * 1000, LONGEST_TIMER_MS)) };
+    this.#deadline = {
+      ms,
+      timer: setTimeout(() => this.#overdue.abort(), Math.min(graceSeconds * 1000, LONGEST_TIMER_MS)),
+    };
     if (this.#stopping.signal.aborted) return;
     this.#stopping.abort();
-    this.observer.event('Normal', 'Killing', message);
+    this.#observer.event('Normal', 'Killing', message);
     void this.#terminate(graceSeconds > 0 ? this.spec.lifecycle?.preStop : undefined, turn);
   }
 
@@ -91,7 +100,11 @@ export class ContainerRun implements Target {
   async #follow(log: LogWriter): Promise<number> {
     const write = { stdout: log.stream(), stderr: log.stream() };
     const copied = copyOutput(this.running, (stream, chunk) =>
-      Promise.all([write[stream](chunk), ...[...this.listeners].map((listener) => this.#unlessAbandoned(listener(stream, chunk)))]));
+      Promise.all([
+        write[stream](chunk),
+        ...[...this.listeners].map((listener) => this.#unlessAbandoned(listener(stream, chunk))),
+      ]),
+    );
     const code = await this.running.exited;
     clearTimeout(this.#deadline?.timer);
     for (const controller of [this.#exited, this.#stopping, this.#overdue]) controller.abort();
@@ -111,20 +124,22 @@ export class ContainerRun implements Target {
 
   /** Whether the hook passed. One that the container's end cut short is not worth an event. */
   async #hook(kind: 'PostStart' | 'PreStop', hook: Action | undefined, signal: AbortSignal): Promise<boolean> {
-    const failure = hook && await perform(hook, this, signal).catch(messageOf);
+    const failure = hook && (await perform(hook, this, signal).catch(messageOf));
     // The kubelet ignores the status that an HTTP hook is answered with.
     if (failure === undefined || (hook?.httpGet && failure.startsWith('HTTP probe failed'))) return true;
     // The hook's output may hold secrets, so like the kubelet's event this one leaves it out.
-    if (kind === 'PostStart' || !signal.aborted) this.observer.event('Warning', `Failed${kind}Hook`, `${kind}Hook failed`);
+    if (kind === 'PostStart' || !signal.aborted)
+      this.#observer.event('Warning', `Failed${kind}Hook`, `${kind}Hook failed`);
     return false;
   }
 
   async #probe(): Promise<void> {
     const { startupProbe, livenessProbe, readinessProbe } = this.spec;
-    if (startupProbe && !await this.#await('Startup', startupProbe, () => true)) return;
+    if (startupProbe && !(await this.#await('Startup', startupProbe, () => true))) return;
     this.#set(true, !readinessProbe);
     if (livenessProbe) void this.#await('Liveness', livenessProbe, (healthy) => !healthy);
-    if (readinessProbe) for await (const ready of this.#results('Readiness', readinessProbe, this.#exited.signal)) this.#set(true, ready);
+    if (readinessProbe)
+      for await (const ready of this.#results('Readiness', readinessProbe, this.#exited.signal)) this.#set(true, ready);
   }
 
   /** Probes until a result is final, and stops the container if that is a failure. */
@@ -132,20 +147,20 @@ export class ContainerRun implements Target {
     for await (const healthy of this.#results(kind, probe, this.#stopping.signal)) {
       if (!isFinal(healthy)) continue;
       const message = `Container ${this.spec.name} failed ${kind.toLowerCase()} probe, will be restarted`;
-      if (!healthy) this.stop(probe.terminationGracePeriodSeconds ?? this.podGraceSeconds, message);
+      if (!healthy) this.stop(probe.terminationGracePeriodSeconds ?? this.#podGraceSeconds, message);
       return healthy;
     }
     return false;
   }
 
   #results(kind: ProbeKind, probe: Action, signal: AbortSignal): AsyncGenerator<boolean> {
-    return results(kind, probe, this, signal, (message) => this.observer.event('Warning', 'Unhealthy', message));
+    return results(kind, probe, this, signal, (message) => this.#observer.event('Warning', 'Unhealthy', message));
   }
 
   #set(started: boolean, ready: boolean): void {
     if (this.hasExited || (started === this.started && ready === this.ready)) return;
     this.started = started;
     this.ready = ready;
-    this.observer.changed();
+    this.#observer.changed();
   }
 }

@@ -16,17 +16,31 @@ function request(service: string): Buffer {
 }
 
 /** Calls the standard health service, and gives why it is not serving, if it is not. */
-export async function checkHealth(authority: string, service: string, signal: AbortSignal): Promise<string | undefined> {
+export async function checkHealth(
+  authority: string,
+  service: string,
+  signal: AbortSignal,
+): Promise<string | undefined> {
   const session = connect(`http://${authority}`).on('error', () => undefined);
   try {
-    const call = session.request({ ':method': 'POST', ':path': '/grpc.health.v1.Health/Check', 'content-type': 'application/grpc', te: 'trailers' });
+    const call = session.request({
+      ':method': 'POST',
+      ':path': '/grpc.health.v1.Health/Check',
+      'content-type': 'application/grpc',
+      te: 'trailers',
+    });
     const headers: IncomingHttpHeaders = {};
     let body = Buffer.alloc(0);
-    for (const event of ['response', 'trailers']) call.on(event, (more: IncomingHttpHeaders) => Object.assign(headers, more));
-    call.on('error', () => undefined).on('data', (chunk: Buffer) => (body = Buffer.concat([body, chunk]).subarray(0, 64))).end(request(service));
+    for (const event of ['response', 'trailers'])
+      call.on(event, (more: IncomingHttpHeaders) => Object.assign(headers, more));
+    call
+      .on('error', () => undefined)
+      .on('data', (chunk: Buffer) => (body = Buffer.concat([body, chunk]).subarray(0, 64)))
+      .end(request(service));
     await once(call, 'close', { signal });
-    if (headers['grpc-status'] !== '0') return `health rpc failed with status ${String(headers['grpc-status'] ?? 'unknown')}`;
-    const status = STATUSES[body[HEADER_BYTES] === 0x08 ? body[HEADER_BYTES + 1] ?? 0 : 0];
+    if (headers['grpc-status'] !== '0')
+      return `health rpc failed with status ${String(headers['grpc-status'] ?? 'unknown')}`;
+    const status = STATUSES[body[HEADER_BYTES] === 0x08 ? (body[HEADER_BYTES + 1] ?? 0) : 0];
     return status === 'SERVING' ? undefined : `service unhealthy (responded with "${status}")`;
   } finally {
     session.destroy();

@@ -17,13 +17,19 @@ export interface Recipient {
 
 /** Reads what the executor leaves in the pod directory. */
 export class Inbox {
+  readonly #directory: string;
   readonly #updates = new EventEmitter().setMaxListeners(0);
   #signature = '';
   #stopDeadline = Infinity;
   #absences = 0;
   #looking: Promise<void> = Promise.resolve();
 
-  constructor(private readonly directory: string, public resolved: ResolvedPod) {}
+  constructor(
+    directory: string,
+    public resolved: ResolvedPod,
+  ) {
+    this.#directory = directory;
+  }
 
   /** Looks now, after any look that is under way. A directory that cannot be read is left for the next look. */
   check(recipient: Recipient): Promise<void> {
@@ -36,13 +42,13 @@ export class Inbox {
   }
 
   async #look(recipient: Recipient): Promise<void> {
-    const stop = await readFresh<StopRequest>(this.directory, FILES.stop);
+    const stop = await readFresh<StopRequest>(this.#directory, FILES.stop);
     if (stop && stop.deadlineMs < this.#stopDeadline) {
       this.#stopDeadline = stop.deadlineMs;
       recipient.stop(stop.graceSeconds);
     }
     // Twice, because a shared file system may briefly deny that a file exists.
-    this.#absences = await stat(join(this.directory, FILES.claim)).catch(ifAbsent) ? 0 : this.#absences + 1;
+    this.#absences = (await stat(join(this.#directory, FILES.claim)).catch(ifAbsent)) ? 0 : this.#absences + 1;
     if (this.#absences > 1) recipient.abandon();
     if (this.#absences > 0) return;
     await this.#readUpdates();
@@ -50,10 +56,10 @@ export class Inbox {
   }
 
   async #readUpdates(): Promise<void> {
-    const files = await Promise.all((await updateFiles(this.directory)).map((path) => stat(path)));
+    const files = await Promise.all((await updateFiles(this.#directory)).map((path) => stat(path)));
     const signature = files.map(({ ino, mtimeMs, size }) => `${ino} ${mtimeMs} ${size}`).join();
     if (signature === this.#signature) return;
-    this.resolved = await readResolved(this.directory) ?? this.resolved;
+    this.resolved = (await readResolved(this.#directory)) ?? this.resolved;
     this.#signature = signature;
     this.#updates.emit('update');
   }

@@ -12,6 +12,9 @@ function read(path: string): string {
 export function oomKills(root = ''): number {
   const groups = read(`${root}/proc/self/cgroup`);
   const version1 = /^\d+:memory:(.*)$/m.exec(groups)?.[1];
-  const file = version1 === undefined ? `${/^0::(.*)$/m.exec(groups)?.[1]}/memory.events` : `/memory${version1}/memory.oom_control`;
+  const file =
+    version1 === undefined
+      ? `${/^0::(.*)$/m.exec(groups)?.[1]}/memory.events`
+      : `/memory${version1}/memory.oom_control`;
   return Number(/^oom_kill (\d+)$/m.exec(read(`${root}/sys/fs/cgroup${file}`))?.[1] ?? 0);
 }

@@ -27,7 +27,10 @@ const DEFAULT_LOG_BYTES = 10 * 1024 * 1024;
 
 const HOST = process.env.PODFERRY_HOST || hostname();
 
-const TIME_LIMIT: Cause = { reason: 'TimeLimit', message: 'The pod was stopped because its job was about to reach its time limit' };
+const TIME_LIMIT: Cause = {
+  reason: 'TimeLimit',
+  message: 'The pod was stopped because its job was about to reach its time limit',
+};
 
 /** What the runner has once it has read its directory. */
 interface Loaded {
@@ -40,25 +43,34 @@ interface Loaded {
 
 /** Runs the pod of one directory, from the claim to the last status. */
 export class PodRunner {
+  readonly #directory: string;
   readonly #publisher: Publisher;
   readonly #board: StatusBoard;
   readonly #ended = new AbortController();
   #loaded: Loaded | undefined;
   #isWarned = false;
 
-  constructor(private readonly directory: string) {
+  constructor(directory: string) {
+    this.#directory = directory;
     this.#publisher = new Publisher(directory);
-    this.#board = new StatusBoard((status) => this.#publisher.publish({ ...status, host: HOST, podIP: this.#loaded?.podIP }));
+    this.#board = new StatusBoard((status) =>
+      this.#publisher.publish({ ...status, host: HOST, podIP: this.#loaded?.podIP }),
+    );
   }
 
   /** Whether the runner did its work, whatever became of the pod. It throws if it cannot even claim the directory. */
   async run(): Promise<boolean> {
     const claim = JSON.stringify({ by: 'runner', id: uniqueSuffix(), host: HOST, pid: process.pid } satisfies Claim);
-    if (await writeOnce(join(this.directory, FILES.claim), claim) !== claim) {
+    if ((await writeOnce(join(this.#directory, FILES.claim), claim)) !== claim) {
       console.error('podferry: this pod has been run or withdrawn already');
       return true;
     }
-    const isWell = await this.#load().then((loaded) => this.#supervise(loaded)).then(() => true, (error: unknown) => this.crash(error));
+    const isWell = await this.#load()
+      .then((loaded) => this.#supervise(loaded))
+      .then(
+        () => true,
+        (error: unknown) => this.crash(error),
+      );
     this.#ended.abort();
     this.#removeSecrets();
     this.#board.set({ done: true });
@@ -98,10 +110,13 @@ export class PodRunner {
   }
 
   async #load(): Promise<Loaded> {
-    const { directory } = this;
-    const [resolved, plan] = await Promise.all([readResolved(directory), readJson<RunPlan>(join(directory, FILES.plan))]);
+    const directory = this.#directory;
+    const [resolved, plan] = await Promise.all([
+      readResolved(directory),
+      readJson<RunPlan>(join(directory, FILES.plan)),
+    ]);
     if (!resolved || !plan) throw new Error(`${directory} lacks ${plan ? FILES.resolved : FILES.plan}`);
-    const podIP = plan.address ?? await hostAddress();
+    const podIP = plan.address ?? (await hostAddress());
     const host = await assemble(directory, plan, resolved.pod, podIP);
     const inbox = new Inbox(directory, resolved);
     const context: PodContext = {
@@ -141,8 +156,15 @@ export class PodRunner {
       },
       runs: () => pod.containers.flatMap(({ run }) => run ?? []),
     };
-    this.#publisher.listen(podIP, controls, LISTEN_AFTER_MS).catch((error: unknown) =>
-      this.#board.event({ type: 'Warning', reason: 'FailedListen', message: `exec, attach and port-forward will not work: ${messageOf(error)}` }));
+    this.#publisher
+      .listen(podIP, controls, LISTEN_AFTER_MS)
+      .catch((error: unknown) =>
+        this.#board.event({
+          type: 'Warning',
+          reason: 'FailedListen',
+          message: `exec, attach and port-forward will not work: ${messageOf(error)}`,
+        }),
+      );
     const first = setTimeout(() => this.#board.status.revision === 0 && this.#board.set({}), FIRST_STATUS_MS);
     const poll = setInterval(() => {
       if (this.#publisher.isBehind) this.#board.set({});
@@ -157,7 +179,7 @@ export class PodRunner {
   /** Without waiting in between, so that the last exit code and `done` go out as one status. */
   #removeSecrets(): void {
     try {
-      rmSync(join(this.directory, FILES.secret), { recursive: true, force: true });
+      rmSync(join(this.#directory, FILES.secret), { recursive: true, force: true });
     } catch (error) {
       console.error(`podferry: the executor will have to remove the pod's secrets: ${messageOf(error)}`);
     }
@@ -168,7 +190,11 @@ export class PodRunner {
       try {
         if (volume.kind === 'files' && !this.#ended.signal.aborted) host.volumes.project(volume);
       } catch (error) {
-        this.#board.event({ type: 'Warning', reason: 'FailedMount', message: mountFailure(volume.name, messageOf(error)).message });
+        this.#board.event({
+          type: 'Warning',
+          reason: 'FailedMount',
+          message: mountFailure(volume.name, messageOf(error)).message,
+        });
       }
     }
   }

@@ -18,7 +18,9 @@ function expanded(probe: Action, { spec }: Target): Action {
 async function probeOnce(probe: Action, target: Target, signal: AbortSignal): Promise<Verdict> {
   const { timeoutSeconds = 1 } = probe;
   let attempt: AbortSignal | undefined;
-  return withDeadline(timeoutSeconds * 1000, signal, (own) => perform(expanded(probe, target), target, attempt = own)).catch((error: unknown) => {
+  return withDeadline(timeoutSeconds * 1000, signal, (own) =>
+    perform(expanded(probe, target), target, (attempt = own)),
+  ).catch((error: unknown) => {
     if (!attempt?.aborted) throw error;
     return `${probe.exec ? 'command' : 'request'} timed out after ${timeoutSeconds}s`;
   });

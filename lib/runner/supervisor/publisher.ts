@@ -12,19 +12,24 @@ const LAST_WRITE = { everyMs: 1000, tries: 600 };
 
 /** Gets statuses to the executor: into the pod directory, and over the network. The network code is loaded only when first needed. */
 export class Publisher {
+  readonly #directory: string;
   #sender: Promise<StatusSender> | undefined;
   #server: Promise<RunnerServer | undefined> | undefined;
   #onReachable: (() => void) | undefined;
   #unsaved: RunnerStatus | undefined;
 
-  constructor(private readonly directory: string) {}
+  constructor(directory: string) {
+    this.#directory = directory;
+  }
 
   /** Never rejects: a status that cannot be written is still sent, and `isBehind` asks for another. */
   async publish(report: RunnerStatus): Promise<void> {
     const status = { ...report, endpoint: report.done ? undefined : (await this.#server)?.endpoint };
     const saved = await this.#save(status);
-    this.#sender ??= import('../control/status-sender.js').then(({ StatusSender }) => new StatusSender(join(dirname(this.directory), WATCHERS)));
-    await (await this.#sender).send({ uid: basename(this.directory), status, saved });
+    this.#sender ??= import('../control/status-sender.js').then(
+      ({ StatusSender }) => new StatusSender(join(dirname(this.#directory), WATCHERS)),
+    );
+    await (await this.#sender).send({ uid: basename(this.#directory), status, saved });
     if (status.endpoint) this.#onReachable?.();
     this.#onReachable = undefined;
   }
@@ -36,7 +41,9 @@ export class Publisher {
   /** Opens the runner's port after a delay. Statuses wait for it, so that a container shown as running can be entered. */
   async listen(host: string, controls: Controls, delayMs: number): Promise<void> {
     const server = pause(delayMs)
-      .then(() => Promise.all([import('../control/runner-server.js'), readFile(join(this.directory, FILES.key), 'utf8')]))
+      .then(() =>
+        Promise.all([import('../control/runner-server.js'), readFile(join(this.#directory, FILES.key), 'utf8')]),
+      )
       .then(([{ serveRunner }, key]) => serveRunner(host, key, controls));
     this.#server = server.catch(() => undefined);
     // For what the executor wrote while it had no port to call.
@@ -50,13 +57,16 @@ export class Publisher {
       await pause(LAST_WRITE.everyMs);
       await this.publish(this.#unsaved);
     }
-    await Promise.all([this.#sender?.then((sender) => sender.close()), this.#server?.then((server) => server?.close())]);
+    await Promise.all([
+      this.#sender?.then((sender) => sender.close()),
+      this.#server?.then((server) => server?.close()),
+    ]);
     return !this.isBehind;
   }
 
   async #save(status: RunnerStatus): Promise<boolean> {
     try {
-      await writeAtomically(join(this.directory, FILES.status), JSON.stringify(status));
+      await writeAtomically(join(this.#directory, FILES.status), JSON.stringify(status));
       this.#unsaved = undefined;
     } catch (error) {
       // Nobody is left to read the status of a pod whose directory is removed.

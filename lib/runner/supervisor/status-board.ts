@@ -8,13 +8,16 @@ const REPEATS = { burst: 5, everyMs: 60_000, remembered: 200 };
 
 /** Holds what the runner says of its pod, and has every change published. Changes during a publication go out together after it. */
 export class StatusBoard {
+  readonly #publish: (status: RunnerStatus) => Promise<void>;
   #status: RunnerStatus = { revision: 0, done: false, containers: [] };
   #sequence = 0;
   #publishing: Promise<void> | undefined;
   readonly #repeats = new Map<string, { count: number; at: number }>();
 
   /** `publish` must not reject. */
-  constructor(private readonly publish: (status: RunnerStatus) => Promise<void>) {}
+  constructor(publish: (status: RunnerStatus) => Promise<void>) {
+    this.#publish = publish;
+  }
 
   get status(): RunnerStatus {
     return this.#status;
@@ -35,9 +38,10 @@ export class StatusBoard {
   }
 
   event(event: PodEvent): void {
-    if (this.#status.done || this.#isTooFrequent(`${event.container} ${event.reason} ${event.message.slice(0, 16)}`)) return;
+    if (this.#status.done || this.#isTooFrequent(`${event.container} ${event.reason} ${event.message.slice(0, 16)}`))
+      return;
     const numbered = { ...event, message: event.message.slice(0, EVENT_CHARACTERS), sequence: ++this.#sequence };
-    this.set({ events: [...this.#status.events ?? [], numbered].slice(-KEPT_EVENTS) });
+    this.set({ events: [...(this.#status.events ?? []), numbered].slice(-KEPT_EVENTS) });
   }
 
   /** Resolves once all changes so far are published. */
@@ -55,7 +59,7 @@ export class StatusBoard {
 
   async #publishAll(): Promise<void> {
     await new Promise((resolve) => setImmediate(resolve));
-    for (let published; published !== this.#status;) await this.publish(published = this.#status);
+    for (let published; published !== this.#status;) await this.#publish((published = this.#status));
     this.#publishing = undefined;
   }
 }

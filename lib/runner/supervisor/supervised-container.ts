@@ -3,7 +3,14 @@ import { messageOf } from '../../common/logger.js';
 import { withPodIP } from '../../pod-spec/pod-ip.js';
 import { allContainers } from '../../pod-spec/pods.js';
 import { pause } from '../../common/time.js';
-import type { Container, ContainerReport, ContainerState, PodEvent, ResolvedPod, Termination } from '../../provider/index.js';
+import type {
+  Container,
+  ContainerReport,
+  ContainerState,
+  PodEvent,
+  ResolvedPod,
+  Termination,
+} from '../../provider/index.js';
 import { CannotCreate, type Launcher, type RunningContainer } from '../process/launcher.js';
 import { LogWriter } from '../../pod-dir/logs/writer.js';
 import type { Volumes } from '../volumes/volumes.js';
@@ -41,6 +48,8 @@ export const graceOf = ({ pod }: ResolvedPod): number => pod.spec.terminationGra
 
 /** One container of the pod through all its runs: starting, restarting with back-off, and reporting. */
 export class SupervisedContainer {
+  readonly #policy: ResolvedPod['restartPolicy'];
+  readonly #pod: PodContext;
   /** The present run, while it has not ended. */
   run: ContainerRun | undefined;
   /** Resolves when the container will not run again: true if it last exited with 0. Resolved until `begin`. */
@@ -57,7 +66,14 @@ export class SupervisedContainer {
   #previous: Termination | undefined;
   #latest: Termination | undefined;
 
-  constructor(readonly spec: Container, private readonly policy: ResolvedPod['restartPolicy'], private readonly pod: PodContext) {}
+  constructor(
+    readonly spec: Container,
+    policy: ResolvedPod['restartPolicy'],
+    pod: PodContext,
+  ) {
+    this.#policy = policy;
+    this.#pod = pod;
+  }
 
   begin(): void {
     this.finished = this.#supervise().finally(() => {
@@ -89,7 +105,8 @@ export class SupervisedContainer {
       [this.#previous, this.#latest] = [this.#latest, termination];
       this.#report({ terminated: termination }, this.#previous);
       this.hooked.open();
-      if (signal.aborted || this.policy === 'Never' || (this.policy === 'OnFailure' && termination.exitCode === 0)) return termination.exitCode === 0;
+      if (signal.aborted || this.#policy === 'Never' || (this.#policy === 'OnFailure' && termination.exitCode === 0))
+        return termination.exitCode === 0;
       if (Date.now() - Date.parse(termination.startedAt ?? '') > BACK_OFF.resetAfterMs) delaySeconds = 0;
       if (delaySeconds > 0) await this.#backOff(delaySeconds);
       delaySeconds = Math.min(BACK_OFF.longestSeconds, delaySeconds * 2 || BACK_OFF.firstSeconds);
@@ -100,7 +117,7 @@ export class SupervisedContainer {
 
   #backOff(seconds: number): Promise<void> {
     const { name } = this.spec;
-    const pod = podRef(this.pod.resolved.pod);
+    const pod = podRef(this.#pod.resolved.pod);
     const message = `back-off ${goDuration(seconds)} restarting failed container=${name} pod=${pod}`;
     this.#report({ waiting: { reason: 'CrashLoopBackOff', message } }, this.#latest);
     this.#event('Warning', 'BackOff', `Back-off restarting failed container ${name} in pod ${pod}`);
@@ -112,9 +129,14 @@ export class SupervisedContainer {
     const oomKillsBefore = oomKills();
     const running = await this.#create();
     if (!running) return undefined;
-    const { logs, podIP, resolved } = this.pod;
+    const { logs, podIP, resolved } = this.#pod;
     const log = new LogWriter(join(logs.folder, this.spec.name), this.#attempt + 1, logs.rotateBytes, (error) =>
-      this.#event('Warning', 'FailedLogWrite', `Output is being lost, because the log cannot be written: ${messageOf(error)}`));
+      this.#event(
+        'Warning',
+        'FailedLogWrite',
+        `Output is being lost, because the log cannot be written: ${messageOf(error)}`,
+      ),
+    );
     await log.open();
     this.#attempt += 1;
     this.#event('Normal', 'Created', `Created container: ${this.spec.name}`);
@@ -138,16 +160,20 @@ export class SupervisedContainer {
   async #create(): Promise<RunningContainer | Error | undefined> {
     const { signal } = this.#stopped;
     while (!signal.aborted) {
-      const { resolved } = this.pod;
+      const { resolved } = this.#pod;
       try {
         return await this.#launch(resolved);
       } catch (error) {
         if (signal.aborted) break;
         if (!(error instanceof CannotCreate)) return new Error(messageOf(error));
         this.#report({ waiting: { reason: error.reason, message: error.message } }, this.#latest);
-        this.#event('Warning', error.eventReason, error.eventReason === 'Failed' ? `Error: ${error.message}` : error.message);
+        this.#event(
+          'Warning',
+          error.eventReason,
+          error.eventReason === 'Failed' ? `Error: ${error.message}` : error.message,
+        );
         this.hooked.open();
-        if (resolved === this.pod.resolved) await this.pod.nextUpdate(CREATE_RETRY_MS, signal);
+        if (resolved === this.#pod.resolved) await this.#pod.nextUpdate(CREATE_RETRY_MS, signal);
       }
     }
     return undefined;
@@ -156,8 +182,11 @@ export class SupervisedContainer {
   #launch({ initContainers, containers, volumes }: ResolvedPod): Promise<RunningContainer> {
     const resolved = [...initContainers, ...containers].find(({ name }) => name === this.spec.name);
     if (!resolved) throw new Error('the resolved pod lacks this container');
-    const container = withPodIP(resolved, this.pod.podIP);
-    return this.pod.launcher({ container, spec: this.spec, mounts: this.pod.volumes.mountsFor(container, volumes) }, this.#stopped.signal);
+    const container = withPodIP(resolved, this.#pod.podIP);
+    return this.#pod.launcher(
+      { container, spec: this.spec, mounts: this.#pod.volumes.mountsFor(container, volumes) },
+      this.#stopped.signal,
+    );
   }
 
   #startError({ message }: Error): Termination {
@@ -169,14 +198,23 @@ export class SupervisedContainer {
   async #message(written: string, exitCode: number): Promise<string | undefined> {
     const fromLog = written === '' && exitCode !== 0 && this.spec.terminationMessagePolicy === 'FallbackToLogsOnError';
     const message = fromLog ? await this.#endOfLog().catch(() => Buffer.alloc(0)) : Buffer.from(written);
-    return message.toString('utf8', 0, Math.floor(MESSAGE.podBytes / allContainers(this.pod.resolved.pod).length)) || undefined;
+    return (
+      message.toString('utf8', 0, Math.floor(MESSAGE.podBytes / allContainers(this.#pod.resolved.pod).length)) ||
+      undefined
+    );
   }
 
   async #endOfLog(): Promise<Buffer> {
     const { openLog } = await import('../../pod-dir/logs/reader.js');
-    const options = { attempt: this.#attempt, tailLines: MESSAGE.logLines, previous: false, follow: false, timestamps: false };
+    const options = {
+      attempt: this.#attempt,
+      tailLines: MESSAGE.logLines,
+      previous: false,
+      follow: false,
+      timestamps: false,
+    };
     let end = Buffer.alloc(0);
-    for await (const chunk of await openLog(join(this.pod.logs.folder, this.spec.name), options, async () => false)) {
+    for await (const chunk of await openLog(join(this.#pod.logs.folder, this.spec.name), options, async () => false)) {
       end = Buffer.concat([end, chunk as Buffer]).subarray(-MESSAGE.logBytes);
     }
     return end;
@@ -187,12 +225,23 @@ export class SupervisedContainer {
     if (started) this.started.open();
   }
 
-  #report(state: ContainerState, lastTermination: Termination | undefined, health?: Pick<ContainerReport, 'started' | 'ready'>): void {
+  #report(
+    state: ContainerState,
+    lastTermination: Termination | undefined,
+    health?: Pick<ContainerReport, 'started' | 'ready'>,
+  ): void {
     const { name } = this.spec;
-    this.pod.board.container({ name, state, lastTermination, restartCount: Math.max(0, this.#attempt), imageID: this.pod.imageID(name), ...health });
+    this.#pod.board.container({
+      name,
+      state,
+      lastTermination,
+      restartCount: Math.max(0, this.#attempt),
+      imageID: this.#pod.imageID(name),
+      ...health,
+    });
   }
 
   #event(type: PodEvent['type'], reason: string, message: string): void {
-    this.pod.board.event({ type, reason, message, container: this.spec.name });
+    this.#pod.board.event({ type, reason, message, container: this.spec.name });
   }
 }

@@ -3,14 +3,21 @@ import { type PodContext, SupervisedContainer, graceOf } from './supervised-cont
 
 /** Starts and stops a pod's containers in the kubelet's order. */
 export class SupervisedPod {
+  readonly #context: PodContext;
   readonly #init: SupervisedContainer[];
   readonly #apps: SupervisedContainer[];
   #isStopping = false;
 
-  constructor(private readonly context: PodContext) {
-    const { pod: { spec }, restartPolicy } = context.resolved;
+  constructor(context: PodContext) {
+    this.#context = context;
+    const {
+      pod: { spec },
+      restartPolicy,
+    } = context.resolved;
     const initPolicy = restartPolicy === 'Never' ? 'Never' : 'OnFailure';
-    this.#init = (spec.initContainers ?? []).map((init) => new SupervisedContainer(init, isSidecar(init) ? 'Always' : initPolicy, context));
+    this.#init = (spec.initContainers ?? []).map(
+      (init) => new SupervisedContainer(init, isSidecar(init) ? 'Always' : initPolicy, context),
+    );
     this.#apps = spec.containers.map((app) => new SupervisedContainer(app, restartPolicy, context));
   }
 
@@ -23,7 +30,7 @@ export class SupervisedPod {
     const ends = (): Promise<boolean>[] => this.containers.map(({ finished }) => finished);
     try {
       if (await this.#initialize()) await this.#runApps();
-      if (!this.#isStopping) this.stop(graceOf(this.context.resolved));
+      if (!this.#isStopping) this.stop(graceOf(this.#context.resolved));
       await Promise.all(ends());
     } catch (error) {
       this.kill();
@@ -53,7 +60,7 @@ export class SupervisedPod {
     for (const container of this.#init) {
       container.begin();
       if (isSidecar(container.spec)) await container.started.reached;
-      else if (!await container.finished) return false;
+      else if (!(await container.finished)) return false;
     }
     return true;
   }

@@ -5,15 +5,23 @@ const MARGIN_MS = 5000;
 const ANSWER_MS = 5000;
 
 function askEnd([program = '', ...args]: string[]): Promise<number | undefined> {
-  return new Promise((resolve) => void execFile(program, args, { timeout: ANSWER_MS }, (error, stdout) =>
-    resolve(error || !/^\d+$/.test(stdout.trim()) ? undefined : Number(stdout) * 1000)));
+  return new Promise(
+    (resolve) =>
+      void execFile(program, args, { timeout: ANSWER_MS }, (error, stdout) =>
+        resolve(error || !/^\d+$/.test(stdout.trim()) ? undefined : Number(stdout) * 1000),
+      ),
+  );
 }
 
 /**
  * A batch system's warning can come well ahead of the job's end, even at its start. This waits until only the grace period is left,
  * or half the job's time if that is less, and gives the seconds of grace that fit. The end is asked again, as limits get extended.
  */
-export async function awaitLastMoment(endTimeCommand: string[] | undefined, graceSeconds: number, signal: AbortSignal): Promise<number> {
+export async function awaitLastMoment(
+  endTimeCommand: string[] | undefined,
+  graceSeconds: number,
+  signal: AbortSignal,
+): Promise<number> {
   const startMs = Date.now() - process.uptime() * 1000;
   while (endTimeCommand && !signal.aborted) {
     const endMs = await askEnd(endTimeCommand);

@@ -1,4 +1,14 @@
-import { type BigIntStats, chmodSync, closeSync, constants, fstatSync, mkdirSync, openSync, readlinkSync, realpathSync } from 'node:fs';
+import {
+  type BigIntStats,
+  chmodSync,
+  closeSync,
+  constants,
+  fstatSync,
+  mkdirSync,
+  openSync,
+  readlinkSync,
+  realpathSync,
+} from 'node:fs';
 import { resolve } from 'node:path';
 import { errnoOf } from '../../pod-dir/files.js';
 
@@ -24,7 +34,8 @@ function openOrCreate(path: string, create: InsideOptions['create'], mode: numbe
   } catch (error) {
     if (errnoOf(error) !== 'ENOENT') throw error;
   }
-  if (create === 'file') closeSync(openSync(path, constants.O_CREAT | constants.O_NOFOLLOW | constants.O_NONBLOCK, 0o644));
+  if (create === 'file')
+    closeSync(openSync(path, constants.O_CREAT | constants.O_NOFOLLOW | constants.O_NONBLOCK, 0o644));
   else mkdirSync(path, { recursive: true });
   const fd = open();
   if (fstatSync(fd).isDirectory()) chmodSync(pathOf(fd), mode);

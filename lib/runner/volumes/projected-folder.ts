@@ -4,7 +4,8 @@ import type { VolumeFile } from '../../provider/index.js';
 
 const topName = ({ path }: VolumeFile): string => path.split('/').find((name) => name !== '' && name !== '.') ?? '';
 
-const isSame = (a: VolumeFile, b: VolumeFile | undefined): boolean => a.path === b?.path && a.mode === b.mode && Buffer.compare(a.data, b.data) === 0;
+const isSame = (a: VolumeFile, b: VolumeFile | undefined): boolean =>
+  a.path === b?.path && a.mode === b.mode && Buffer.compare(a.data, b.data) === 0;
 
 function discard(path: string): void {
   try {
@@ -20,7 +21,8 @@ export function writeFiles(prefix: string, files: VolumeFile[]): string {
   try {
     chmodSync(folder, 0o755);
     for (const { path, data, mode } of files) {
-      if (path.startsWith('..') || path.split('/').includes('..')) throw new Error(`the path ${JSON.stringify(path)} must not contain ".."`);
+      if (path.startsWith('..') || path.split('/').includes('..'))
+        throw new Error(`the path ${JSON.stringify(path)} must not contain ".."`);
       mkdirSync(dirname(join(folder, path)), { recursive: true });
       writeFileSync(join(folder, path), data);
       chmodSync(join(folder, path), mode);

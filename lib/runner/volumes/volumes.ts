@@ -21,13 +21,16 @@ export const mountFailure = (volume: string, cause: string): CannotCreate =>
 
 /** The host's side of a pod's volumes. */
 export class Volumes {
+  readonly #places: VolumePlaces;
   readonly #projected = new Map<string, ProjectedFolder>();
 
-  constructor(private readonly places: VolumePlaces) {}
+  constructor(places: VolumePlaces) {
+    this.#places = places;
+  }
 
   /** Brings a volume's files up to date, under running containers too, and gives its folder. */
   project({ name, files }: FilesVolume): string {
-    const folder = this.#projected.get(name) ?? new ProjectedFolder(join(this.places.files, fileName(name)));
+    const folder = this.#projected.get(name) ?? new ProjectedFolder(join(this.#places.files, fileName(name)));
     this.#projected.set(name, folder);
     folder.write(files);
     return folder.path;
@@ -35,7 +38,7 @@ export class Volumes {
 
   /** Makes all that the container's next run mounts. Throws `CannotCreate` if it has to wait. */
   mountsFor(container: ResolvedContainer, volumes: ResolvedVolume[]): HostMount[] {
-    const snapshots = join(this.places.files, `.${fileName(container.name)}`);
+    const snapshots = join(this.#places.files, `.${fileName(container.name)}`);
     rmSync(snapshots, { recursive: true, force: true });
     return container.mounts.map((mount) => {
       const volume = volumes.find(({ name }) => name === mount.volume);
@@ -53,8 +56,9 @@ export class Volumes {
   #rootOf(volume: ResolvedVolume, snapshots: string | undefined): string {
     try {
       if (volume.kind === 'files') return this.#filesRoot(volume, snapshots);
-      if (volume.kind === 'emptyDir') return sharedFolder(join(volume.memory ? this.places.memory : this.places.disk, fileName(volume.name)));
-      const path = this.places.hostPaths[volume.name];
+      if (volume.kind === 'emptyDir')
+        return sharedFolder(join(volume.memory ? this.#places.memory : this.#places.disk, fileName(volume.name)));
+      const path = this.#places.hostPaths[volume.name];
       if (path === undefined) throw new Error('the provider gave no host path for it');
       statRealPath(path);
       return path;
@@ -65,8 +69,13 @@ export class Volumes {
 
   /** A subPath never changes, so it comes from a copy of its own. */
   #filesRoot(volume: FilesVolume, snapshots: string | undefined): string {
-    const expired = volume.files.find(({ expiresAt }) => expiresAt !== undefined && Date.parse(expiresAt) <= Date.now());
-    if (expired) throw new Error(`the token in ${expired.path} expired at ${expired.expiresAt}; waiting for the node to send a new one`);
+    const expired = volume.files.find(
+      ({ expiresAt }) => expiresAt !== undefined && Date.parse(expiresAt) <= Date.now(),
+    );
+    if (expired)
+      throw new Error(
+        `the token in ${expired.path} expired at ${expired.expiresAt}; waiting for the node to send a new one`,
+      );
     if (snapshots === undefined) return this.project(volume);
     mkdirSync(snapshots, { recursive: true });
     return writeFiles(join(snapshots, `${volume.name}.`), volume.files);

@@ -19,17 +19,27 @@ export async function createAuthority(): Promise<Authority> {
   // Loaded late, so that a node that only wants the memory provider does not pay for it.
   const x509 = await import('@peculiar/x509');
   const { ALGORITHM, alternativeNames, newKey } = await import('../../node/server/x509.js');
-  const terms = { notBefore: new Date(Date.now() - HOUR_MS), notAfter: new Date(Date.now() + YEAR_MS), signingAlgorithm: ALGORITHM };
+  const terms = {
+    notBefore: new Date(Date.now() - HOUR_MS),
+    notAfter: new Date(Date.now() + YEAR_MS),
+    signingAlgorithm: ALGORITHM,
+  };
   const own = await newKey();
   const root = await x509.X509CertificateGenerator.createSelfSigned({
     ...terms,
     name: 'CN=podferry-test-ca',
     keys: own.keys,
-    extensions: [new x509.BasicConstraintsExtension(true, undefined, true), new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true)],
+    extensions: [
+      new x509.BasicConstraintsExtension(true, undefined, true),
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true),
+    ],
   });
 
   async function issue({ user, groups = [], hosts }: Subject): Promise<KeyPair> {
-    const { keys: { publicKey }, key } = await newKey();
+    const {
+      keys: { publicKey },
+      key,
+    } = await newKey();
     const certificate = await x509.X509CertificateGenerator.create({
       ...terms,
       subject: [...groups.map((group) => ({ O: [group] })), { CN: [user] }],
@@ -37,7 +47,9 @@ export async function createAuthority(): Promise<Authority> {
       publicKey,
       signingKey: own.keys.privateKey,
       extensions: [
-        new x509.ExtendedKeyUsageExtension([hosts ? x509.ExtendedKeyUsage.serverAuth : x509.ExtendedKeyUsage.clientAuth]),
+        new x509.ExtendedKeyUsageExtension([
+          hosts ? x509.ExtendedKeyUsage.serverAuth : x509.ExtendedKeyUsage.clientAuth,
+        ]),
         ...(hosts ? [alternativeNames(...hosts)] : []),
       ],
     });

@@ -65,7 +65,9 @@ async function certificateUser(authority: Authority, user: string, groups?: stri
 
 async function tokenUser(client: KubeClient, namespace: string, account: string): Promise<object> {
   const path = `/api/v1/namespaces/${namespace}/serviceaccounts/${account}/token`;
-  const { status } = await client.create<{ status: { token: string } }>(path, { spec: { expirationSeconds: TOKEN_SECONDS } });
+  const { status } = await client.create<{ status: { token: string } }>(path, {
+    spec: { expirationSeconds: TOKEN_SECONDS },
+  });
   return { token: status.token };
 }
 
@@ -75,15 +77,24 @@ async function isReady(client: KubeClient): Promise<boolean> {
 }
 
 /** Starts etcd, the API server, the controller manager and the scheduler, and resolves once pods can be created in `default`. */
-export async function startControlPlane({ apiServerArgs = [], logDir, signal }: ControlPlaneOptions = {}): Promise<ControlPlane> {
-  const tools = await findTools(['etcd', 'kube-apiserver', 'kube-controller-manager', 'kube-scheduler', 'kubectl'], signal);
+export async function startControlPlane({
+  apiServerArgs = [],
+  logDir,
+  signal,
+}: ControlPlaneOptions = {}): Promise<ControlPlane> {
+  const tools = await findTools(
+    ['etcd', 'kube-apiserver', 'kube-controller-manager', 'kube-scheduler', 'kubectl'],
+    signal,
+  );
   return (await Workspace.open('cluster', logDir)).orClose(async (workspace) => {
     const [authority, port] = await Promise.all([createAuthority(), workspace.port()]);
     const url = `https://127.0.0.1:${port}`;
-    const writeKubeconfig = (name: string, user: object): Promise<string> => workspace.write(name, kubeconfigText(url, authority.cert, user));
+    const writeKubeconfig = (name: string, user: object): Promise<string> =>
+      workspace.write(name, kubeconfigText(url, authority.cert, user));
     const kubeconfig = await writeKubeconfig('kubeconfig', await certificateUser(authority, 'admin', ADMIN_GROUPS));
     const flags = await prepareFlags(workspace, authority, port, kubeconfig);
-    const start = (name: keyof typeof flags, more: string[] = []): Daemon => workspace.start(name, tools[name], [...flags[name], ...more]);
+    const start = (name: keyof typeof flags, more: string[] = []): Daemon =>
+      workspace.start(name, tools[name], [...flags[name], ...more]);
     const client = new KubeClient({ kubeconfig, maxRequests: 64 });
 
     await start('etcd').until(() => existsSync(join(workspace.dir, 'etcd:0')), signal);
@@ -95,7 +106,10 @@ export async function startControlPlane({ apiServerArgs = [], logDir, signal }: 
     await startApiServer();
     start('kube-scheduler');
     const defaults = ['serviceaccounts/default', 'configmaps/kube-root-ca.crt', 'services/kubernetes'];
-    await start('kube-controller-manager').until(() => Promise.all(defaults.map((path) => client.get(`/api/v1/namespaces/default/${path}`))), signal);
+    await start('kube-controller-manager').until(
+      () => Promise.all(defaults.map((path) => client.get(`/api/v1/namespaces/default/${path}`))),
+      signal,
+    );
 
     return {
       kubeconfig,
@@ -104,10 +118,17 @@ export async function startControlPlane({ apiServerArgs = [], logDir, signal }: 
       caFile: join(workspace.dir, 'ca.crt'),
       authority,
       client,
-      runKubectl: (args, input) => run(tools.kubectl, ['--kubeconfig', kubeconfig, '--cache-dir', join(workspace.dir, 'kubectl'), ...args], { input }),
-      kubeconfigFor: async (identity) => writeKubeconfig(`kubeconfig-${randomUUID()}`, await ('user' in identity
-        ? certificateUser(authority, identity.user, identity.groups)
-        : tokenUser(client, identity.namespace, identity.serviceAccount))),
+      runKubectl: (args, input) =>
+        run(tools.kubectl, ['--kubeconfig', kubeconfig, '--cache-dir', join(workspace.dir, 'kubectl'), ...args], {
+          input,
+        }),
+      kubeconfigFor: async (identity) =>
+        writeKubeconfig(
+          `kubeconfig-${randomUUID()}`,
+          await ('user' in identity
+            ? certificateUser(authority, identity.user, identity.groups)
+            : tokenUser(client, identity.namespace, identity.serviceAccount)),
+        ),
       async stopApiServer() {
         await apiServer?.stop('SIGKILL');
         apiServer = undefined;

@@ -8,7 +8,8 @@ export const ADMIN_GROUPS = ['system:masters'];
 const ETCD_URL = 'unix://etcd:0';
 const ETCD_PEER_URL = 'unix://etcd-peer:0';
 
-const asFlags = (settings: Record<string, string | number | boolean>): string[] => Object.entries(settings).map(([name, value]) => `--${name}=${value}`);
+const asFlags = (settings: Record<string, string | number | boolean>): string[] =>
+  Object.entries(settings).map(([name, value]) => `--${name}=${value}`);
 
 async function writeKeys(workspace: Workspace, authority: Authority): Promise<void> {
   const hosts = ['127.0.0.1', '127.96.0.1', 'localhost', 'kubernetes', 'kubernetes.default', 'kubernetes.default.svc'];
@@ -21,17 +22,28 @@ async function writeKeys(workspace: Workspace, authority: Authority): Promise<vo
     await workspace.write(`${name}.crt`, cert);
     await workspace.write(`${name}.key`, key);
   }
-  await workspace.write('tokens.key', generateKeyPairSync('rsa', { modulusLength: 2048 }).privateKey.export({ type: 'pkcs1', format: 'pem' }));
+  await workspace.write(
+    'tokens.key',
+    generateKeyPairSync('rsa', { modulusLength: 2048 }).privateKey.export({ type: 'pkcs1', format: 'pem' }),
+  );
 }
 
 /** Writes the keys into the workspace, and gives the flags of each program, which runs in that folder. */
-export async function prepareFlags(workspace: Workspace, authority: Authority, port: number, kubeconfig: string): Promise<Record<
-  'etcd' | 'kube-apiserver' | 'kube-controller-manager' | 'kube-scheduler',
-  string[]
->> {
+export async function prepareFlags(
+  workspace: Workspace,
+  authority: Authority,
+  port: number,
+  kubeconfig: string,
+): Promise<Record<'etcd' | 'kube-apiserver' | 'kube-controller-manager' | 'kube-scheduler', string[]>> {
   await writeKeys(workspace, authority);
   // Their default of some tens of requests a second would be what a test with thousands of pods measures.
-  const controller = { kubeconfig, 'secure-port': 0, 'leader-elect': false, 'kube-api-qps': 2000, 'kube-api-burst': 4000 };
+  const controller = {
+    kubeconfig,
+    'secure-port': 0,
+    'leader-elect': false,
+    'kube-api-qps': 2000,
+    'kube-api-burst': 4000,
+  };
   return {
     etcd: asFlags({
       'data-dir': 'etcd',

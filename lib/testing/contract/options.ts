@@ -1,6 +1,15 @@
 /** An optional method of `Provider` that the contract suite has cases for. */
 export type OptionalHook =
-  | 'features' | 'stopPod' | 'updatePod' | 'watchPods' | 'nodeStatus' | 'logs' | 'exec' | 'attach' | 'portForward' | 'stats';
+  | 'features'
+  | 'stopPod'
+  | 'updatePod'
+  | 'watchPods'
+  | 'nodeStatus'
+  | 'logs'
+  | 'exec'
+  | 'attach'
+  | 'portForward'
+  | 'stats';
 
 /** Fits the contract suite to a backend. */
 export interface ContractOptions {

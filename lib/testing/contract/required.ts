@@ -6,7 +6,11 @@ import { type Case, check, isRunning, settle, stateOf, type Trial } from './tria
 const AWKWARD_TEXT = 'a "b" \'c\' $(exit 1) `exit 1` $HOME \\n,=\n\u00e9';
 const MUST_NOT_REPEAT = 'createPod started a pod again: it must do nothing for a UID that it holds';
 
-const runOf = (report: PodReport | undefined): unknown => [report?.id, stateOf(report), report?.containers[0]?.restartCount ?? 0];
+const runOf = (report: PodReport | undefined): unknown => [
+  report?.id,
+  stateOf(report),
+  report?.containers[0]?.restartCount ?? 0,
+];
 
 async function expectNoSecondStart(trial: Trial, pod: ResolvedPod, fault: string): Promise<void> {
   await settle();
@@ -14,21 +18,27 @@ async function expectNoSecondStart(trial: Trial, pod: ResolvedPod, fault: string
   await trial.create(pod);
   await settle();
   const after = await trial.report(pod);
-  check(isDeepStrictEqual(runOf(before), runOf(after)), `${fault}. It went from ${JSON.stringify(before)} to ${JSON.stringify(after)}`);
-  const starts = await trial.marks(pod, 'STARTS') ?? 1;
+  check(
+    isDeepStrictEqual(runOf(before), runOf(after)),
+    `${fault}. It went from ${JSON.stringify(before)} to ${JSON.stringify(after)}`,
+  );
+  const starts = (await trial.marks(pod, 'STARTS')) ?? 1;
   check(starts === 1, `${fault}, also while the first call is in flight. Its command ran ${starts} times`);
 }
 
 async function expectGone(trial: Trial, pod: ResolvedPod, fault: string): Promise<void> {
   await trial.reported(pod, fault, (report) => report === undefined);
   await settle();
-  check(await trial.report(pod) === undefined, fault);
-  if (await trial.marks(pod, 'PULSE') === undefined) return;
-  await trial.until(() => `${fault}: it is no longer listed, but its command still runs`, async () => {
-    const before = await trial.marks(pod, 'PULSE');
-    await settle();
-    return before === await trial.marks(pod, 'PULSE');
-  });
+  check((await trial.report(pod)) === undefined, fault);
+  if ((await trial.marks(pod, 'PULSE')) === undefined) return;
+  await trial.until(
+    () => `${fault}: it is no longer listed, but its command still runs`,
+    async () => {
+      const before = await trial.marks(pod, 'PULSE');
+      await settle();
+      return before === (await trial.marks(pod, 'PULSE'));
+    },
+  );
 }
 
 /** The rules for `createPod`, `deletePod` and `listPods`. */
@@ -38,7 +48,10 @@ export const REQUIRED_CASES: Case[] = [
     async run(trial) {
       const pod = await trial.start();
       const { namespace, name } = await trial.running(pod);
-      check(namespace === pod.namespace && name === pod.name, 'listPods must give the namespace and the name that createPod was given');
+      check(
+        namespace === pod.namespace && name === pod.name,
+        'listPods must give the namespace and the name that createPod was given',
+      );
     },
   },
   {
@@ -49,7 +62,10 @@ export const REQUIRED_CASES: Case[] = [
       const pod = await trial.pod({ script, args: ['', AWKWARD_TEXT], env: { V: AWKWARD_TEXT, EMPTY: '' } });
       await trial.create(pod);
       const { exitCode } = await trial.ended(pod, 'a command that exits is not reported as ended');
-      check(exitCode !== 3, 'the container got other env or arguments than it was given: pass them as data, never through a shell');
+      check(
+        exitCode !== 3,
+        'the container got other env or arguments than it was given: pass them as data, never through a shell',
+      );
       check(exitCode === 42, `a command that exits with 42 was reported with the exit code ${exitCode}`);
     },
   },
@@ -101,7 +117,11 @@ export const REQUIRED_CASES: Case[] = [
     async run(trial) {
       const pod = await trial.pod();
       await Promise.all([trial.createOnce(pod).catch(() => undefined), trial.delete(pod)]);
-      await expectGone(trial, pod, 'a pod outlived a deletePod that came during its createPod: make deletePod wait for that call, or cancel it');
+      await expectGone(
+        trial,
+        pod,
+        'a pod outlived a deletePod that came during its createPod: make deletePod wait for that call, or cancel it',
+      );
     },
   },
   {
@@ -123,7 +143,11 @@ export const REQUIRED_CASES: Case[] = [
     async run(trial) {
       const pod = await trial.start();
       await trial.restart();
-      await trial.reported(pod, 'a new provider does not list a running pod of the old one: keep the record in the backend, and leave pods running in close()', isRunning);
+      await trial.reported(
+        pod,
+        'a new provider does not list a running pod of the old one: keep the record in the backend, and leave pods running in close()',
+        isRunning,
+      );
       await expectNoSecondStart(trial, pod, `${MUST_NOT_REPEAT}, even from before a restart`);
       await trial.delete(pod);
       await expectGone(trial, pod, 'deletePod must end a pod that was created before a restart');

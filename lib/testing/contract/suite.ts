@@ -13,12 +13,16 @@ type Running = { skip?: () => void } | undefined;
  * `makeProvider` is called for each case, and again to stand for a restart, so every provider that it gives must see the same backend.
  * Each is closed after use, and its pods are deleted. No cluster is needed.
  */
-export function behavesLikeAProvider(makeProvider: () => Provider | Promise<Provider>, options: ContractOptions = {}): void {
+export function behavesLikeAProvider(
+  makeProvider: () => Provider | Promise<Provider>,
+  options: ContractOptions = {},
+): void {
   const { hooks, image = 'busybox', runsCommands = true, sharedDir, timeoutSeconds = 60 } = options;
   const it = options.it ?? (globalThis as Pick<ContractOptions, 'it'>).it;
   check(it, 'behavesLikeAProvider found no global it(): run it under mocha, or pass the option "it"');
   const allHooks = Object.keys(OPTIONAL_CASES) as OptionalHook[];
-  for (const hook of hooks ?? []) check(allHooks.includes(hook), `"${hook}" is not one of the hooks: ${allHooks.join(', ')}`);
+  for (const hook of hooks ?? [])
+    check(allHooks.includes(hook), `"${hook}" is not one of the hooks: ${allHooks.join(', ')}`);
 
   const declare = (rule: Case, hook?: OptionalHook): void => {
     if (rule.needsCommands && !runsCommands) return;

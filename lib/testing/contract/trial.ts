@@ -23,7 +23,8 @@ const POLL_MS = 100;
 /** Long enough for what must not happen to show, and for a time in whole seconds to differ. */
 const SETTLE_MS = 1100;
 
-export type Settings = Required<Pick<ContractOptions, 'image' | 'runsCommands' | 'timeoutSeconds'>> & Pick<ContractOptions, 'sharedDir'>;
+export type Settings = Required<Pick<ContractOptions, 'image' | 'runsCommands' | 'timeoutSeconds'>> &
+  Pick<ContractOptions, 'sharedDir'>;
 
 /** One rule of the contract. */
 export interface Case {
@@ -38,20 +39,28 @@ export function check(holds: unknown, fault: string): asserts holds {
 }
 
 export const settle = (): Promise<void> => pause(SETTLE_MS);
-export const stateOf = (report: PodReport | undefined): ContainerState | undefined => report?.containers.find(({ name }) => name === 'main')?.state;
+export const stateOf = (report: PodReport | undefined): ContainerState | undefined =>
+  report?.containers.find(({ name }) => name === 'main')?.state;
 export const isRunning = (report: PodReport | undefined): boolean => 'running' in (stateOf(report) ?? {});
 
 /** One case's dealings with a provider, as a node of its own. */
 export class Trial {
+  readonly #makeProvider: () => Provider | Promise<Provider>;
   readonly owner: Owner = { node: `contract-${randomUUID().slice(0, 8)}`, cluster: randomUUID() };
-  private readonly made = new Set<ResolvedPod>();
-  private readonly handedOver = new Set<ResolvedPod>();
-  private readonly over = new AbortController();
+  readonly #made = new Set<ResolvedPod>();
+  readonly #handedOver = new Set<ResolvedPod>();
+  readonly #over = new AbortController();
 
-  constructor(public provider: Provider, private readonly makeProvider: () => Provider | Promise<Provider>, readonly settings: Settings) {}
+  constructor(
+    public provider: Provider,
+    makeProvider: () => Provider | Promise<Provider>,
+    readonly settings: Settings,
+  ) {
+    this.#makeProvider = makeProvider;
+  }
 
   /** For a call that stays open. By default it is aborted when the case ends. */
-  context(signal: AbortSignal = this.over.signal, owner = this.owner): Context {
+  context(signal: AbortSignal = this.#over.signal, owner = this.owner): Context {
     return { signal, owner, logger: silentLogger, event: () => undefined };
   }
 
@@ -81,9 +90,11 @@ export class Trial {
   }
 
   async hasFeature(feature: Feature): Promise<boolean> {
-    const declared = await this.call('features', async (ctx) => this.provider.features?.(ctx)).catch((error: unknown) => {
-      if (!hasCode(error, 'NotSupported')) throw error;
-    });
+    const declared = await this.call('features', async (ctx) => this.provider.features?.(ctx)).catch(
+      (error: unknown) => {
+        if (!hasCode(error, 'NotSupported')) throw error;
+      },
+    );
     return (declared ?? DEFAULT_FEATURES).includes(feature);
   }
 
@@ -99,24 +110,36 @@ export class Trial {
       if (await this.hasFeature('hostPath')) traced.volumes = { ...sample.volumes, [sharedDir]: volume };
     }
     const pod = samplePod(image, traced);
-    this.made.add(pod);
+    this.#made.add(pod);
     return pod;
   }
 
   /** How many marks the pod has left, or undefined without `sharedDir`. */
   async marks(pod: ResolvedPod, kind: 'STARTS' | 'PULSE'): Promise<number | undefined> {
     const file = pod.containers[0]?.env[kind];
-    return file === undefined ? undefined : readFile(file).then(({ length }) => length, () => 0);
+    return file === undefined
+      ? undefined
+      : readFile(file).then(
+          ({ length }) => length,
+          () => 0,
+        );
   }
 
   /** `Waiting` is retried, as the library does. */
   async create(pod: ResolvedPod): Promise<void> {
-    this.handedOver.add(pod);
+    this.#handedOver.add(pod);
     let waiting: unknown;
-    await this.until(() => messageOf(waiting), () => this.createOnce(pod).then(() => true, (error: unknown) => {
-      if (!hasCode(error, 'Waiting')) throw error;
-      waiting = error;
-    }));
+    await this.until(
+      () => messageOf(waiting),
+      () =>
+        this.createOnce(pod).then(
+          () => true,
+          (error: unknown) => {
+            if (!hasCode(error, 'Waiting')) throw error;
+            waiting = error;
+          },
+        ),
+    );
   }
 
   createOnce(pod: ResolvedPod): Promise<void> {
@@ -125,15 +148,22 @@ export class Trial {
 
   async delete(pod: ResolvedPod, owner = this.owner): Promise<void> {
     await this.call('deletePod', (ctx) => this.provider.deletePod(refOf(pod.pod), ctx), owner);
-    if (owner === this.owner) this.handedOver.delete(pod);
+    if (owner === this.owner) this.#handedOver.delete(pod);
   }
 
   async list(owner = this.owner): Promise<PodReport[]> {
-    const handedOver = owner === this.owner ? [...this.handedOver].map(({ pod }) => refOf(pod)) : [];
+    const handedOver = owner === this.owner ? [...this.#handedOver].map(({ pod }) => refOf(pod)) : [];
     const reports = await this.call('listPods', (ctx) => this.provider.listPods({ ...ctx, handedOver }), owner);
-    const isReport = (report?: PodReport): boolean => typeof report?.uid === 'string' && Array.isArray(report.containers);
-    check(Array.isArray(reports) && reports.every(isReport), 'listPods must give an array of { uid, namespace, name, containers }');
-    check(new Set(reports.map(({ uid }) => uid)).size === reports.length, 'listPods gave one UID twice: createPod must do nothing for a UID that it holds');
+    const isReport = (report?: PodReport): boolean =>
+      typeof report?.uid === 'string' && Array.isArray(report.containers);
+    check(
+      Array.isArray(reports) && reports.every(isReport),
+      'listPods must give an array of { uid, namespace, name, containers }',
+    );
+    check(
+      new Set(reports.map(({ uid }) => uid)).size === reports.length,
+      'listPods gave one UID twice: createPod must do nothing for a UID that it holds',
+    );
     return structuredClone(reports);
   }
 
@@ -144,21 +174,32 @@ export class Trial {
   /** Waits until `look` finds something in the pod's report. */
   reported<T>(pod: ResolvedPod, fault: string, look: (report: PodReport | undefined) => T): Promise<NonNullable<T>> {
     let last: PodReport | undefined;
-    return this.until(() => `${fault}. listPods says: ${last ? JSON.stringify(last) : 'nothing of it'}`, async () => look(last = await this.report(pod)));
+    return this.until(
+      () => `${fault}. listPods says: ${last ? JSON.stringify(last) : 'nothing of it'}`,
+      async () => look((last = await this.report(pod))),
+    );
   }
 
   async running(pod: ResolvedPod): Promise<PodReport> {
-    const fault = 'the container is not running. A pod must outlive ctx.signal, and be listed with { name, state: { running } } for each container';
+    const fault =
+      'the container is not running. A pod must outlive ctx.signal, and be listed with { name, state: { running } } for each container';
     const report = await this.reported(pod, fault, (seen) => (isRunning(seen) ? seen : undefined));
-    await this.until(() => 'the pod has not written to sharedDir: check that pods can', async () => await this.marks(pod, 'STARTS') !== 0);
+    await this.until(
+      () => 'the pod has not written to sharedDir: check that pods can',
+      async () => (await this.marks(pod, 'STARTS')) !== 0,
+    );
     return report;
   }
 
   ended(pod: ResolvedPod, fault: string): Promise<Termination> {
-    return this.reported(pod, `${fault}. An ended pod stays listed, with { terminated: { exitCode } }, until deletePod`, (report) => {
-      const state = stateOf(report);
-      return state && 'terminated' in state ? state.terminated : undefined;
-    });
+    return this.reported(
+      pod,
+      `${fault}. An ended pod stays listed, with { terminated: { exitCode } }, until deletePod`,
+      (report) => {
+        const state = stateOf(report);
+        return state && 'terminated' in state ? state.terminated : undefined;
+      },
+    );
   }
 
   /** Creates a pod and waits until it runs. */
@@ -172,17 +213,19 @@ export class Trial {
   /** As when the node or the executor is started again. */
   async restart(): Promise<void> {
     await this.call('close', () => this.provider.close?.());
-    this.provider = await this.makeProvider();
+    this.provider = await this.#makeProvider();
   }
 
   /** A faulty provider may fail here too, which must not hide the case's own message. */
   async cleanUp(): Promise<void> {
-    this.over.abort();
-    await Promise.allSettled([...this.made].map(async (pod) => {
-      await this.delete(pod);
-      const { STARTS, PULSE } = pod.containers[0]?.env ?? {};
-      for (const file of [STARTS, PULSE]) if (file !== undefined) await rm(file, { force: true });
-    }));
+    this.#over.abort();
+    await Promise.allSettled(
+      [...this.#made].map(async (pod) => {
+        await this.delete(pod);
+        const { STARTS, PULSE } = pod.containers[0]?.env ?? {};
+        for (const file of [STARTS, PULSE]) if (file !== undefined) await rm(file, { force: true });
+      }),
+    );
     await Promise.allSettled([this.call('close', () => this.provider.close?.())]);
   }
 }

@@ -11,7 +11,9 @@ export type Release = () => void;
 function listen(options: ListenOptions): Promise<Server | undefined> {
   return new Promise((resolve, reject) => {
     const server = createServer((socket) => socket.destroy()).unref();
-    server.on('error', (error: NodeJS.ErrnoException) => (error.code === 'EADDRINUSE' ? resolve(undefined) : reject(error)));
+    server.on('error', (error: NodeJS.ErrnoException) =>
+      error.code === 'EADDRINUSE' ? resolve(undefined) : reject(error),
+    );
     server.listen(options, () => resolve(server));
   });
 }
@@ -27,7 +29,7 @@ export async function claimPort(): Promise<{ port: number; release: Release }> {
   for (let tries = 0; tries < PORT_TRIES; tries += 1) {
     const port = randomInt(PORTS.from, PORTS.to);
     const release = await claim(`port ${port}`);
-    const server = release && await listen({ host: '127.0.0.1', port });
+    const server = release && (await listen({ host: '127.0.0.1', port }));
     if (server) {
       await new Promise((closed) => server.close(closed));
       return { port, release };

@@ -24,16 +24,22 @@ function inspect(pid: string, dir: string): Process[] {
     const [, name = '', parent] = /\((.*)\) \S+ (\d+)/s.exec(read('stat')) ?? [];
     const isStep = name.startsWith('slurmstepd') && `${readlinkSync(`/proc/${pid}/cwd`)}/`.startsWith(`${dir}/`);
     const isJob = isStep || read('environ').split('\0').includes(`TMPDIR=${dir}`);
-    return [{ pid: Number(pid), parent: Number(parent), isJob, isKeeper: read('cmdline').includes('\0podferry-keeper\0') }];
+    return [
+      { pid: Number(pid), parent: Number(parent), isJob, isKeeper: read('cmdline').includes('\0podferry-keeper\0') },
+    ];
   } catch {
     return [];
   }
 }
 
 function jobProcesses(dir: string): Process[] {
-  const all = readdirSync('/proc').filter((entry) => /^\d+$/.test(entry)).flatMap((pid) => inspect(pid, dir));
-  const withDescendants = (each: Process): Process[] =>
-    [each, ...(each.isKeeper ? [] : all.filter(({ parent }) => parent === each.pid).flatMap(withDescendants))];
+  const all = readdirSync('/proc')
+    .filter((entry) => /^\d+$/.test(entry))
+    .flatMap((pid) => inspect(pid, dir));
+  const withDescendants = (each: Process): Process[] => [
+    each,
+    ...(each.isKeeper ? [] : all.filter(({ parent }) => parent === each.pid).flatMap(withDescendants)),
+  ];
   const keepers = new Set(all.filter(({ isKeeper }) => isKeeper).map(({ pid }) => pid));
   return all.filter(({ isJob, parent }) => isJob && !keepers.has(parent)).flatMap(withDescendants);
 }
@@ -54,7 +60,11 @@ for await (const line of createInterface({ input: process.stdin })) {
   else groups.delete(Number(line.slice(1)));
 }
 for (const group of groups) kill(-group);
-for (let round = 1, left = jobProcesses(dir); round <= ROUNDS && left.length > 0; round += 1, left = jobProcesses(dir)) {
+for (
+  let round = 1, left = jobProcesses(dir);
+  round <= ROUNDS && left.length > 0;
+  round += 1, left = jobProcesses(dir)
+) {
   for (const { pid, isKeeper } of left) if (!isKeeper || round === ROUNDS) kill(pid);
   await pause(ROUND_MS);
 }

@@ -14,19 +14,30 @@ const shortTmpdir = (): string => (/^[\w/.-]{1,40}$/.test(tmpdir()) ? tmpdir() :
 
 /** A private temporary folder with the daemons and ports that belong to it. All of it goes on `close`, or when this process dies. */
 export class Workspace {
-  private readonly daemons = new Set<Daemon>();
-  private readonly releases: Release[] = [];
-  private readonly swept: Promise<unknown>;
+  readonly #janitor: ChildProcessByStdio<Writable, null, null>;
+  readonly #daemons = new Set<Daemon>();
+  readonly #releases: Release[] = [];
+  readonly #swept: Promise<unknown>;
 
-  private constructor(readonly dir: string, public logDir: string, private readonly janitor: ChildProcessByStdio<Writable, null, null>) {
-    this.swept = new Promise((resolve) => janitor.on('exit', resolve).on('error', resolve));
+  private constructor(
+    readonly dir: string,
+    public logDir: string,
+    janitor: ChildProcessByStdio<Writable, null, null>,
+  ) {
+    this.#janitor = janitor;
+    this.#swept = new Promise((resolve) => janitor.on('exit', resolve).on('error', resolve));
     janitor.stdin.on('error', () => undefined);
   }
 
   /** Logs go to `logDir`, which outlives the workspace, or else into its own folder. */
   static async open(name: string, logDir?: string): Promise<Workspace> {
     const dir = await realpath(await mkdtemp(join(shortTmpdir(), `podferry-${name}-`)));
-    const janitor = spawn(process.execPath, [JANITOR, dir], { cwd: '/', env: {}, detached: true, stdio: ['pipe', 'ignore', 'ignore'] });
+    const janitor = spawn(process.execPath, [JANITOR, dir], {
+      cwd: '/',
+      env: {},
+      detached: true,
+      stdio: ['pipe', 'ignore', 'ignore'],
+    });
     return new Workspace(dir, logDir ?? dir, janitor);
   }
 
@@ -49,18 +60,19 @@ export class Workspace {
 
   async port(): Promise<number> {
     const { port, release } = await claimPort();
-    this.releases.push(release);
+    this.#releases.push(release);
     return port;
   }
 
   start(name: string, program: string, args: string[], env?: NodeJS.ProcessEnv): Daemon {
-    if (this.janitor.stdin.writableEnded) throw new Error(`cannot start ${name}: its cluster has been stopped`);
+    if (this.#janitor.stdin.writableEnded) throw new Error(`cannot start ${name}: its cluster has been stopped`);
     const daemon = Daemon.start({ name, program, args, env, cwd: this.dir, logFile: join(this.logDir, `${name}.log`) });
-    const tell = (sign: string): unknown => daemon.pid !== undefined && this.janitor.stdin.writable && this.janitor.stdin.write(`${sign}${daemon.pid}\n`);
-    this.daemons.add(daemon);
+    const tell = (sign: string): unknown =>
+      daemon.pid !== undefined && this.#janitor.stdin.writable && this.#janitor.stdin.write(`${sign}${daemon.pid}\n`);
+    this.#daemons.add(daemon);
     tell('+');
     void daemon.ended.then(() => {
-      this.daemons.delete(daemon);
+      this.#daemons.delete(daemon);
       tell('-');
     });
     return daemon;
@@ -68,9 +80,9 @@ export class Workspace {
 
   /** Kills what still runs and removes the folder. May be called again. */
   async close(): Promise<void> {
-    this.janitor.stdin.end();
-    await this.swept;
-    await Promise.all([...this.daemons].map((daemon) => daemon.stop('SIGKILL')));
-    for (const release of this.releases.splice(0)) release();
+    this.#janitor.stdin.end();
+    await this.#swept;
+    await Promise.all([...this.#daemons].map((daemon) => daemon.stop('SIGKILL')));
+    for (const release of this.#releases.splice(0)) release();
   }
 }

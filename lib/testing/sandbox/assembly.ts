@@ -56,42 +56,67 @@ export type Sandbox = Facts & {
   stop(): Promise<void>;
 };
 
-const isRecord = (value: unknown): value is Record<string, unknown> => typeof value === 'object' && value !== null && !Array.isArray(value);
+const isRecord = (value: unknown): value is Record<string, unknown> =>
+  typeof value === 'object' && value !== null && !Array.isArray(value);
 
 function merged(base: object, more: object = {}): object {
   const result: Record<string, unknown> = { ...base };
-  for (const [key, value] of Object.entries(more)) result[key] = isRecord(result[key]) && isRecord(value) ? merged(result[key], value) : value;
+  for (const [key, value] of Object.entries(more))
+    result[key] = isRecord(result[key]) && isRecord(value) ? merged(result[key], value) : value;
   return result;
 }
 
 async function isSchedulable({ client }: ControlPlane): Promise<boolean> {
   const { spec, status } = await client.get<V1Node>(`/api/v1/nodes/${NODE_NAME}`);
-  const isReady = status?.conditions?.some((condition) => condition.type === 'Ready' && condition.status === 'True') ?? false;
+  const isReady =
+    status?.conditions?.some((condition) => condition.type === 'Ready' && condition.status === 'True') ?? false;
   return isReady && !spec?.taints?.some(({ key }) => key.startsWith('node.kubernetes.io/'));
 }
 
 /** Builds a sandbox part by part, and takes down whatever it has built. */
 class Assembly {
-  private readonly clusters: (ControlPlane | Slurm | undefined)[] = [];
-  private readonly processes: Partial<Record<Role, Supervised>> = {};
-  private publish = (): void => undefined;
-  private stopped: Promise<void> | undefined;
+  readonly #options: SandboxOptions;
+  readonly #workspace: Workspace;
+  readonly #folder: SandboxFolder;
+  readonly #clusters: (ControlPlane | Slurm | undefined)[] = [];
+  readonly #processes: Partial<Record<Role, Supervised>> = {};
+  #publish = (): void => undefined;
+  #stopped: Promise<void> | undefined;
 
-  constructor(private readonly options: SandboxOptions, private readonly workspace: Workspace, private readonly folder: SandboxFolder) {}
+  constructor(options: SandboxOptions, workspace: Workspace, folder: SandboxFolder) {
+    this.#options = options;
+    this.#workspace = workspace;
+    this.#folder = folder;
+  }
 
   async start(): Promise<Sandbox> {
-    const { provider, link = provider === 'slurm', providerOptions: extra } = this.options;
-    const [cluster, backend] = await this.startClusters();
+    const { provider, link = provider === 'slurm', providerOptions: extra } = this.#options;
+    const [cluster, backend] = await this.#startClusters();
     const providerOptions = merged(backend.options, extra);
     const module = { module: backend.module, options: providerOptions };
-    const [executor, kubeconfig] = await Promise.all([link ? this.startExecutor(module) : undefined, this.grantRights(cluster)]);
-    const remote = executor && { module: 'remote', options: { url: executor.executorUrl, tokenFile: executor.executorTokenFile } };
-    await this.startNode(remote ?? module, { kubeconfig, ...backend.node }, cluster);
+    const [executor, kubeconfig] = await Promise.all([
+      link ? this.#startExecutor(module) : undefined,
+      this.#grantRights(cluster),
+    ]);
+    const remote = executor && {
+      module: 'remote',
+      options: { url: executor.executorUrl, tokenFile: executor.executorTokenFile },
+    };
+    await this.#startNode(remote ?? module, { kubeconfig, ...backend.node }, cluster);
 
-    const { processes, folder: { hostDir, logDir } } = this;
-    const facts = { kubeconfig: cluster.kubeconfig, kubectl: cluster.kubectl, node: NODE_NAME, ...executor, ...backend.facts, hostDir };
-    this.publish = () => this.folder.publish({ ...facts, nodePid: processes.node?.pid, executorPid: processes.executor?.pid });
-    this.publish();
+    const processes = this.#processes;
+    const { hostDir, logDir } = this.#folder;
+    const facts = {
+      kubeconfig: cluster.kubeconfig,
+      kubectl: cluster.kubectl,
+      node: NODE_NAME,
+      ...executor,
+      ...backend.facts,
+      hostDir,
+    };
+    this.#publish = () =>
+      this.#folder.publish({ ...facts, nodePid: processes.node?.pid, executorPid: processes.executor?.pid });
+    this.#publish();
     return {
       ...facts,
       get nodePid() {
@@ -109,58 +134,83 @@ class Assembly {
   }
 
   stop(): Promise<void> {
-    return this.stopped ??= (async () => {
-      await Promise.all(Object.values(this.processes).map((each) => each.stop()));
-      await Promise.all(this.clusters.map(async (cluster) => cluster?.stop()));
-      await this.folder.close();
-      await this.workspace.close();
-    })();
+    return (this.#stopped ??= (async () => {
+      await Promise.all(Object.values(this.#processes).map((each) => each.stop()));
+      await Promise.all(this.#clusters.map(async (cluster) => cluster?.stop()));
+      await this.#folder.close();
+      await this.#workspace.close();
+    })());
   }
 
   /** Both are awaited even if one fails, so that the other can be stopped. */
-  private async startClusters(): Promise<[ControlPlane, Backend]> {
-    const { provider, slurmSettings: settings, signal } = this.options;
-    const { logDir } = this.folder;
-    const [plane, backend] = [startControlPlane({ logDir, signal }), startBackend(provider, this.folder, { settings, logDir, signal })];
-    await Promise.allSettled([plane.then((started) => this.clusters.push(started)), backend.then(({ slurm }) => this.clusters.push(slurm))]);
+  async #startClusters(): Promise<[ControlPlane, Backend]> {
+    const { provider, slurmSettings: settings, signal } = this.#options;
+    const { logDir } = this.#folder;
+    const [plane, backend] = [
+      startControlPlane({ logDir, signal }),
+      startBackend(provider, this.#folder, { settings, logDir, signal }),
+    ];
+    await Promise.allSettled([
+      plane.then((started) => this.#clusters.push(started)),
+      backend.then(({ slurm }) => this.#clusters.push(slurm)),
+    ]);
     return Promise.all([plane, backend]);
   }
 
-  private async grantRights(cluster: ControlPlane): Promise<string> {
+  async #grantRights(cluster: ControlPlane): Promise<string> {
     await cluster.runKubectl(['create', '--validate=false', '-f', '-'], await readFile(RBAC, 'utf8'));
     return cluster.kubeconfigFor(NODE_ACCOUNT);
   }
 
-  private async startExecutor(provider: object): Promise<{ executorUrl: string; executorTokenFile: string }> {
-    const port = await this.workspace.port();
-    const tokenFile = await this.workspace.write('executor-token', randomBytes(32).toString('hex'));
-    await this.supervise('executor', { provider, executor: { host: '127.0.0.1', port, tokenFile, interlink: true } }, () => isListening(port));
+  async #startExecutor(provider: object): Promise<{ executorUrl: string; executorTokenFile: string }> {
+    const port = await this.#workspace.port();
+    const tokenFile = await this.#workspace.write('executor-token', randomBytes(32).toString('hex'));
+    await this.#supervise(
+      'executor',
+      { provider, executor: { host: '127.0.0.1', port, tokenFile, interlink: true } },
+      () => isListening(port),
+    );
     return { executorUrl: `http://127.0.0.1:${port}`, executorTokenFile: tokenFile };
   }
 
-  private async startNode(provider: object, settings: object, cluster: ControlPlane): Promise<void> {
-    const server = { port: await this.workspace.port(), healthPort: await this.workspace.port() };
+  async #startNode(provider: object, settings: object, cluster: ControlPlane): Promise<void> {
+    const server = { port: await this.#workspace.port(), healthPort: await this.#workspace.port() };
     const podApiServer = { host: '127.0.0.1', port: Number(new URL(cluster.url).port) };
-    const node = merged({ name: NODE_NAME, address: '127.0.0.1', server, podApiServer, ...settings }, this.options.nodeOptions);
-    const isServing = async (): Promise<boolean> => (await fetch(`http://127.0.0.1:${server.healthPort}/readyz`, { method: 'HEAD' })).ok;
-    await this.supervise('node', { provider, node }, async () => await isServing() && (this.processes.node !== undefined || isSchedulable(cluster)));
+    const node = merged(
+      { name: NODE_NAME, address: '127.0.0.1', server, podApiServer, ...settings },
+      this.#options.nodeOptions,
+    );
+    const isServing = async (): Promise<boolean> =>
+      (await fetch(`http://127.0.0.1:${server.healthPort}/readyz`, { method: 'HEAD' })).ok;
+    await this.#supervise(
+      'node',
+      { provider, node },
+      async () => (await isServing()) && (this.#processes.node !== undefined || isSchedulable(cluster)),
+    );
   }
 
-  private async supervise(role: Role, config: object, isUp: () => Promise<boolean>): Promise<void> {
-    const file = join(this.folder.stateDir, `${role}.json`);
+  async #supervise(role: Role, config: object, isUp: () => Promise<boolean>): Promise<void> {
+    const file = join(this.#folder.stateDir, `${role}.json`);
     await writeFile(file, JSON.stringify(config, null, 2));
     // Settings meant for the user's real node must not redirect this one.
-    const unset = Object.fromEntries(Object.keys(process.env).filter((name) => CLI_SETTING.test(name)).map((name) => [name, undefined]));
+    const unset = Object.fromEntries(
+      Object.keys(process.env)
+        .filter((name) => CLI_SETTING.test(name))
+        .map((name) => [name, undefined]),
+    );
     // Jobs inherit it, so their scratch folders and processes go with the workspace.
-    const env = { ...unset, TMPDIR: this.workspace.dir };
-    this.processes[role] = await Supervised.start({
-      start: () => this.workspace.start(role, process.execPath, [CLI, role, '--config', file], env),
-      isUp,
-      onRestart: (ending) => {
-        this.publish();
-        this.options.onRestart?.(role, ending);
+    const env = { ...unset, TMPDIR: this.#workspace.dir };
+    this.#processes[role] = await Supervised.start(
+      {
+        start: () => this.#workspace.start(role, process.execPath, [CLI, role, '--config', file], env),
+        isUp,
+        onRestart: (ending) => {
+          this.#publish();
+          this.#options.onRestart?.(role, ending);
+        },
       },
-    }, this.options.signal);
+      this.#options.signal,
+    );
   }
 }
 

@@ -26,12 +26,16 @@ export class BackendUnavailableError extends Error {}
 
 /** Copies the images out of the cache, so that pods may also name them by path, and gives the alias table. */
 async function placeImages(images: TestImage[], dir: string): Promise<Record<string, string | { path: string }>> {
-  return Object.fromEntries(await Promise.all(images.map(async ({ reference, config, sif, directory }) => {
-    const source = canMountSif() ? sif : directory;
-    const path = join(dir, basename(source));
-    await cp(source, path, { recursive: true, verbatimSymlinks: true });
-    return [reference, source === sif ? path : { path, ...config }] as const;
-  })));
+  return Object.fromEntries(
+    await Promise.all(
+      images.map(async ({ reference, config, sif, directory }) => {
+        const source = canMountSif() ? sif : directory;
+        const path = join(dir, basename(source));
+        await cp(source, path, { recursive: true, verbatimSymlinks: true });
+        return [reference, source === sif ? path : { path, ...config }] as const;
+      }),
+    ),
+  );
 }
 
 async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): Promise<Backend> {
@@ -40,7 +44,10 @@ async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): 
   const imageDir = join(folder.stateDir, 'images');
   const aliases = await placeImages(Object.values(images), imageDir);
   const busyboxImage = join(imageDir, basename(canMountSif() ? images.busybox.sif : images.busybox.directory));
-  await run(apptainer, ['exec', '--userns', '--containall', busyboxImage, 'true'], { cwd: '/', env: { ...process.env, ...envForApptainer(apptainer) } });
+  await run(apptainer, ['exec', '--userns', '--containall', busyboxImage, 'true'], {
+    cwd: '/',
+    env: { ...process.env, ...envForApptainer(apptainer) },
+  });
   const slurm = await startSlurm(slurmOptions);
   const commands = { slurmConf: slurm.conf, slurmBin: slurm.bin, apptainer };
   return {
@@ -53,7 +60,10 @@ async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): 
       podAddress: '127.0.0.1',
       pollSeconds: 1,
       // The example manifests use the public name.
-      images: { aliases: { ...aliases, 'busybox:1.36': aliases[BUSYBOX_IMAGE] }, format: canMountSif() ? 'sif' : 'directory' },
+      images: {
+        aliases: { ...aliases, 'busybox:1.36': aliases[BUSYBOX_IMAGE] },
+        format: canMountSif() ? 'sif' : 'directory',
+      },
     },
     node: { taints: [{ key: 'virtual-node.interlink/no-schedule', value: 'true', effect: 'NoSchedule' }] },
     facts: { ...commands, busyboxImage },
@@ -68,7 +78,11 @@ function processBackend(folder: SandboxFolder): Backend {
   };
 }
 
-export async function startBackend(provider: ProviderName, folder: SandboxFolder, slurmOptions: SlurmOptions): Promise<Backend> {
+export async function startBackend(
+  provider: ProviderName,
+  folder: SandboxFolder,
+  slurmOptions: SlurmOptions,
+): Promise<Backend> {
   if (provider === 'memory') return { module: 'memory', options: {} };
   if (provider === 'process') return processBackend(folder);
   return slurmBackend(folder, slurmOptions).catch((error: unknown) => {

@@ -6,6 +6,7 @@ import { claim, type Release } from '../host/claims.js';
 
 /** The user's DIR. It may hold anything else, so only names that are plainly ours are ever removed. */
 export class SandboxFolder {
+  readonly #release: Release;
   readonly factsFile: string;
   /** Kept from run to run. */
   readonly hostDir: string;
@@ -13,7 +14,8 @@ export class SandboxFolder {
   readonly stateDir: string;
   readonly logDir: string;
 
-  private constructor(dir: string, private readonly release: Release) {
+  private constructor(dir: string, release: Release) {
+    this.#release = release;
     this.factsFile = join(dir, 'sandbox.json');
     this.hostDir = join(dir, 'host');
     this.stateDir = join(dir, 'sandbox-state');
@@ -47,6 +49,6 @@ export class SandboxFolder {
 
   async close(): Promise<void> {
     await rm(this.factsFile, { force: true });
-    this.release();
+    this.#release();
   }
 }

@@ -12,7 +12,10 @@ export interface SlurmLayout {
 }
 
 /** A cluster that shares nothing with a Slurm that the system may have. */
-export function slurmConf({ dir, address, controllerPort, nodePorts }: SlurmLayout, overrides: Record<string, string | number>): string {
+export function slurmConf(
+  { dir, address, controllerPort, nodePorts }: SlurmLayout,
+  overrides: Record<string, string | number>,
+): string {
   const [host] = hostname().split('.');
   const { username } = userInfo();
   // Tasks answer srun at the address that its calls came from. For Debian's 127.0.1.1 that is 127.0.0.1, where it would not be listening.
@@ -46,8 +49,10 @@ export function slurmConf({ dir, address, controllerPort, nodePorts }: SlurmLayo
   };
   return [
     ...Object.entries(settings).map(([key, value]) => `${key}=${value}`),
-    ...NODE_NAMES.map((name, index) =>
-      `NodeName=${name} NodeHostname=${host} NodeAddr=${address} Port=${nodePorts[index]} CPUs=64 RealMemory=${200 * 1024} Gres=gpu:2`),
+    ...NODE_NAMES.map(
+      (name, index) =>
+        `NodeName=${name} NodeHostname=${host} NodeAddr=${address} Port=${nodePorts[index]} CPUs=64 RealMemory=${200 * 1024} Gres=gpu:2`,
+    ),
     'PartitionName=main Nodes=ALL Default=YES',
     'PartitionName=gpu Nodes=ALL',
     '',

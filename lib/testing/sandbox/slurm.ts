@@ -48,28 +48,36 @@ async function pluginSettings(slurmctld: string): Promise<Record<string, string>
 
 async function ownAddress(): Promise<string> {
   const { address } = await lookup(hostname(), { family: 4 }).catch((error: unknown) => {
-    throw new Error(`Slurm needs this host's name to resolve: add "127.0.0.1 ${hostname()}" to /etc/hosts`, { cause: error });
+    throw new Error(`Slurm needs this host's name to resolve: add "127.0.0.1 ${hostname()}" to /etc/hosts`, {
+      cause: error,
+    });
   });
   return address;
 }
 
 /** Any device files do for GPUs that are only counted, and these two exist even in a container. */
 async function addStandInGpus(workspace: Workspace): Promise<void> {
-  await Promise.all(['/dev/null', '/dev/zero'].map((device, index) => symlink(device, join(workspace.dir, `gpu${index}`))));
+  await Promise.all(
+    ['/dev/null', '/dev/zero'].map((device, index) => symlink(device, join(workspace.dir, `gpu${index}`))),
+  );
   await workspace.write('gres.conf', `Name=gpu File=${workspace.dir}/gpu[0-1]\n`);
 }
 
 async function startMunge(workspace: Workspace, munged: string, signal: AbortSignal | undefined): Promise<void> {
   await workspace.write('munge.key', randomBytes(128));
   const files = Object.entries({ 'key-file': 'key', socket: 'socket', 'pid-file': 'pid', 'seed-file': 'seed' });
-  const args = ['--foreground', '--force', ...files.map(([flag, ending]) => `--${flag}=${workspace.dir}/munge.${ending}`)];
+  const args = [
+    '--foreground',
+    '--force',
+    ...files.map(([flag, ending]) => `--${flag}=${workspace.dir}/munge.${ending}`),
+  ];
   await workspace.start('munged', munged, args).until(() => existsSync(join(workspace.dir, 'munge.socket')), signal);
 }
 
 async function cancelJobs(slurm: Slurm, signal: AbortSignal): Promise<void> {
   const env = { ...process.env, SLURM_CONF: slurm.conf };
   await run(join(slurm.bin, 'scancel'), [`--user=${userInfo().username}`], { env, signal });
-  while (await run(join(slurm.bin, 'squeue'), ['--noheader'], { env, signal }) !== '') await pause(100, signal);
+  while ((await run(join(slurm.bin, 'squeue'), ['--noheader'], { env, signal })) !== '') await pause(100, signal);
 }
 
 /** Starts munge, a controller and two nodes, and resolves once both nodes take jobs. */
@@ -79,7 +87,10 @@ export async function startSlurm({ settings, logDir, signal }: SlurmOptions = {}
     const { dir } = workspace;
     const nodePorts = await Promise.all(NODE_NAMES.map(() => workspace.port()));
     const layout = { dir, address: await ownAddress(), controllerPort: await workspace.port(), nodePorts };
-    const conf = await workspace.write('slurm.conf', slurmConf(layout, { ...await pluginSettings(tools.slurmctld), ...settings }));
+    const conf = await workspace.write(
+      'slurm.conf',
+      slurmConf(layout, { ...(await pluginSettings(tools.slurmctld)), ...settings }),
+    );
     await addStandInGpus(workspace);
     await Promise.all(['state', ...NODE_NAMES].map((folder) => mkdir(join(dir, folder))));
     await startMunge(workspace, tools.munged, signal);
@@ -89,24 +100,40 @@ export async function startSlurm({ settings, logDir, signal }: SlurmOptions = {}
     const slurm: Slurm = {
       conf,
       bin: dirname(tools.sbatch),
-      run: (command, args, input) => run(join(slurm.bin, command), args, { env: { ...process.env, ...env }, cwd: dir, input }),
+      run: (command, args, input) =>
+        run(join(slurm.bin, command), args, { env: { ...process.env, ...env }, cwd: dir, input }),
       async stopController(how) {
         await controller?.stop(how);
         controller = undefined;
       },
       async startController() {
         controller ??= workspace.start('slurmctld', tools.slurmctld, ['-D'], env);
-        await controller.until(async () => await isListening(layout.controllerPort, layout.address) && slurm.run('sinfo', []), signal);
+        await controller.until(
+          async () => (await isListening(layout.controllerPort, layout.address)) && slurm.run('sinfo', []),
+          signal,
+        );
       },
       async stop() {
         // What cannot be cancelled in time, or with the controller down, is killed with the workspace.
-        if (controller) await withDeadline(CANCEL_LIMIT_MS, undefined, (deadline) => cancelJobs(slurm, deadline)).catch(() => undefined);
+        if (controller)
+          await withDeadline(CANCEL_LIMIT_MS, undefined, (deadline) => cancelJobs(slurm, deadline)).catch(
+            () => undefined,
+          );
         await workspace.close();
       },
     };
     await slurm.startController();
-    await Promise.all(NODE_NAMES.map((name) => workspace.start(`slurmd-${name}`, tools.slurmd, ['-D', '-N', name, '-d', tools.slurmstepd], env)
-      .until(async () => (await slurm.run('sinfo', ['--noheader', `--nodes=${name}`, '--format=%T'])).split('\n').includes('idle'), signal)));
+    await Promise.all(
+      NODE_NAMES.map((name) =>
+        workspace
+          .start(`slurmd-${name}`, tools.slurmd, ['-D', '-N', name, '-d', tools.slurmstepd], env)
+          .until(
+            async () =>
+              (await slurm.run('sinfo', ['--noheader', `--nodes=${name}`, '--format=%T'])).split('\n').includes('idle'),
+            signal,
+          ),
+      ),
+    );
     return slurm;
   });
 }

@@ -12,7 +12,8 @@ const HEARTBEAT_MS = 10_000;
 /** Set-up can take minutes, so it says what it does. */
 export const progress = (line: string): void => void process.stderr.write(`podferry: ${line}\n`);
 
-const entryPath = (name: string): string => resolve(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'podferry', name);
+const entryPath = (name: string): string =>
+  resolve(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'podferry', name);
 
 export const isCached = (name: string): boolean => existsSync(join(entryPath(name), COMPLETE));
 
@@ -29,7 +30,10 @@ async function takeTurn(dir: string, signal?: AbortSignal): Promise<Release> {
 async function refill(dir: string, doing: string, fill: (dir: string) => Promise<void>): Promise<void> {
   const began = Date.now();
   progress(`${doing} into ${dir}`);
-  const heartbeat = setInterval(() => progress(`still ${doing} (${Math.round((Date.now() - began) / 1000)} s)`), HEARTBEAT_MS);
+  const heartbeat = setInterval(
+    () => progress(`still ${doing} (${Math.round((Date.now() - began) / 1000)} s)`),
+    HEARTBEAT_MS,
+  );
   try {
     await rm(dir, { recursive: true, force: true });
     await mkdir(join(dir, '..'), { recursive: true });
@@ -44,7 +48,12 @@ async function refill(dir: string, doing: string, fill: (dir: string) => Promise
  * The cache's folder `name`, which `fill` creates if no one has yet. Processes take turns, and an interrupted fill is started afresh.
  * It is filled in place, because conda's programs cannot be moved.
  */
-export async function cached(name: string, doing: string, fill: (dir: string) => Promise<void>, signal?: AbortSignal): Promise<string> {
+export async function cached(
+  name: string,
+  doing: string,
+  fill: (dir: string) => Promise<void>,
+  signal?: AbortSignal,
+): Promise<string> {
   const dir = entryPath(name);
   if (isCached(name)) return dir;
   const release = await takeTurn(dir, signal);

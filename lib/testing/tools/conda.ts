@@ -8,7 +8,11 @@ export function fromConda(name: string, packages: string[]): Source {
     title: `${packages.join(', ')} from conda-forge`,
     needs: ['micromamba', 'mamba', 'conda'],
     async install(dir, conda, signal) {
-      await run(conda, ['create', '--yes', '--quiet', '--prefix', dir, '--override-channels', '--channel', 'conda-forge', ...packages], { signal });
+      await run(
+        conda,
+        ['create', '--yes', '--quiet', '--prefix', dir, '--override-channels', '--channel', 'conda-forge', ...packages],
+        { signal },
+      );
     },
   };
 }

@@ -10,20 +10,36 @@ const PROGRAM_FOLDERS = ['usr/bin', 'usr/sbin', 'bin', 'sbin'];
 /** Downloads the packages, and those of their dependencies that the system lacks. apt keeps its lists here, so it needs no privilege. */
 async function download(aptGet: string, packages: string[], dir: string, signal?: AbortSignal): Promise<string[]> {
   const archives = join(dir, 'archives');
-  await Promise.all([archives, join(dir, 'lists')].map((folder) => mkdir(join(folder, 'partial'), { recursive: true })));
-  const settings = [`Dir::State::Lists=${join(dir, 'lists')}`, `Dir::Cache=${dir}`, 'Debug::NoLocking=1', 'Acquire::Languages=none', 'Acquire::Retries=3'];
-  const apt = (...args: string[]): Promise<string> => run(aptGet, [...settings.flatMap((setting) => ['-o', setting]), '-qq', ...args], { signal });
+  await Promise.all(
+    [archives, join(dir, 'lists')].map((folder) => mkdir(join(folder, 'partial'), { recursive: true })),
+  );
+  const settings = [
+    `Dir::State::Lists=${join(dir, 'lists')}`,
+    `Dir::Cache=${dir}`,
+    'Debug::NoLocking=1',
+    'Acquire::Languages=none',
+    'Acquire::Retries=3',
+  ];
+  const apt = (...args: string[]): Promise<string> =>
+    run(aptGet, [...settings.flatMap((setting) => ['-o', setting]), '-qq', ...args], { signal });
   // One broken repository fails the update although the others were read.
-  const updateFailure = await apt('update').then(() => undefined, (error: Error) => error);
-  await apt('install', '--download-only', '--reinstall', '--no-install-recommends', '--yes', ...packages).catch((error: Error) => {
-    throw updateFailure ?? error;
-  });
+  const updateFailure = await apt('update').then(
+    () => undefined,
+    (error: Error) => error,
+  );
+  await apt('install', '--download-only', '--reinstall', '--no-install-recommends', '--yes', ...packages).catch(
+    (error: Error) => {
+      throw updateFailure ?? error;
+    },
+  );
   return (await readdir(archives)).filter((file) => file.endsWith('.deb')).map((file) => join(archives, file));
 }
 
 /** Puts in `bin` a script for each program, which shows it the libraries that were unpacked with it. */
 async function writeLaunchers(root: string, bin: string): Promise<void> {
-  const libraries = (await readdir(root, { recursive: true })).filter((file) => /(^|\/)lib[^/]*\.so(\.[\d.]+)?$/.test(file));
+  const libraries = (await readdir(root, { recursive: true })).filter((file) =>
+    /(^|\/)lib[^/]*\.so(\.[\d.]+)?$/.test(file),
+  );
   const libraryPath = [...new Set(libraries.map((file) => join(root, file, '..')))].join(':');
   await mkdir(bin);
   for (const folder of PROGRAM_FOLDERS.map((name) => join(root, name)).filter((path) => existsSync(path))) {
@@ -31,7 +47,11 @@ async function writeLaunchers(root: string, bin: string): Promise<void> {
       // Slurm's daemons get their plain names from update-alternatives, which only an installation runs. Under any other they ignore GRES.
       const name = file.replace(/-wlm$/, '');
       if (name !== file) await symlink(file, join(folder, name));
-      await writeFile(join(bin, name), `#!/bin/sh\nLD_LIBRARY_PATH=${quote(libraryPath)} exec ${quote(join(folder, name))} "$@"\n`, { mode: 0o755 });
+      await writeFile(
+        join(bin, name),
+        `#!/bin/sh\nLD_LIBRARY_PATH=${quote(libraryPath)} exec ${quote(join(folder, name))} "$@"\n`,
+        { mode: 0o755 },
+      );
     }
   }
 }
@@ -57,7 +77,8 @@ export function fromDebian(name: string, packages: string[]): Source {
     needs: ['apt-get'],
     async install(dir, aptGet, signal) {
       const [root, downloads] = [join(dir, 'unpacked'), join(dir, 'apt')];
-      for (const archive of await download(aptGet, packages, downloads, signal)) await run('dpkg-deb', ['--extract', archive, root]);
+      for (const archive of await download(aptGet, packages, downloads, signal))
+        await run('dpkg-deb', ['--extract', archive, root]);
       await rm(downloads, { recursive: true });
       await writeLaunchers(root, join(dir, 'bin'));
     },

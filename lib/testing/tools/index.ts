@@ -22,7 +22,9 @@ interface Bundle {
 }
 
 const KUBERNETES_PROGRAMS = ['kube-apiserver', 'kube-controller-manager', 'kube-scheduler', 'kubectl'];
-const kubernetesFiles = KUBERNETES_PROGRAMS.map((name) => `dl.k8s.io/release/v${KUBERNETES}/bin/linux/${GO_ARCH}/${name}`);
+const kubernetesFiles = KUBERNETES_PROGRAMS.map(
+  (name) => `dl.k8s.io/release/v${KUBERNETES}/bin/linux/${GO_ARCH}/${name}`,
+);
 const etcdFolder = `github.com/etcd-io/etcd/releases/download/v${ETCD}`;
 const etcdName = `etcd-v${ETCD}-linux-${GO_ARCH}`;
 const helmFile = `get.helm.sh/helm-v${HELM}-linux-${GO_ARCH}.tar.gz`;
@@ -31,10 +33,18 @@ const BUNDLES: Bundle[] = [
   {
     programs: [...KUBERNETES_PROGRAMS, 'etcd'],
     sources: [
-      fromConda(`kubernetes-${KUBERNETES}`, [`kubernetes-server=${KUBERNETES}`, `kubernetes-client=${KUBERNETES}`, 'etcd']),
+      fromConda(`kubernetes-${KUBERNETES}`, [
+        `kubernetes-server=${KUBERNETES}`,
+        `kubernetes-client=${KUBERNETES}`,
+        'etcd',
+      ]),
       fromReleases(`kubernetes-${KUBERNETES}`, [
         ...kubernetesFiles.map((address) => ({ address, checksums: `${address}.sha256` })),
-        { address: `${etcdFolder}/${etcdName}.tar.gz`, checksums: `${etcdFolder}/SHA256SUMS`, member: `${etcdName}/etcd` },
+        {
+          address: `${etcdFolder}/${etcdName}.tar.gz`,
+          checksums: `${etcdFolder}/SHA256SUMS`,
+          member: `${etcdName}/etcd`,
+        },
       ]),
     ],
   },
@@ -42,12 +52,25 @@ const BUNDLES: Bundle[] = [
     programs: ['helm'],
     sources: [
       fromConda('helm', ['kubernetes-helm']),
-      fromReleases('helm', [{ address: helmFile, checksums: `${helmFile}.sha256sum`, member: `linux-${GO_ARCH}/helm` }]),
+      fromReleases('helm', [
+        { address: helmFile, checksums: `${helmFile}.sha256sum`, member: `linux-${GO_ARCH}/helm` },
+      ]),
     ],
   },
   { programs: ['apptainer'], sources: [fromConda('apptainer', ['apptainer=1.4'])] },
   {
-    programs: ['slurmctld', 'slurmd', 'slurmstepd', 'sbatch', 'squeue', 'scancel', 'scontrol', 'sinfo', 'srun', 'munged'],
+    programs: [
+      'slurmctld',
+      'slurmd',
+      'slurmstepd',
+      'sbatch',
+      'squeue',
+      'scancel',
+      'scontrol',
+      'sinfo',
+      'srun',
+      'munged',
+    ],
     sources: [fromDebian('slurm', ['slurmctld', 'slurmd', 'slurm-client', 'slurm-wlm-basic-plugins', 'munge'])],
     allOrNone: true,
   },
@@ -65,7 +88,7 @@ const CHECKS: Record<string, (program: string) => Promise<boolean>> = {
   // kubectl is supported within one minor version of the server, and some on PATH are only stubs.
   async kubectl(program) {
     const server = await minorVersion(await findTool('kube-apiserver'), ['--version']);
-    return Math.abs(await minorVersion(program, ['version', '--client']) - server) <= 1;
+    return Math.abs((await minorVersion(program, ['version', '--client'])) - server) <= 1;
   },
   // It goes into an image without libraries, so it must name no dynamic loader.
   busybox: async (program) => !(await readFile(program)).subarray(0, 1024).includes('/ld-'),
@@ -74,7 +97,7 @@ const CHECKS: Record<string, (program: string) => Promise<boolean>> = {
 async function findInstalled(name: string, { programs, allOrNone }: Bundle): Promise<string | undefined> {
   if (allOrNone && programs.some((program) => installedPrograms(program).length === 0)) return undefined;
   for (const program of installedPrograms(name)) {
-    if (await CHECKS[name]?.(program).catch(() => false) ?? true) return program;
+    if ((await CHECKS[name]?.(program).catch(() => false)) ?? true) return program;
   }
   return undefined;
 }
@@ -87,8 +110,10 @@ async function install(source: Source, signal?: AbortSignal): Promise<string> {
 
 async function locate(name: string, signal?: AbortSignal): Promise<string> {
   const bundle = BUNDLES.find(({ programs }) => programs.includes(name));
-  if (!bundle) throw new Error(`${name} is not one of the tools: ${BUNDLES.flatMap(({ programs }) => programs).join(', ')}`);
-  if (process.platform !== 'linux') throw new Error(`the test cluster needs Linux, and this is ${process.platform}: use a virtual machine or WSL`);
+  if (!bundle)
+    throw new Error(`${name} is not one of the tools: ${BUNDLES.flatMap(({ programs }) => programs).join(', ')}`);
+  if (process.platform !== 'linux')
+    throw new Error(`the test cluster needs Linux, and this is ${process.platform}: use a virtual machine or WSL`);
   const installed = await findInstalled(name, bundle);
   if (installed !== undefined) return installed;
   const failures = [];
@@ -100,7 +125,12 @@ async function locate(name: string, signal?: AbortSignal): Promise<string> {
       failures.push(`- ${source.title}: ${messageOf(error)}`);
     }
   }
-  throw new Error([`no usable ${name} is on PATH, and it could not be installed. Put it there, or mend one of these:`, ...failures].join('\n'));
+  throw new Error(
+    [
+      `no usable ${name} is on PATH, and it could not be installed. Put it there, or mend one of these:`,
+      ...failures,
+    ].join('\n'),
+  );
 }
 
 const found = new Map<string, Promise<string>>();
@@ -114,7 +144,10 @@ export function findTool(name: string, signal?: AbortSignal): Promise<string> {
 }
 
 /** Several tools by name. They are found in turn, so that those of one bundle do not wait for each other's install. */
-export async function findTools<Name extends string>(names: Name[], signal?: AbortSignal): Promise<Record<Name, string>> {
+export async function findTools<Name extends string>(
+  names: Name[],
+  signal?: AbortSignal,
+): Promise<Record<Name, string>> {
   const paths = {} as Record<Name, string>;
   for (const name of names) paths[name] = await findTool(name, signal);
   return paths;

@@ -35,7 +35,9 @@ async function fetchStream(address: string, signal?: AbortSignal): Promise<Reada
 }
 
 async function publishedSum({ address, checksums }: Release, signal?: AbortSignal): Promise<string> {
-  const lines = Buffer.concat(await (await fetchStream(checksums, signal)).toArray()).toString().split('\n');
+  const lines = Buffer.concat(await (await fetchStream(checksums, signal)).toArray())
+    .toString()
+    .split('\n');
   const entries = lines.map((line) => /^([0-9a-f]{64})(?:\s+\*?(\S+))?\s*$/.exec(line));
   const sum = entries.find((entry) => entry && [undefined, basename(address)].includes(entry[2]))?.[1];
   if (sum === undefined) throw new Error(`${checksums} holds no checksum for ${basename(address)}`);
@@ -47,10 +49,15 @@ async function download(release: Release, bin: string, tar: string, signal?: Abo
   const file = join(bin, basename(release.address));
   const hash = createHash('sha256');
   const body = await fetchStream(release.address, signal);
-  await pipeline(body.on('data', (chunk: Buffer) => hash.update(chunk)), createWriteStream(file, { mode: 0o755 }));
+  await pipeline(
+    body.on('data', (chunk: Buffer) => hash.update(chunk)),
+    createWriteStream(file, { mode: 0o755 }),
+  );
   if (hash.digest('hex') !== expected) {
     await rm(file);
-    throw new Error(`${release.address} does not match its published checksum: try again, and check your proxy or mirror`);
+    throw new Error(
+      `${release.address} does not match its published checksum: try again, and check your proxy or mirror`,
+    );
   }
   if (release.member === undefined) return;
   await run(tar, ['-xzf', file, '-C', bin, '--no-same-owner', '--strip-components=1', release.member]);

@@ -25,6 +25,13 @@ function isProgram(path: string): boolean {
 /** Every program of this name in `KUBEBUILDER_ASSETS` and on `PATH`, in that order. Each `bin` brings its `sbin`, which users' paths lack. */
 export function installedPrograms(name: string): string[] {
   const path = process.env.PATH?.split(delimiter) ?? [];
-  const folders = [process.env.KUBEBUILDER_ASSETS ?? '', ...path, ...path.map((folder) => folder.replace(/\/bin\/?$/, '/sbin'))];
-  return [...new Set(folders)].filter(Boolean).map((folder) => resolve(folder, name)).filter(isProgram);
+  const folders = [
+    process.env.KUBEBUILDER_ASSETS ?? '',
+    ...path,
+    ...path.map((folder) => folder.replace(/\/bin\/?$/, '/sbin')),
+  ];
+  return [...new Set(folders)]
+    .filter(Boolean)
+    .map((folder) => resolve(folder, name))
+    .filter(isProgram);
 }

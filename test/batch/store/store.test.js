@@ -11,8 +11,13 @@ import { PodStore } from '#lib/batch/store/pod-store.js';
 import { ROOT, launch, sh, tempDir } from '../../support/index.js';
 import { files, resolvedPod } from '../../runner/harness.js';
 
-const failureOf = async (work) => (async () => work())().then(() => expect.fail('it succeeded'), (error) => error);
-const samplePod = () => resolvedPod({ volumes: [files('a', { k: Buffer.from([0, 255]) }), files('b', {})], containers: [sh('true')] });
+const failureOf = async (work) =>
+  (async () => work())().then(
+    () => expect.fail('it succeeded'),
+    (error) => error,
+  );
+const samplePod = () =>
+  resolvedPod({ volumes: [files('a', { k: Buffer.from([0, 255]) }), files('b', {})], containers: [sh('true')] });
 
 describe('pod directories', () => {
   it('are made once and privately when executors race', async () => {
@@ -20,7 +25,11 @@ describe('pod directories', () => {
     const results = await Promise.all([1, 2, 3, 4].map(() => new PodStore(root).create(pod)));
     const [{ directory }] = results;
     expect(results.filter(({ created }) => created)).to.have.length(1);
-    expect([readdirSync(root), statSync(root).mode & 0o777, statSync(directory.path).mode & 0o777]).to.eql([[pod.uid], 0o700, 0o700]);
+    expect([readdirSync(root), statSync(root).mode & 0o777, statSync(directory.path).mode & 0o777]).to.eql([
+      [pod.uid],
+      0o700,
+      0o700,
+    ]);
     expect((await directory.resolved()).volumes).to.eql(pod.volumes);
   });
 
@@ -28,7 +37,9 @@ describe('pod directories', () => {
     const [root, pod] = [tempDir(), samplePod()];
     const volumes = [files('a', { k: 'new' }), files('b', { k: 'too' })];
     const { directory } = await new PodStore(root).create(pod);
-    await Promise.all(volumes.map((volume) => new PodStore(root).open(pod.uid).update({ volumes: [volume], containers: [] })));
+    await Promise.all(
+      volumes.map((volume) => new PodStore(root).open(pod.uid).update({ volumes: [volume], containers: [] })),
+    );
     expect((await directory.resolved()).volumes).to.eql(volumes);
   });
 
@@ -37,15 +48,28 @@ describe('pod directories', () => {
     const { directory } = await store.create(samplePod());
     const update = { volumes: [files('a', {})], containers: [] };
     await Promise.all([directory.remove(), directory.remove()]);
-    await Promise.all([directory.stop(1), directory.update(update), directory.preventStart(), directory.removeSecrets()]);
-    expect([readdirSync(store.path), await directory.record(), await directory.status()]).to.eql([[], undefined, undefined]);
+    await Promise.all([
+      directory.stop(1),
+      directory.update(update),
+      directory.preventStart(),
+      directory.removeSecrets(),
+    ]);
+    expect([readdirSync(store.path), await directory.record(), await directory.status()]).to.eql([
+      [],
+      undefined,
+      undefined,
+    ]);
     expect(await failureOf(() => directory.stats())).to.include({ code: 'NotFound' });
   });
 
   it('refuse names that lead elsewhere', async () => {
     const store = new PodStore(tempDir());
     const { directory } = await store.create(samplePod());
-    for (const work of [() => store.open('../x'), () => directory.logs('../secret', {}), () => directory.update({ volumes: [files('/x', {})], containers: [] })]) {
+    for (const work of [
+      () => store.open('../x'),
+      () => directory.logs('../secret', {}),
+      () => directory.update({ volumes: [files('/x', {})], containers: [] }),
+    ]) {
       expect((await failureOf(work)).message).to.include('cannot name a file');
     }
   });
@@ -65,7 +89,8 @@ describe('pod directories', () => {
       cpSync(join(ROOT, 'test/batch/store/fixtures/version-1'), store.path, { recursive: true });
       return store.open(name);
     };
-    const logOf = async (directory) => text(await directory.logs('main', { attempt: 0, follow: true, timestamps: false }));
+    const logOf = async (directory) =>
+      text(await directory.logs('main', { attempt: 0, follow: true, timestamps: false }));
 
     it('can be read', async () => {
       const directory = openFixture('ended');
@@ -82,8 +107,10 @@ describe('pod directories', () => {
 
     it('are the newest that is accepted', async () => {
       const directory = openFixture('queued');
-      writeFileSync(join(directory.path, 'pod.json'), JSON.stringify({ ...await directory.record(), version: 2 }));
-      expect((await failureOf(() => directory.record())).message).to.include('has format version 2, and this podferry reads up to 1');
+      writeFileSync(join(directory.path, 'pod.json'), JSON.stringify({ ...(await directory.record()), version: 2 }));
+      expect((await failureOf(() => directory.record())).message).to.include(
+        'has format version 2, and this podferry reads up to 1',
+      );
       const [node, ...args] = directory.runnerCommand();
       expect([await launch(node, args).exited, (await directory.status()).failure.reason]).to.eql([1, 'RunnerFailed']);
     });
@@ -97,19 +124,26 @@ describe('frames between executor and runner', () => {
     return frames;
   };
 
-  it('arrive whole however the bytes are cut', () => fc.assert(
-    fc.asyncProperty(fc.array(fc.tuple(fc.nat(5), fc.array(fc.nat(255)))), fc.integer({ min: 1, max: 20 }), async (frames, step) => {
-      const source = new PassThrough();
-      const received = readAll(source);
-      const bytes = Buffer.concat(frames.map(([channel, data]) => frame(channel, Buffer.from(data))));
-      for (let at = 0; at < bytes.length; at += step) await nextTurn(source.write(bytes.subarray(at, at + step)));
-      source.end();
-      expect(await received).to.eql(frames);
-    }),
-    { seed: 1, numRuns: 50 },
-  ));
+  it('arrive whole however the bytes are cut', () =>
+    fc.assert(
+      fc.asyncProperty(
+        fc.array(fc.tuple(fc.nat(5), fc.array(fc.nat(255)))),
+        fc.integer({ min: 1, max: 20 }),
+        async (frames, step) => {
+          const source = new PassThrough();
+          const received = readAll(source);
+          const bytes = Buffer.concat(frames.map(([channel, data]) => frame(channel, Buffer.from(data))));
+          for (let at = 0; at < bytes.length; at += step) await nextTurn(source.write(bytes.subarray(at, at + step)));
+          source.end();
+          expect(await received).to.eql(frames);
+        },
+      ),
+      { seed: 1, numRuns: 50 },
+    ));
 
   it('have a size limit', async () => {
-    expect((await failureOf(() => readAll(new PassThrough().end(Buffer.alloc(5, 0xff))))).message).to.include('larger than');
+    expect((await failureOf(() => readAll(new PassThrough().end(Buffer.alloc(5, 0xff))))).message).to.include(
+      'larger than',
+    );
   });
 });

@@ -22,11 +22,13 @@ async function measure(subject, pods) {
   };
 }
 
-const compare = (flags, gather) => onStage(flags.kubeconfig, async (stage) => {
-  const all = await gather(stage, flags);
-  for (const subject of Object.values(all)) await subject.delete(await subject.start(Math.ceil(flags.pods * WARM_UP)));
-  return alternate(all, flags.rounds, (subject) => measure(subject, flags.pods));
-});
+const compare = (flags, gather) =>
+  onStage(flags.kubeconfig, async (stage) => {
+    const all = await gather(stage, flags);
+    for (const subject of Object.values(all))
+      await subject.delete(await subject.start(Math.ceil(flags.pods * WARM_UP)));
+    return alternate(all, flags.rounds, (subject) => measure(subject, flags.pods));
+  });
 
 /** Many pods started at once, and then deleted at once. */
 export async function burst(flags) {

@@ -13,11 +13,12 @@ async function measure(subject, { samples, gapMs }) {
   return { p50: percentile(times, 0.5), p99: percentile(times, 0.99) };
 }
 
-const compare = (flags, gather) => onStage(flags.kubeconfig, async (stage) => {
-  const all = await gather(stage, flags);
-  for (const subject of Object.values(all)) await subject.start(flags.samples);
-  return alternate(all, flags.rounds, (subject) => measure(subject, flags));
-});
+const compare = (flags, gather) =>
+  onStage(flags.kubeconfig, async (stage) => {
+    const all = await gather(stage, flags);
+    for (const subject of Object.values(all)) await subject.start(flags.samples);
+    return alternate(all, flags.rounds, (subject) => measure(subject, flags));
+  });
 
 /** One pod at a time, from its create to Running. */
 export async function latency(flags) {

@@ -16,7 +16,10 @@ async function watchLease({ api, node }) {
     renewedAt = performance.now();
   };
   const query = { fieldSelector: `metadata.name=${node}` };
-  await api.follow('/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases', query, { onList: onChange, onChange });
+  await api.follow('/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases', query, {
+    onList: onChange,
+    onChange,
+  });
   return longestGap;
 }
 
@@ -31,7 +34,7 @@ async function idlePercent({ api, daemon }, seconds) {
   await settle(api);
   const before = cpuMs(daemon.pid);
   const { ms } = await timed(() => sleep(seconds * 1000));
-  return (cpuMs(daemon.pid) - before) / ms * 100;
+  return ((cpuMs(daemon.pid) - before) / ms) * 100;
 }
 
 /** Kills the node. It has recovered once a new pod runs; the writes are counted until it has nothing left to ask for. */
@@ -44,23 +47,27 @@ async function restart(subject) {
   });
   const after = await settle(subject.api);
   // The new pod makes two changes, of which one is a write.
-  return { recovery: ms / 1000, rewritten: Math.max(after.statusWrites - before.statusWrites - 1, subject.view.changes - changesBefore - 2) };
+  return {
+    recovery: ms / 1000,
+    rewritten: Math.max(after.statusWrites - before.statusWrites - 1, subject.view.changes - changesBefore - 2),
+  };
 }
 
-const round = ({ scalePods, idleSeconds }) => onStage(undefined, async (stage) => {
-  const subject = await stage.podferry();
-  const few = Math.ceil(scalePods * BASELINE_SHARE);
-  const longestGap = await watchLease(subject);
-  await subject.delete(await subject.start(Math.ceil(few / 2)));
-  const small = await fill(subject, few);
-  await subject.delete(small.names);
-  const { time, cpu } = await fill(subject, scalePods);
-  const idle = await idlePercent(subject, idleSeconds);
-  const [leaseGap, firstPeak] = [longestGap() / 1000, peakResidentMB(subject.daemon.pid)];
-  const recovery = await restart(subject);
-  const resident = Math.max(firstPeak, peakResidentMB(subject.daemon.pid));
-  return { time, cpu, smallTime: small.time, smallCpu: small.cpu, idle, leaseGap, resident, ...recovery };
-});
+const round = ({ scalePods, idleSeconds }) =>
+  onStage(undefined, async (stage) => {
+    const subject = await stage.podferry();
+    const few = Math.ceil(scalePods * BASELINE_SHARE);
+    const longestGap = await watchLease(subject);
+    await subject.delete(await subject.start(Math.ceil(few / 2)));
+    const small = await fill(subject, few);
+    await subject.delete(small.names);
+    const { time, cpu } = await fill(subject, scalePods);
+    const idle = await idlePercent(subject, idleSeconds);
+    const [leaseGap, firstPeak] = [longestGap() / 1000, peakResidentMB(subject.daemon.pid)];
+    const recovery = await restart(subject);
+    const resident = Math.max(firstPeak, peakResidentMB(subject.daemon.pid));
+    return { time, cpu, smallTime: small.time, smallCpu: small.cpu, idle, leaseGap, resident, ...recovery };
+  });
 
 /** One node with very many running pods, against a tenth as many. Each round has a fresh cluster. */
 export async function scale(flags) {

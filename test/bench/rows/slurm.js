@@ -12,7 +12,8 @@ const TICK_MS = 1000;
 
 /** The node, its Slurm and the baseline's command: those that the flags name, or a sandbox's. */
 async function openSite({ kubeconfig, node, job }) {
-  if (node && !job) throw new Error('with --node, the Slurm rows need --job: the "apptainer exec" command that the baseline submits');
+  if (node && !job)
+    throw new Error('with --node, the Slurm rows need --job: the "apptainer exec" command that the baseline submits');
   if (node) return { kubeconfig, node, job, slurm: (command, args, input) => run(command, args, { input }) };
   // The sandbox polls Slurm more often than the default.
   const sandbox = await startSandbox({ provider: 'slurm', providerOptions: { pollSeconds: undefined } });
@@ -25,9 +26,9 @@ async function compare(flags, measure) {
   const site = await openSite(flags);
   return onStage(site.kubeconfig, async (stage) => {
     const sbatch = plainJobs((args, script) => site.slurm('sbatch', args, script), site.job, stage.workspace.dir);
-    const all = { sbatch, ...await namedNodes(stage, { ...flags, node: site.node }) };
+    const all = { sbatch, ...(await namedNodes(stage, { ...flags, node: site.node })) };
     const round = async (subject, work) => {
-      await until('Slurm\'s queue to empty', async () => await site.slurm('squeue', ['--noheader', '--me']) === '');
+      await until("Slurm's queue to empty", async () => (await site.slurm('squeue', ['--noheader', '--me'])) === '');
       await settle(stage.api);
       const { ms, result } = await work(subject);
       await subject.delete(result);
@@ -43,7 +44,7 @@ async function oneByOne(subject, samples) {
   const result = await subject.complete(1);
   let total = 0;
   for (let sample = 0; sample < samples; sample += 1) {
-    await sleep(TICK_MS * (sample + 0.5) / samples);
+    await sleep((TICK_MS * (sample + 0.5)) / samples);
     const taken = await timed(() => subject.complete(1));
     total += taken.ms;
     result.push(...taken.result);

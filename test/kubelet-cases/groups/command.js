@@ -3,11 +3,14 @@ import { ENTRYPOINT_IMAGE, IMAGE, sh } from '../../support/index.js';
 export default {
   'image-defaults': (t) => t.output({ containers: [{ name: 'main', image: ENTRYPOINT_IMAGE }] }),
 
-  'args-replace-cmd': (t) => t.output({ containers: [{ name: 'main', image: ENTRYPOINT_IMAGE, args: ['two  spaces', '*', '$HOME'] }] }),
+  'args-replace-cmd': (t) =>
+    t.output({ containers: [{ name: 'main', image: ENTRYPOINT_IMAGE, args: ['two  spaces', '*', '$HOME'] }] }),
 
   'image-env-and-workdir': (t) =>
     t.output({
-      containers: [sh('echo $FROM_IMAGE $SHADOWED; pwd', { image: ENTRYPOINT_IMAGE, env: [{ name: 'SHADOWED', value: 'pod' }] })],
+      containers: [
+        sh('echo $FROM_IMAGE $SHADOWED; pwd', { image: ENTRYPOINT_IMAGE, env: [{ name: 'SHADOWED', value: 'pod' }] }),
+      ],
     }),
 
   'arguments-stay-whole': (t) =>

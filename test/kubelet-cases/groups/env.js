@@ -9,7 +9,11 @@ export default {
   'secret-and-configmap-keys': async (t) => {
     await t.secret('tracking', { username: 'ada', password: 'p@ss' });
     await t.configMap('tuning', { batch: '512' });
-    const env = [fromSecret('U', 'tracking', 'username'), fromSecret('P', 'tracking', 'password'), fromConfigMap('B', 'tuning', 'batch')];
+    const env = [
+      fromSecret('U', 'tracking', 'username'),
+      fromSecret('P', 'tracking', 'password'),
+      fromConfigMap('B', 'tuning', 'batch'),
+    ];
     return t.run({
       automountServiceAccountToken: false,
       containers: [sh(`echo "$U $P $B"; ls ${TOKEN_DIR} 2>/dev/null | wc -l`, { env })],
@@ -25,16 +29,26 @@ export default {
   'from-with-prefix-and-precedence': async (t) => {
     await t.configMap('c', { A: 'map', B: 'map', C: 'map' });
     await t.secret('s', { B: 'secret', C: 'secret' });
-    const envFrom = [{ configMapRef: { name: 'c' } }, { secretRef: { name: 's' } }, { prefix: 'X_', configMapRef: { name: 'c' } }];
+    const envFrom = [
+      { configMapRef: { name: 'c' } },
+      { secretRef: { name: 's' } },
+      { prefix: 'X_', configMapRef: { name: 'c' } },
+    ];
     return t.output({ containers: [sh('echo $A $B $C $X_A', { envFrom, env: [{ name: 'C', value: 'literal' }] })] });
   },
 
   'optional-sources-stay-unset': async (t) => {
     await t.secret('s', { other: '1' });
     const optional = { optional: true };
-    const env = [fromSecret('A', 'none', 'k', optional), fromSecret('B', 's', 'k', optional), fromConfigMap('C', 'none', 'k', optional)];
+    const env = [
+      fromSecret('A', 'none', 'k', optional),
+      fromSecret('B', 's', 'k', optional),
+      fromConfigMap('C', 'none', 'k', optional),
+    ];
     return t.output({
-      containers: [sh('echo ${A-unset} ${B-unset} ${C-unset}', { env, envFrom: [{ secretRef: { name: 'none', ...optional } }] })],
+      containers: [
+        sh('echo ${A-unset} ${B-unset} ${C-unset}', { env, envFrom: [{ secretRef: { name: 'none', ...optional } }] }),
+      ],
     });
   },
 
@@ -49,7 +63,10 @@ export default {
   'missing-key-is-reported': async (t) => {
     await t.configMap('c', { other: '1' });
     await t.pod({ containers: [sh('true', { env: [fromConfigMap('V', 'c', 'k')] })] });
-    return main(await t.wait(waitingFor('CreateContainerConfigError'))).state.waiting.message.replace(t.name, 'NAMESPACE');
+    return main(await t.wait(waitingFor('CreateContainerConfigError'))).state.waiting.message.replace(
+      t.name,
+      'NAMESPACE',
+    );
   },
 
   'field-refs': async (t) => {
@@ -109,7 +126,9 @@ export default {
     const { spec } = await t.create('services', 'my-db', { spec: { ports: [{ name: 'sql', port: 5432 }] } });
     await sleep(1000);
     const { log } = await t.output({
-      containers: [sh('env | grep ^MY_DB | sort; [ -n "$KUBERNETES_SERVICE_HOST" -a -n "$KUBERNETES_SERVICE_PORT" ] && echo api')],
+      containers: [
+        sh('env | grep ^MY_DB | sort; [ -n "$KUBERNETES_SERVICE_HOST" -a -n "$KUBERNETES_SERVICE_PORT" ] && echo api'),
+      ],
     });
     return log.replaceAll(spec.clusterIP, 'IP');
   },

@@ -2,12 +2,15 @@ import { IDLE, main, ready, sh, summary, until } from '../../support/index.js';
 import { idlePod, scratch, withScratch } from '../parts.js';
 
 export default {
-  'code-of-each-container': (t) => t.run({ containers: [sh('echo fine'), sh('sleep 1; echo broken >&2; exit 42', { name: 'other' })] }),
+  'code-of-each-container': (t) =>
+    t.run({ containers: [sh('echo fine'), sh('sleep 1; echo broken >&2; exit 42', { name: 'other' })] }),
 
   'init-containers-run-in-order': (t) =>
     t.run({
       volumes: [scratch],
-      initContainers: ['a', 'b'].map((name) => sh(`sleep 0.5; echo ${name} >> /scratch/order`, { name, ...withScratch })),
+      initContainers: ['a', 'b'].map((name) =>
+        sh(`sleep 0.5; echo ${name} >> /scratch/order`, { name, ...withScratch }),
+      ),
       containers: [sh('cat /scratch/order', withScratch)],
     }),
 
@@ -19,7 +22,14 @@ export default {
     const pod = await t.wait(ready);
     const { started, image, containerID, state } = main(pod);
     const filled = [pod.status.startTime, pod.status.hostIP, containerID, state.running.startedAt].map(Boolean);
-    return { ...summary(pod), started, image, qos: pod.status.qosClass, filled, event: (await t.event('Started')).type };
+    return {
+      ...summary(pod),
+      started,
+      image,
+      qos: pod.status.qosClass,
+      filled,
+      event: (await t.event('Started')).type,
+    };
   },
 
   'name-reused-at-once': async (t) => {

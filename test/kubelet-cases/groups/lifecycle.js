@@ -16,13 +16,19 @@ export default {
     t.run({
       restartPolicy: 'OnFailure',
       volumes: [scratch],
-      containers: [sh('[ -f /scratch/ran ] && { echo second; exit 0; }; touch /scratch/ran; echo first; exit 1', withScratch)],
+      containers: [
+        sh('[ -f /scratch/ran ] && { echo second; exit 0; }; touch /scratch/ran; echo first; exit 1', withScratch),
+      ],
     }),
 
   'crash-loop-and-previous-log': async (t) => {
     await t.pod({ restartPolicy: 'Always', containers: [sh('echo crashed; exit 7')] });
     const pod = await t.wait(waitingFor('CrashLoopBackOff'));
-    return { phase: pod.status.phase, last: main(pod).lastState.terminated.exitCode, previous: await t.logs('main', ['--previous']) };
+    return {
+      phase: pod.status.phase,
+      last: main(pod).lastState.terminated.exitCode,
+      previous: await t.logs('main', ['--previous']),
+    };
   },
 
   'sidecar-stops-after-main': (t) =>

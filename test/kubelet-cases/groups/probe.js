@@ -6,9 +6,16 @@ export default {
     const port = await freePort();
     await t.pod({
       containers: [
-        sh(`mkdir /tmp/www; httpd -p 127.0.0.1:${port} -h /tmp/www; sleep 3; touch /tmp/www/ok; sleep 6; rm /tmp/www/ok; ${IDLE}`, {
-          readinessProbe: { httpGet: { host: '127.0.0.1', port, path: '/ok' }, periodSeconds: 1, failureThreshold: 1 },
-        }),
+        sh(
+          `mkdir /tmp/www; httpd -p 127.0.0.1:${port} -h /tmp/www; sleep 3; touch /tmp/www/ok; sleep 6; rm /tmp/www/ok; ${IDLE}`,
+          {
+            readinessProbe: {
+              httpGet: { host: '127.0.0.1', port, path: '/ok' },
+              periodSeconds: 1,
+              failureThreshold: 1,
+            },
+          },
+        ),
       ],
     });
     await t.wait(ready);
@@ -21,7 +28,12 @@ export default {
       volumes: [scratch],
       containers: [
         sh(`[ -f /scratch/ran ] && touch /tmp/alive; touch /scratch/ran; ${IDLE}`, {
-          livenessProbe: { exec: { command: ['ls', '/tmp/alive'] }, initialDelaySeconds: 2, periodSeconds: 1, failureThreshold: 2 },
+          livenessProbe: {
+            exec: { command: ['ls', '/tmp/alive'] },
+            initialDelaySeconds: 2,
+            periodSeconds: 1,
+            failureThreshold: 2,
+          },
           ...withScratch,
         }),
       ],

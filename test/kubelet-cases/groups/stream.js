@@ -9,7 +9,14 @@ export default {
   'exec-output-and-exit-code': async (t) => {
     await idlePod(t, sh(`echo state > /tmp/f; echo up; ${IDLE}`, { env: [{ name: 'V', value: 'env' }] }));
     await t.logged(/up/);
-    const { code, stdout, stderr } = await t.kubectl(['exec', 'p', '--', 'sh', '-c', 'cat /tmp/f; echo $V; echo oops >&2; exit 9']);
+    const { code, stdout, stderr } = await t.kubectl([
+      'exec',
+      'p',
+      '--',
+      'sh',
+      '-c',
+      'cat /tmp/f; echo $V; echo oops >&2; exit 9',
+    ]);
     return { code, stdout, stderr };
   },
 
@@ -46,12 +53,20 @@ export default {
   'port-forward': async (t) => {
     const port = await freePort();
     await t.pod({
-      containers: [sh(`mkdir /tmp/www; echo served > /tmp/www/index.html; httpd -p 127.0.0.1:${port} -h /tmp/www; echo up; ${IDLE}`)],
+      containers: [
+        sh(
+          `mkdir /tmp/www; echo served > /tmp/www/index.html; httpd -p 127.0.0.1:${port} -h /tmp/www; echo up; ${IDLE}`,
+        ),
+      ],
     });
     await t.wait(ready);
     await t.logged(/up/);
     const forward = t.spawn(['port-forward', '--address=127.0.0.1', 'p', `:${port}`]);
-    const [address] = /127\.0\.0\.1:\d+/.exec((await once(forward.stdout, 'data', { signal: AbortSignal.timeout(WAIT_MS) }))[0]);
-    return Promise.all([1, 2, 3].map(async () => (await fetch(`http://${address}/`, { signal: AbortSignal.timeout(WAIT_MS) })).text()));
+    const [address] = /127\.0\.0\.1:\d+/.exec(
+      (await once(forward.stdout, 'data', { signal: AbortSignal.timeout(WAIT_MS) }))[0],
+    );
+    return Promise.all(
+      [1, 2, 3].map(async () => (await fetch(`http://${address}/`, { signal: AbortSignal.timeout(WAIT_MS) })).text()),
+    );
   },
 };

@@ -3,7 +3,9 @@ import { TOKEN_DIR } from '../parts.js';
 
 export default {
   'default-is-valid-and-bound': async (t) => {
-    await t.pod({ containers: [sh(`cd ${TOKEN_DIR}; echo "$(cat token) $(cat namespace) $(head -1 ca.crt)|"; ${IDLE}`)] });
+    await t.pod({
+      containers: [sh(`cd ${TOKEN_DIR}; echo "$(cat token) $(cat namespace) $(head -1 ca.crt)|"; ${IDLE}`)],
+    });
     const [token, namespace, ...ca] = (await t.logged(/\|/)).trim().split(' ');
     return { ...(await t.review(token)), namespace: namespace === t.name, ca: ca.join(' ') };
   },
@@ -16,7 +18,11 @@ export default {
       volumes: [
         {
           name: 'aws-iam-token',
-          projected: { sources: [{ serviceAccountToken: { audience: 'sts.amazonaws.com', expirationSeconds: 86400, path: 'token' } }] },
+          projected: {
+            sources: [
+              { serviceAccountToken: { audience: 'sts.amazonaws.com', expirationSeconds: 86400, path: 'token' } },
+            ],
+          },
         },
       ],
       containers: [
@@ -28,14 +34,22 @@ export default {
     });
     const [token] = (await t.logged(/\|/)).split(' ');
     const { exp, iat } = JSON.parse(Buffer.from(token.split('.')[1], 'base64url'));
-    return { cloud: await t.review(token, ['sts.amazonaws.com']), apiServer: await t.review(token), seconds: exp - iat };
+    return {
+      cloud: await t.review(token, ['sts.amazonaws.com']),
+      apiServer: await t.review(token),
+      seconds: exp - iat,
+    };
   },
 
   'legacy-secret-created-after-the-pod': async (t) => {
     await t.create('serviceaccounts', 'app');
     await t.pod({
       volumes: [{ name: 'legacy', secret: { secretName: 'app-token' } }],
-      containers: [sh('until [ -s /legacy/token ]; do sleep 0.2; done; cat /legacy/token', { volumeMounts: [mount('legacy', '/legacy')] })],
+      containers: [
+        sh('until [ -s /legacy/token ]; do sleep 0.2; done; cat /legacy/token', {
+          volumeMounts: [mount('legacy', '/legacy')],
+        }),
+      ],
     });
     await t.event('FailedMount');
     await t.create('secrets', 'app-token', {

@@ -4,7 +4,10 @@ import { EVERY_BYTE, fromField, scratch, withScratch } from '../parts.js';
 export default {
   'secret-and-configmap-bytes': async (t) => {
     await t.create('secrets', 's', { data: { bin: EVERY_BYTE.toString('base64') } });
-    await t.create('configmaps', 'c', { data: { text: 'a\r\n\nb\n', none: '' }, binaryData: { bin: EVERY_BYTE.toString('base64') } });
+    await t.create('configmaps', 'c', {
+      data: { text: 'a\r\n\nb\n', none: '' },
+      binaryData: { bin: EVERY_BYTE.toString('base64') },
+    });
     return t.output({
       volumes: [
         { name: 's', secret: { secretName: 's' } },
@@ -49,7 +52,10 @@ export default {
       {
         volumes: [{ name: 'v', projected: { sources } }],
         containers: [
-          sh('cd /v; ls; cat a b labels; echo; cat mem', { volumeMounts: [mount('v', '/v')], resources: { limits: { memory: '128Mi' } } }),
+          sh('cd /v; ls; cat a b labels; echo; cat mem', {
+            volumeMounts: [mount('v', '/v')],
+            resources: { limits: { memory: '128Mi' } },
+          }),
         ],
       },
       { labels: { zone: 'b', app: 'a' } },

@@ -10,8 +10,13 @@ import { stringify } from 'yaml';
 import { Slots } from '#lib/node/kube/slots.js';
 import { openNamespace, ROOT, sharedCluster, tempDir } from '../../support/index.js';
 
-const whoAmI = async (client) => (await client.create('/apis/authentication.k8s.io/v1/selfsubjectreviews', {})).status.userInfo.username;
-const failureOf = (work) => work.then(() => 'no failure', (error) => error.message);
+const whoAmI = async (client) =>
+  (await client.create('/apis/authentication.k8s.io/v1/selfsubjectreviews', {})).status.userInfo.username;
+const failureOf = (work) =>
+  work.then(
+    () => 'no failure',
+    (error) => error.message,
+  );
 
 describe('KubeClient', () => {
   let cluster, t, dir;
@@ -24,12 +29,15 @@ describe('KubeClient', () => {
 
   async function kubeconfig(name, user, server = cluster.url) {
     const file = join(dir, name);
-    await writeFile(file, stringify({
-      clusters: [{ name: 'c', cluster: { server, 'certificate-authority': cluster.caFile } }],
-      users: [{ name: 'u', user }],
-      contexts: [{ name: 'x', context: { cluster: 'c', user: 'u' } }],
-      'current-context': 'x',
-    }));
+    await writeFile(
+      file,
+      stringify({
+        clusters: [{ name: 'c', cluster: { server, 'certificate-authority': cluster.caFile } }],
+        users: [{ name: 'u', user }],
+        contexts: [{ name: 'x', context: { cluster: 'c', user: 'u' } }],
+        'current-context': 'x',
+      }),
+    );
     return file;
   }
 
@@ -41,7 +49,7 @@ describe('KubeClient', () => {
 
   after(() => clients.forEach((client) => client.close()));
 
-  it('picks up a rotated token file after one 401 (R4)', async () => {
+  it('picks up a rotated token file after one 401', async () => {
     await writeFile(join(dir, 'token'), 'expired\n');
     const client = open({ kubeconfig: await kubeconfig('by-file', { tokenFile: 'token' }) });
     expect(await failureOf(whoAmI(client))).to.equal('Unauthorized');
@@ -62,31 +70,59 @@ describe('KubeClient', () => {
     await writeFile(join(dir, 'ca.crt'), await readFile(cluster.caFile));
     const script = `import { KubeClient } from 'podferry'; const client = new KubeClient(); console.log(await (${whoAmI})(client)); client.close();`;
     // A mount namespace of its own gives the script the folder that a pod has.
-    const inPod = 'mount -t tmpfs none /run && mkdir -p $0 && cp "$1/token" "$1/ca.crt" $0 && exec "$2" --input-type=module -e "$3"';
-    const args = ['-rm', 'sh', '-c', inPod, '/var/run/secrets/kubernetes.io/serviceaccount', dir, process.execPath, script];
-    const env = { PATH: process.env.PATH, KUBERNETES_SERVICE_HOST: '127.0.0.1', KUBERNETES_SERVICE_PORT: new URL(cluster.url).port };
+    const inPod =
+      'mount -t tmpfs none /run && mkdir -p $0 && cp "$1/token" "$1/ca.crt" $0 && exec "$2" --input-type=module -e "$3"';
+    const args = [
+      '-rm',
+      'sh',
+      '-c',
+      inPod,
+      '/var/run/secrets/kubernetes.io/serviceaccount',
+      dir,
+      process.execPath,
+      script,
+    ];
+    const env = {
+      PATH: process.env.PATH,
+      KUBERNETES_SERVICE_HOST: '127.0.0.1',
+      KUBERNETES_SERVICE_PORT: new URL(cluster.url).port,
+    };
     const { stdout } = await promisify(execFile)('unshare', args, { env, cwd: ROOT });
     expect(stdout).to.equal(`system:serviceaccount:${t.name}:inside\n`);
   });
 
   it('says what is wrong with a kubeconfig, without quoting it', async () => {
     await writeFile(join(dir, 'broken'), 'users: [{token: hunter2');
-    const failures = await Promise.all([{ kubeconfig: join(dir, 'none') }, { kubeconfig: join(dir, 'broken') }, { kubeconfig: cluster.kubeconfig, context: 'no' }]
-      .map((options) => failureOf(whoAmI(open(options)))));
+    const failures = await Promise.all(
+      [
+        { kubeconfig: join(dir, 'none') },
+        { kubeconfig: join(dir, 'broken') },
+        { kubeconfig: cluster.kubeconfig, context: 'no' },
+      ].map((options) => failureOf(whoAmI(open(options)))),
+    );
     expect(failures[0]).to.match(/cannot read the kubeconfig: ENOENT/);
     expect(failures[1]).to.contain('is not a valid kubeconfig').and.not.contain('hunter2');
     expect(failures[2]).to.contain('set "context" to one of: podferry-test');
   });
 
-  it('keeps its connections, and gives each call a deadline (R45)', async () => {
+  it('keeps its connections, and gives each call a deadline', async () => {
     const sockets = [];
     const relay = createServer((socket) => {
       const upstream = connect(new URL(cluster.url).port, '127.0.0.1');
       sockets.push(socket);
-      socket.on('error', () => undefined).on('close', () => upstream.destroy()).pipe(upstream).on('error', () => undefined).pipe(socket);
+      socket
+        .on('error', () => undefined)
+        .on('close', () => upstream.destroy())
+        .pipe(upstream)
+        .on('error', () => undefined)
+        .pipe(socket);
     });
     await once(relay.listen(0, '127.0.0.1'), 'listening');
-    const file = await kubeconfig('relayed', { token: await tokenOf('relayed') }, `https://127.0.0.1:${relay.address().port}`);
+    const file = await kubeconfig(
+      'relayed',
+      { token: await tokenOf('relayed') },
+      `https://127.0.0.1:${relay.address().port}`,
+    );
     const client = open({ kubeconfig: file, maxRequests: 4 });
     try {
       await Promise.all(Array.from({ length: 200 }, () => whoAmI(client)));
@@ -106,8 +142,16 @@ describe('the order of API calls', () => {
     const slots = new Slots(1);
     const order = [];
     const aborted = new AbortController();
-    const run = (priority, signal) => slots.run(priority, signal, async () => order.push(priority)).catch(() => undefined);
-    const calls = [run('work'), run('background'), run('work'), run('finish', aborted.signal), run('finish'), run('lease')];
+    const run = (priority, signal) =>
+      slots.run(priority, signal, async () => order.push(priority)).catch(() => undefined);
+    const calls = [
+      run('work'),
+      run('background'),
+      run('work'),
+      run('finish', aborted.signal),
+      run('finish'),
+      run('lease'),
+    ];
     aborted.abort();
     await Promise.all(calls);
     expect(order).to.deep.equal(['work', 'lease', 'finish', 'work', 'background']);

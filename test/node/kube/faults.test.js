@@ -24,7 +24,11 @@ describe('faults that a real API server does not give', () => {
 
   beforeEach(async () => {
     const kubeconfig = join(await tempDir(), 'kubeconfig');
-    const config = { clusters: [{ name: 'c', cluster: { server: SERVER } }], contexts: [{ name: 'c', context: { cluster: 'c' } }], 'current-context': 'c' };
+    const config = {
+      clusters: [{ name: 'c', cluster: { server: SERVER } }],
+      contexts: [{ name: 'c', context: { cluster: 'c' } }],
+      'current-context': 'c',
+    };
     await writeFile(kubeconfig, JSON.stringify(config));
     client = new KubeClient({ kubeconfig });
     logger = recordingLogger();
@@ -39,16 +43,25 @@ describe('faults that a real API server does not give', () => {
 
   it('a reply that is cut short is an error that does not quote it', async () => {
     nock(SERVER).get('/secret').reply(200, '{"data": {"k": "hunter2');
-    expect(await client.get('/secret').catch((error) => error.message)).to.equal('the API server sent something that is not JSON');
+    expect(await client.get('/secret').catch((error) => error.message)).to.equal(
+      'the API server sent something that is not JSON',
+    );
   });
 
-  it('a gateway\'s own error page keeps its status', async () => {
+  it("a gateway's own error page keeps its status", async () => {
     nock(SERVER).get('/x').reply(502, '<h1>Bad Gateway</h1>');
-    expect(await client.get('/x').catch((error) => error)).to.include({ status: 502, message: 'the API server answered 502: <h1>Bad Gateway</h1>' });
+    expect(await client.get('/x').catch((error) => error)).to.include({
+      status: 502,
+      message: 'the API server answered 502: <h1>Bad Gateway</h1>',
+    });
   });
 
   it('repeats of an event are merged, and outlast a failed write', async () => {
-    const scope = nock(SERVER).post(EVENTS).reply(500).post(EVENTS, ({ count, reason }) => count === 3 && reason === 'Trouble').reply(201, {});
+    const scope = nock(SERVER)
+      .post(EVENTS)
+      .reply(500)
+      .post(EVENTS, ({ count, reason }) => count === 3 && reason === 'Trouble')
+      .reply(201, {});
     for (let times = 0; times < 3; times += 1) recorder.onPod(POD, TROUBLE);
     recorder.start();
     await until('both writes', () => scope.isDone());
@@ -56,9 +69,13 @@ describe('faults that a real API server does not give', () => {
   });
 
   it('an event that is refused goes to the log instead', async () => {
-    nock(SERVER).post(EVENTS).reply(403, { message: 'cannot create resource "events" in API group "" in the namespace "ns"' });
+    nock(SERVER)
+      .post(EVENTS)
+      .reply(403, { message: 'cannot create resource "events" in API group "" in the namespace "ns"' });
     recorder.onPod(POD, TROUBLE);
     recorder.start();
-    expect(await until('the entry', () => logger.lines[0])).to.contain('Trouble').and.contain('add the rule');
+    expect(await until('the entry', () => logger.lines[0]))
+      .to.contain('Trouble')
+      .and.contain('add the rule');
   });
 });

@@ -7,7 +7,9 @@ const seed = Number(process.env.MODEL_SEED ?? 1);
 
 describe('the pod controller, against a model', () => {
   it('runs each pod once, leaves no orphan and gets none stuck, whatever the order of creates, deletes, faults and restarts', async () => {
-    const worker = new Worker(new URL('model/run.js', import.meta.url), { workerData: { seed, runs, settleMs: 75_000 } });
+    const worker = new Worker(new URL('model/run.js', import.meta.url), {
+      workerData: { seed, runs, settleMs: 75_000 },
+    });
     const [totals] = await once(worker, 'message');
     expect(totals.runs).to.equal(runs);
     expect(totals.starts).to.be.above(runs);

@@ -11,10 +11,11 @@ describe('turns at resolving, by a driven clock', () => {
   });
   afterEach(() => clock.uninstall());
 
-  const take = (turns, name, work, { priority = 'work', signal = new AbortController().signal } = {}) => turns.take(priority, signal, () => {
-    begun.push(name);
-    return work();
-  });
+  const take = (turns, name, work, { priority = 'work', signal = new AbortController().signal } = {}) =>
+    turns.take(priority, signal, () => {
+      begun.push(name);
+      return work();
+    });
 
   it('go to new pods before adopted ones, never to a deleted one, and pass on after a failure', async () => {
     const turns = new ResolveLimiter(() => false, 1);
@@ -26,7 +27,12 @@ describe('turns at resolving, by a driven clock', () => {
       take(turns, 'new', async () => 3),
     ]);
     deleted.abort(new Error('gone'));
-    expect((await outcomes).map(({ value, reason }) => value ?? reason.message)).to.deep.equal(['broken', 1, 'gone', 3]);
+    expect((await outcomes).map(({ value, reason }) => value ?? reason.message)).to.deep.equal([
+      'broken',
+      1,
+      'gone',
+      3,
+    ]);
     expect(begun).to.deep.equal(['failing', 'new', 'adopted']);
   });
 

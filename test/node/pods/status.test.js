@@ -7,39 +7,80 @@ import { summary } from '../../support/index.js';
 
 const waiting = (name, rest) => ({ name, state: { waiting: { reason: 'CrashLoopBackOff' } }, ...rest });
 const crashed = (name) => waiting(name, { lastTermination: { exitCode: 1 } });
-const SPEC = { initContainers: [{ name: 'side', restartPolicy: 'Always' }, { name: 'init' }], containers: [{ name: 'b' }, { name: 'a' }] };
+const SPEC = {
+  initContainers: [{ name: 'side', restartPolicy: 'Always' }, { name: 'init' }],
+  containers: [{ name: 'b' }, { name: 'a' }],
+};
 const INITIALIZED = [running('side'), exited(0, 'init')];
 const STOPPED = [exited(143, 'side'), exited(0, 'init')];
 
 function derive(containers, { status, report, ...facts } = {}) {
   const pod = { metadata: { uid: 'u', generation: 1 }, spec: SPEC, status };
-  return deriveStatus({ pod, report: { containers, ...report }, handedOver: true, restartPolicy: 'Never', hostIP: '::1', startTime: 0, now: 0, ...facts });
+  return deriveStatus({
+    pod,
+    report: { containers, ...report },
+    handedOver: true,
+    restartPolicy: 'Never',
+    hostIP: '::1',
+    startTime: 0,
+    now: 0,
+    ...facts,
+  });
 }
 
-describe('a pod\'s status', () => {
+describe("a pod's status", () => {
   for (const [situation, containers, ...phases] of [
     ['an init container failed', [exited(0, 'side'), exited(1, 'init')], 'Pending', 'Pending', 'Failed'],
-    ['an init container failed beside a running sidecar', [running('side'), exited(1, 'init')], 'Pending', 'Pending', 'Pending'],
+    [
+      'an init container failed beside a running sidecar',
+      [running('side'), exited(1, 'init')],
+      'Pending',
+      'Pending',
+      'Pending',
+    ],
     ['one app container never ran', [...INITIALIZED, running('a')], 'Pending', 'Pending', 'Pending'],
-    ['one app container failed and one runs (R15)', [...INITIALIZED, exited(1, 'a'), running('b')], 'Running', 'Running', 'Running'],
+    [
+      'one app container failed and one runs',
+      [...INITIALIZED, exited(1, 'a'), running('b')],
+      'Running',
+      'Running',
+      'Running',
+    ],
     ['only a sidecar runs', [...INITIALIZED, exited(0, 'a'), exited(0, 'b')], 'Running', 'Running', 'Running'],
     ['all app containers succeeded', [...STOPPED, exited(0, 'a'), exited(0, 'b')], 'Running', 'Succeeded', 'Succeeded'],
-    ['one app container failed and one succeeded (R15)', [...STOPPED, exited(1, 'a'), exited(0, 'b')], 'Running', 'Running', 'Failed'],
+    [
+      'one app container failed and one succeeded',
+      [...STOPPED, exited(1, 'a'), exited(0, 'b')],
+      'Running',
+      'Running',
+      'Failed',
+    ],
   ]) {
     it(`has the kubelet's phase under each restart policy when ${situation}`, () => {
-      expect(['Always', 'OnFailure', 'Never'].map((restartPolicy) => derive(containers, { restartPolicy }).phase)).to.deep.equal(phases);
+      expect(
+        ['Always', 'OnFailure', 'Never'].map((restartPolicy) => derive(containers, { restartPolicy }).phase),
+      ).to.deep.equal(phases);
     });
   }
 
-  it('is not Ready until every container and sidecar has started and is ready (R14)', () => {
-    const containers = [{ ...running('side'), ready: false }, exited(0, 'init'), { ...running('a'), started: false }, running('b')];
+  it('is not Ready until every container and sidecar has started and is ready', () => {
+    const containers = [
+      { ...running('side'), ready: false },
+      exited(0, 'init'),
+      { ...running('a'), started: false },
+      running('b'),
+    ];
     const status = derive(containers);
-    expect(status.conditions.find(({ type }) => type === 'Ready').message).to.equal('containers with unready status: [side a]');
+    expect(status.conditions.find(({ type }) => type === 'Ready').message).to.equal(
+      'containers with unready status: [side a]',
+    );
     expect(status.containerStatuses.map(({ name }) => name)).to.deep.equal(['a', 'b']);
   });
 
   it('shows the last exit of a container that was waiting to restart when the pod ended', () => {
-    const { containers } = summary({ status: derive([...STOPPED, crashed('a')], { restartPolicy: 'Always', report: { done: true } }) });
+    const { containers } = summary({
+      status: derive([...STOPPED, crashed('a')], { restartPolicy: 'Always', report: { done: true } }),
+    });
     expect([containers.a.exitCode, containers.b.reason]).to.deep.equal([1, 'ContainerStatusUnknown']);
   });
 
@@ -48,16 +89,30 @@ describe('a pod\'s status', () => {
     expect(derive([running('a'), crashed('b')], { status })).to.deep.equal(status);
   });
 
-  it('needs no second write, whenever it is derived again from the same report (R43)', () => {
+  it('needs no second write, whenever it is derived again from the same report', () => {
     const time = fc.option(fc.constantFrom('2030-01-01T01:00:00.123+01:00', 'yesterday'), { nil: undefined });
-    const end = fc.record({ exitCode: fc.constantFrom(0, 1), message: fc.constantFrom('', 'why'), startedAt: time, finishedAt: time });
-    const state = fc.oneof(fc.record({ terminated: end }), fc.record({ running: fc.record({ startedAt: time }) }), fc.constant({ waiting: {} }));
+    const end = fc.record({
+      exitCode: fc.constantFrom(0, 1),
+      message: fc.constantFrom('', 'why'),
+      startedAt: time,
+      finishedAt: time,
+    });
+    const state = fc.oneof(
+      fc.record({ terminated: end }),
+      fc.record({ running: fc.record({ startedAt: time }) }),
+      fc.constant({ waiting: {} }),
+    );
     const lastTermination = fc.option(end, { nil: undefined });
     const container = (name) => fc.record({ name: fc.constant(name), state, restartCount: fc.nat(2), lastTermination });
-    fc.assert(fc.property(fc.tuple(...['side', 'init', 'a', 'b'].map(container)), (containers) => {
-      const facts = { restartPolicy: 'Always' };
-      const status = JSON.parse(JSON.stringify(derive(containers, facts)));
-      expect(statusPatch({ metadata: {}, status }, derive(containers, { ...facts, status, now: 5000 }))).to.equal(undefined);
-    }), { seed: 1, numRuns: 500 });
+    fc.assert(
+      fc.property(fc.tuple(...['side', 'init', 'a', 'b'].map(container)), (containers) => {
+        const facts = { restartPolicy: 'Always' };
+        const status = JSON.parse(JSON.stringify(derive(containers, facts)));
+        expect(statusPatch({ metadata: {}, status }, derive(containers, { ...facts, status, now: 5000 }))).to.equal(
+          undefined,
+        );
+      }),
+      { seed: 1, numRuns: 500 },
+    );
   });
 });

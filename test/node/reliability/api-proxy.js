@@ -24,12 +24,24 @@ export class ApiProxy {
     const { port } = proxy.#server.address();
     const ca = (await readFile(cluster.caFile)).toString('base64');
     proxy.kubeconfig = `${cluster.kubeconfig}-proxy-${port}`;
-    await writeFile(proxy.kubeconfig, JSON.stringify({
-      clusters: [{ name: 'c', cluster: { server: `http://127.0.0.1:${port}`, 'insecure-skip-tls-verify': true, 'certificate-authority-data': ca } }],
-      users: [{ name: 'u', user: {} }],
-      contexts: [{ name: 'c', context: { cluster: 'c', user: 'u' } }],
-      'current-context': 'c',
-    }));
+    await writeFile(
+      proxy.kubeconfig,
+      JSON.stringify({
+        clusters: [
+          {
+            name: 'c',
+            cluster: {
+              server: `http://127.0.0.1:${port}`,
+              'insecure-skip-tls-verify': true,
+              'certificate-authority-data': ca,
+            },
+          },
+        ],
+        users: [{ name: 'u', user: {} }],
+        contexts: [{ name: 'c', context: { cluster: 'c', user: 'u' } }],
+        'current-context': 'c',
+      }),
+    );
     return proxy;
   }
 
@@ -57,7 +69,8 @@ export class ApiProxy {
   async #serve(request, response) {
     const { method, headers } = request;
     const body = String(Buffer.concat(await request.toArray()));
-    const reply = (code, object = { message: `injected ${code}` }, more = {}) => response.writeHead(code, more).end(JSON.stringify(object));
+    const reply = (code, object = { message: `injected ${code}` }, more = {}) =>
+      response.writeHead(code, more).end(JSON.stringify(object));
     const call = { method, url: decodeURIComponent(request.url), body, headers, at: Date.now(), reply };
     this.calls.push(call);
     for (const rule of [...this.rules]) {
@@ -65,14 +78,23 @@ export class ApiProxy {
       if (response.headersSent) return;
     }
     const { server, headers: identity } = this.upstream;
-    const outgoing = forward(new URL(request.url, server), { method, agent: this.agent, headers: { ...headers, ...identity, host: server.host } });
+    const outgoing = forward(new URL(request.url, server), {
+      method,
+      agent: this.agent,
+      headers: { ...headers, ...identity, host: server.host },
+    });
     const [incoming] = await once(outgoing.end(body), 'response');
     outgoing.on('error', () => undefined);
     call.status = incoming.statusCode;
     response.writeHead(incoming.statusCode, incoming.headers).flushHeaders();
     incoming.on('error', () => response.destroy()).pipe(response);
     if (!call.url.includes('watch=true')) return;
-    const watch = { url: call.url, stall: () => incoming.unpipe(response), end: (last = '') => response.end(last), cut: () => response.destroy() };
+    const watch = {
+      url: call.url,
+      stall: () => incoming.unpipe(response),
+      end: (last = '') => response.end(last),
+      cut: () => response.destroy(),
+    };
     this.#watches.add(watch);
     response.on('close', () => {
       this.#watches.delete(watch);

@@ -19,11 +19,16 @@ export class Backend {
 
   /** A provider with the three required methods and these optional ones. */
   provider(optional = ['features', 'stopPod', 'updatePod', 'watchPods', 'nodeStatus']) {
-    return Object.fromEntries(['createPod', 'deletePod', 'listPods', ...optional].map((method) => [method, async (...args) => {
-      this.calls.push({ method, args });
-      await this.before[method]?.(...args);
-      return this[method](...args);
-    }]));
+    return Object.fromEntries(
+      ['createPod', 'deletePod', 'listPods', ...optional].map((method) => [
+        method,
+        async (...args) => {
+          this.calls.push({ method, args });
+          await this.before[method]?.(...args);
+          return this[method](...args);
+        },
+      ]),
+    );
   }
 
   /** The arguments of each call of a method. */
@@ -57,7 +62,11 @@ export class Backend {
 
   stopPod(pod) {
     const report = this.reports.get(pod.uid);
-    if (report) this.set(pod, { done: true, containers: report.containers.map((each) => (each.state.running ? exited(0, each.name) : each)) });
+    if (report)
+      this.set(pod, {
+        done: true,
+        containers: report.containers.map((each) => (each.state.running ? exited(0, each.name) : each)),
+      });
   }
 
   updatePod() {}

@@ -19,12 +19,20 @@ describe('on Slurm, with pods queued, running and terminating', function () {
     return t.pod({ terminationGracePeriodSeconds: 200, volumes, containers: [container] }, { name, ...metadata });
   }
 
-  const ledger = async () => (await readFile(join(sandbox.hostDir, 'ledger'), 'utf8').catch(() => '')).split('\n').filter(Boolean).sort();
-  const jobs = async (states = 'all') => (await sandbox.slurm.run('squeue', ['--noheader', `--states=${states}`, '--format=%i'])).split('\n').filter(Boolean);
-  const nodeCondition = async (type) => condition(await api(sandbox.cluster, 'GET', `/api/v1/nodes/${sandbox.node}`), type).status;
+  const ledger = async () =>
+    (await readFile(join(sandbox.hostDir, 'ledger'), 'utf8').catch(() => '')).split('\n').filter(Boolean).sort();
+  const jobs = async (states = 'all') =>
+    (await sandbox.slurm.run('squeue', ['--noheader', `--states=${states}`, '--format=%i']))
+      .split('\n')
+      .filter(Boolean);
+  const nodeCondition = async (type) =>
+    condition(await api(sandbox.cluster, 'GET', `/api/v1/nodes/${sandbox.node}`), type).status;
 
   before(async () => {
-    sandbox = await startSandbox({ provider: 'slurm', slurmSettings: { KillWait: 2, MinJobAge: 2, MessageTimeout: 2 } });
+    sandbox = await startSandbox({
+      provider: 'slurm',
+      slurmSettings: { KillWait: 2, MinJobAge: 2, MessageTimeout: 2 },
+    });
     t = await openNamespace(sandbox);
   });
 
@@ -32,7 +40,11 @@ describe('on Slurm, with pods queued, running and terminating', function () {
 
   it('each runs once and gives its true exit code, through kills of node and executor and an outage of slurmctld', async () => {
     await submit('running', `${AWAIT_RELEASE}; exit 3`);
-    await submit('terminating', `trap '${AWAIT_RELEASE}; exit 4' TERM; touch /host/trapped; while :; do sleep 0.2; done`, HELD);
+    await submit(
+      'terminating',
+      `trap '${AWAIT_RELEASE}; exit 4' TERM; touch /host/trapped; while :; do sleep 0.2; done`,
+      HELD,
+    );
     await submit('forced', 'while :; do sleep 0.2; done');
     await Promise.all(['running', 'terminating', 'forced'].map((name) => t.wait(ready, name)));
     await until('the trap', () => readFile(join(sandbox.hostDir, 'trapped')).catch(() => false));
@@ -41,7 +53,7 @@ describe('on Slurm, with pods queued, running and terminating', function () {
     await t.remove('pods', 'terminating');
 
     await sandbox.slurm.stopController();
-    await until('scheduling to stop', async () => await nodeCondition('NetworkUnavailable') === 'True');
+    await until('scheduling to stop', async () => (await nodeCondition('NetworkUnavailable')) === 'True');
     expect([await nodeCondition('Ready'), ready(await t.get('running'))]).to.deep.equal(['True', true]);
     await submit('late', 'exit 6', QUEUED);
     const killed = [sandbox.nodePid, sandbox.executorPid];
@@ -50,20 +62,25 @@ describe('on Slurm, with pods queued, running and terminating', function () {
     await until('both to be back', () => !killed.includes(sandbox.nodePid) && !killed.includes(sandbox.executorPid));
 
     await sandbox.slurm.startController();
-    await until('the forced pod\'s job to go, and the late one to come', async () => {
+    await until("the forced pod's job to go, and the late one to come", async () => {
       const names = await sandbox.slurm.run('squeue', ['--noheader', '--format=%j']);
       return names.includes('late') && !names.includes('forced');
     });
     // Frozen, the executor hears of these ends only after Slurm has forgotten the jobs.
     process.kill(sandbox.executorPid, 'SIGSTOP');
     await writeFile(join(sandbox.hostDir, 'release'), '');
-    for (const id of await jobs('pending')) await sandbox.slurm.run('scontrol', ['update', `JobId=${id}`, 'StartTime=now']);
-    await until('Slurm to forget them', async () => (await jobs()).length === 0).finally(() => process.kill(sandbox.executorPid, 'SIGKILL'));
+    for (const id of await jobs('pending'))
+      await sandbox.slurm.run('scontrol', ['update', `JobId=${id}`, 'StartTime=now']);
+    await until('Slurm to forget them', async () => (await jobs()).length === 0).finally(() =>
+      process.kill(sandbox.executorPid, 'SIGKILL'),
+    );
 
     const names = ['late', 'queued', 'running', 'terminating'];
-    const exitCodes = await Promise.all(names.map(async (name) => main(await t.wait(ended, name)).state.terminated.exitCode));
+    const exitCodes = await Promise.all(
+      names.map(async (name) => main(await t.wait(ended, name)).state.terminated.exitCode),
+    );
     expect(exitCodes).to.deep.equal([6, 5, 3, 4]);
     expect(await ledger()).to.deep.equal(['forced', ...names]);
-    await until('scheduling to resume', async () => await nodeCondition('NetworkUnavailable') === 'False');
+    await until('scheduling to resume', async () => (await nodeCondition('NetworkUnavailable')) === 'False');
   });
 });

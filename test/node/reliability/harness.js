@@ -31,8 +31,19 @@ class Rig {
   nodes = new Set();
 
   async start(settings = {}) {
-    const { name, logger, proxy: { kubeconfig } } = this;
-    const options = { name, logger, kubeconfig, provider: this.backend.provider(this.hooks), pollSeconds: 0.2, server: { port: 0 } };
+    const {
+      name,
+      logger,
+      proxy: { kubeconfig },
+    } = this;
+    const options = {
+      name,
+      logger,
+      kubeconfig,
+      provider: this.backend.provider(this.hooks),
+      pollSeconds: 0.2,
+      server: { port: 0 },
+    };
     const node = new VirtualNode({ ...options, ...this.settings, ...settings });
     this.nodes.add(node);
     await node.start();
@@ -116,4 +127,5 @@ export function withNode(...args) {
   };
 }
 
-export const asNodeIdentity = ({ cluster, name }) => cluster.kubeconfigFor({ user: `system:node:${name}`, groups: ['system:nodes'] });
+export const asNodeIdentity = ({ cluster, name }) =>
+  cluster.kubeconfigFor({ user: `system:node:${name}`, groups: ['system:nodes'] });

@@ -9,7 +9,11 @@ const HOUR_MS = 3_600_000;
 describe('TokenRequester, used alone', () => {
   let t, pod, proxy, client;
   const request = (asked, options) => new TokenRequester({ client, ...options }).request(pod, asked);
-  const failureOf = (work) => work.then(() => undefined, (error) => error);
+  const failureOf = (work) =>
+    work.then(
+      () => undefined,
+      (error) => error,
+    );
 
   beforeEach(async () => {
     const cluster = await sharedCluster();
@@ -24,7 +28,7 @@ describe('TokenRequester, used alone', () => {
     await proxy.stop();
   });
 
-  it('gives a bound token that is due at 80% of the lifetime that the server reports (R1)', async () => {
+  it('gives a bound token that is due at 80% of the lifetime that the server reports', async () => {
     const before = Date.now();
     const { token, renewAt, expiresAt } = await request({ expirationSeconds: 3607 });
     expect(await t.review(token)).to.include({ authenticated: true, boundTo: 'p' });
@@ -55,6 +59,9 @@ describe('TokenRequester, used alone', () => {
   it('is abandoned in the middle of a long wait', async () => {
     const stopped = new AbortController();
     proxy.on(TOKEN_REQUEST, (call) => call.reply(429, undefined, { 'retry-after': '3600' }));
-    expect((await failureOf(request({ signal: stopped.signal }, { onRetry: () => stopped.abort(new Error('deleted')) }))).message).to.equal('deleted');
+    expect(
+      (await failureOf(request({ signal: stopped.signal }, { onRetry: () => stopped.abort(new Error('deleted')) })))
+        .message,
+    ).to.equal('deleted');
   });
 });

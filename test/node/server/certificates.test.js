@@ -8,7 +8,16 @@ import { MemoryProvider } from 'podferry/testing';
 import { ALGORITHM, newKey } from '#lib/node/server/x509.js';
 import { createAuthority } from '#lib/testing/cluster/authority.js';
 import { Workspace } from '#lib/testing/host/workspace.js';
-import { api, openNamespace, ready, sh, sharedCluster, startControlPlane, together, until } from '../../support/index.js';
+import {
+  api,
+  openNamespace,
+  ready,
+  sh,
+  sharedCluster,
+  startControlPlane,
+  together,
+  until,
+} from '../../support/index.js';
 import { ADMIN, startBench, withBench } from './harness.js';
 
 const CSRS = '/apis/certificates.k8s.io/v1/certificatesigningrequests';
@@ -32,19 +41,23 @@ describe('certificates', () => {
   after(() => files.close());
   const issue = (user) => cluster.authority.issue({ user, hosts: ['127.0.0.1'] });
 
-  it('signs its own by default', () => withBench({}, async (bench) => {
-    expect(await served(bench)).to.eql({ name: bench.name, hosts: 'IP Address:127.0.0.1', trusted: false });
-  }));
+  it('signs its own by default', () =>
+    withBench({}, async (bench) => {
+      expect(await served(bench)).to.eql({ name: bench.name, hosts: 'IP Address:127.0.0.1', trusted: false });
+    }));
 
   it('reloads its files, keeping the old pair while they do not match', async () => {
     const [first, second] = [await issue('first'), await issue('second')];
-    await withBench({ certFile: await files.write('a.crt', first.cert), keyFile: await files.write('a.key', first.key) }, async (bench) => {
-      await files.write('a.crt', second.cert);
-      await until('a warning', () => bench.logged.some(({ message }) => message === 'Keeping the old TLS settings'));
-      expect(await served(bench)).to.include({ name: 'first', trusted: true });
-      await files.write('a.key', second.key);
-      await serves(bench, 'second');
-    });
+    await withBench(
+      { certFile: await files.write('a.crt', first.cert), keyFile: await files.write('a.key', first.key) },
+      async (bench) => {
+        await files.write('a.crt', second.cert);
+        await until('a warning', () => bench.logged.some(({ message }) => message === 'Keeping the old TLS settings'));
+        expect(await served(bench)).to.include({ name: 'first', trusted: true });
+        await files.write('a.key', second.key);
+        await serves(bench, 'second');
+      },
+    );
   });
 
   it('trusts only the client CA that it is given, and follows that file', async () => {
@@ -61,14 +74,20 @@ describe('certificates', () => {
   it('runs pods while its request waits, and once approved is trusted by an API server that checks', async () => {
     const strict = await startControlPlane({ apiServerArgs: ['--kubelet-certificate-authority=ca.crt'] });
     const kubeconfig = await strict.kubeconfigFor({ user: 'system:node:hpc', groups: ['system:nodes'] });
-    const node = new VirtualNode({ name: 'hpc', kubeconfig, provider: new MemoryProvider(), server: { port: 0, requestCertificate: true } });
+    const node = new VirtualNode({
+      name: 'hpc',
+      kubeconfig,
+      provider: new MemoryProvider(),
+      server: { port: 0, requestCertificate: true },
+    });
     try {
       await node.start();
       const t = await openNamespace(strict, 'hpc');
       await t.pod({ containers: [sh('true')] });
       await t.wait(ready);
       expect((await t.kubectl(['logs', 'p'])).stderr).to.include('x509');
-      const events = async () => (await api(strict, 'GET', '/api/v1/events?fieldSelector=reason=CertificateRequested')).items[0];
+      const events = async () =>
+        (await api(strict, 'GET', '/api/v1/events?fieldSelector=reason=CertificateRequested')).items[0];
       await strict.runKubectl((await until('the event', events)).message.split('kubectl ')[1].split(' '));
       await t.logged(/main started/);
     } finally {
@@ -77,38 +96,46 @@ describe('certificates', () => {
     }
   });
 
-  it('asks again before an issued certificate expires', () => withBench({ requestCertificate: true }, async (bench) => {
-    const path = `${CSRS}/${await requested(bench, 0)}`;
-    const { publicKey } = new x509.Pkcs10CertificateRequest(atob((await api(cluster, 'GET', path)).spec.request));
-    const life = { notBefore: new Date(Date.now() - 9 * 3_600_000), notAfter: new Date(Date.now() + 3_600_000) };
-    const signer = { signingKey: (await newKey()).keys.privateKey, signingAlgorithm: ALGORITHM };
-    const certificate = await x509.X509CertificateGenerator.create({ subject: 'CN=old', issuer: 'CN=signer', publicKey, ...life, ...signer }, webcrypto);
-    await api(cluster, 'PATCH', `${path}/status`, { status: { certificate: btoa(certificate.toString('pem')) } });
-    const renewal = await requested(bench, 1);
-    await serves(bench, 'old');
-    await cluster.runKubectl(['certificate', 'approve', renewal]);
-    await serves(bench, `system:node:${bench.name}`);
-  }));
+  it('asks again before an issued certificate expires', () =>
+    withBench({ requestCertificate: true }, async (bench) => {
+      const path = `${CSRS}/${await requested(bench, 0)}`;
+      const { publicKey } = new x509.Pkcs10CertificateRequest(atob((await api(cluster, 'GET', path)).spec.request));
+      const life = { notBefore: new Date(Date.now() - 9 * 3_600_000), notAfter: new Date(Date.now() + 3_600_000) };
+      const signer = { signingKey: (await newKey()).keys.privateKey, signingAlgorithm: ALGORITHM };
+      const certificate = await x509.X509CertificateGenerator.create(
+        { subject: 'CN=old', issuer: 'CN=signer', publicKey, ...life, ...signer },
+        webcrypto,
+      );
+      await api(cluster, 'PATCH', `${path}/status`, { status: { certificate: btoa(certificate.toString('pem')) } });
+      const renewal = await requested(bench, 1);
+      await serves(bench, 'old');
+      await cluster.runKubectl(['certificate', 'approve', renewal]);
+      await serves(bench, `system:node:${bench.name}`);
+    }));
 
-  it('asks again when its request is removed, and reports a denial', () => withBench({ requestCertificate: true }, async (bench) => {
-    await api(cluster, 'DELETE', `${CSRS}/${await requested(bench, 0)}`);
-    await cluster.runKubectl(['certificate', 'deny', await requested(bench, 1)]);
-    await until('an event', () => bench.events.some(({ reason, message }) => reason === 'CertificateNotIssued' && message.includes('is Denied')));
-    expect((await bench.get('/healthz')).status).to.equal(200);
-  }));
+  it('asks again when its request is removed, and reports a denial', () =>
+    withBench({ requestCertificate: true }, async (bench) => {
+      await api(cluster, 'DELETE', `${CSRS}/${await requested(bench, 0)}`);
+      await cluster.runKubectl(['certificate', 'deny', await requested(bench, 1)]);
+      await until('an event', () =>
+        bench.events.some(({ reason, message }) => reason === 'CertificateNotIssued' && message.includes('is Denied')),
+      );
+      expect((await bench.get('/healthz')).status).to.equal(200);
+    }));
 
-  it('does not start with settings that cannot work, and names the one to change', () => withBench({}, async ({ port }) => {
-    const [{ cert }, { key }] = [await issue('one'), await issue('another')];
-    const [certFile, keyFile] = [await files.write('b.crt', cert), await files.write('b.key', key)];
-    for (const [options, text] of [
-      [{ certFile }, 'set both certFile and keyFile'],
-      [{ certFile, keyFile, requestCertificate: true }, 'requestCertificate: the certificate comes either'],
-      [{ certFile, keyFile }, 'the key belongs to another certificate'],
-      [{ certFile, keyFile: `${keyFile}.absent` }, 'server.keyFile cannot be read'],
-      [{ clientCaFile: keyFile }, 'server.clientCaFile holds no PEM certificate'],
-      [{ port, healthPort: 0 }, 'set server.port to another port'],
-    ]) {
-      expect(await startBench(options).catch(String)).to.include(text);
-    }
-  }));
+  it('does not start with settings that cannot work, and names the one to change', () =>
+    withBench({}, async ({ port }) => {
+      const [{ cert }, { key }] = [await issue('one'), await issue('another')];
+      const [certFile, keyFile] = [await files.write('b.crt', cert), await files.write('b.key', key)];
+      for (const [options, text] of [
+        [{ certFile }, 'set both certFile and keyFile'],
+        [{ certFile, keyFile, requestCertificate: true }, 'requestCertificate: the certificate comes either'],
+        [{ certFile, keyFile }, 'the key belongs to another certificate'],
+        [{ certFile, keyFile: `${keyFile}.absent` }, 'server.keyFile cannot be read'],
+        [{ clientCaFile: keyFile }, 'server.clientCaFile holds no PEM certificate'],
+        [{ port, healthPort: 0 }, 'set server.port to another port'],
+      ]) {
+        expect(await startBench(options).catch(String)).to.include(text);
+      }
+    }));
 });

@@ -5,7 +5,18 @@ import { PassThrough, Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { expect } from 'chai';
 import { together, until } from '../../support/index.js';
-import { clientNode, control, data, kubectlInTerminal, recorder, settled, spdyExec, spdyHeaders, u32, webSocket } from './clients.js';
+import {
+  clientNode,
+  control,
+  data,
+  kubectlInTerminal,
+  recorder,
+  settled,
+  spdyExec,
+  spdyHeaders,
+  u32,
+  webSocket,
+} from './clients.js';
 import { aborted, startBench, textOf, withBench } from './harness.js';
 
 const V4 = 'v4.channel.k8s.io';
@@ -36,36 +47,51 @@ describe('exec and attach', () => {
   it('carries binary input to its end, both outputs, exact arguments and the exit code', async () => {
     const input = randomBytes(3_000_000);
     const command = ['a b', '', '&x=ü?#%2F+\n', '7'];
-    const { code, bytes, stderr } = await bench.t.kubectl(['exec', '-i', await bench.pod(cat), '--', ...command], input);
-    expect({ code, same: bytes.equals(input), stderr }).to.eql({ code: 7, same: true, stderr: `${JSON.stringify(command)}command terminated with exit code 7\n` });
+    const { code, bytes, stderr } = await bench.t.kubectl(
+      ['exec', '-i', await bench.pod(cat), '--', ...command],
+      input,
+    );
+    expect({ code, same: bytes.equals(input), stderr }).to.eql({
+      code: 7,
+      same: true,
+      stderr: `${JSON.stringify(command)}command terminated with exit code 7\n`,
+    });
   });
 
   it('fails kubectl when the hook throws or gives no valid exit code', async () => {
-    for (const [exec, text] of [[() => Promise.reject(new Error('the link broke')), 'the link broke'], [async () => undefined, 'no valid exit code']]) {
+    for (const [exec, text] of [
+      [() => Promise.reject(new Error('the link broke')), 'the link broke'],
+      [async () => undefined, 'no valid exit code'],
+    ]) {
       const { code, stderr } = await bench.t.kubectl(['exec', await bench.pod({ exec }), '--', 'x']);
       expect({ code, said: stderr.includes(text) }, stderr).to.eql({ code: 1, said: true });
     }
   });
 
-  it('fails kubectl when the connection to the node is cut', () => withBench({}, async (own) => {
-    const sockets = [];
-    const relay = createServer((caller) => {
-      const node = connect(own.port, '127.0.0.1');
-      sockets.push(...[caller, node].map((socket) => socket.on('error', () => undefined)));
-      caller.pipe(node).pipe(caller);
-    });
-    await once(relay.listen(0, '127.0.0.1'), 'listening');
-    try {
-      await own.t.api('PATCH', `/api/v1/nodes/${own.name}/status`, { status: { daemonEndpoints: { kubeletEndpoint: { Port: relay.address().port } } } });
-      const pod = await own.pod({ exec: (_container, _command, { stdout }) => new Promise(() => stdout.write('begun')) });
-      const child = own.t.spawn(['exec', pod, '--', 'x']);
-      await child.stdout.pipe(recorder()).match(/begun/);
-      sockets.forEach((socket) => socket.end());
-      expect(await once(child, 'close')).to.eql([1, null]);
-    } finally {
-      relay.close();
-    }
-  }));
+  it('fails kubectl when the connection to the node is cut', () =>
+    withBench({}, async (own) => {
+      const sockets = [];
+      const relay = createServer((caller) => {
+        const node = connect(own.port, '127.0.0.1');
+        sockets.push(...[caller, node].map((socket) => socket.on('error', () => undefined)));
+        caller.pipe(node).pipe(caller);
+      });
+      await once(relay.listen(0, '127.0.0.1'), 'listening');
+      try {
+        await own.t.api('PATCH', `/api/v1/nodes/${own.name}/status`, {
+          status: { daemonEndpoints: { kubeletEndpoint: { Port: relay.address().port } } },
+        });
+        const pod = await own.pod({
+          exec: (_container, _command, { stdout }) => new Promise(() => stdout.write('begun')),
+        });
+        const child = own.t.spawn(['exec', pod, '--', 'x']);
+        await child.stdout.pipe(recorder()).match(/begun/);
+        sockets.forEach((socket) => socket.end());
+        expect(await once(child, 'close')).to.eql([1, null]);
+      } finally {
+        relay.close();
+      }
+    }));
 
   it('gives a terminal its size and each change', async () => {
     const pod = await bench.pod({
@@ -83,14 +109,28 @@ describe('exec and attach', () => {
   });
 
   it('attaches', async () => {
-    const pod = await bench.pod({ attach: async (container, { stdin, stdout }) => void stdout.write(`${container} got ${await textOf(stdin)}`) });
+    const pod = await bench.pod({
+      attach: async (container, { stdin, stdout }) => void stdout.write(`${container} got ${await textOf(stdin)}`),
+    });
     expect(await bench.t.kubectl(['attach', '-iq', pod], 'hello')).to.include({ code: 0, stdout: 'main got hello' });
   });
 
   it("serves client-node's Exec", async () => {
     const [{ exec }, pod, stdout] = [await clientNode(bench.cluster), await bench.pod(cat), recorder()];
     const status = await new Promise((resolve, reject) => {
-      exec.exec(bench.t.name, pod, 'main', ['3'], stdout, new PassThrough(), Readable.from([Buffer.from('hi')]), false, resolve).catch(reject);
+      exec
+        .exec(
+          bench.t.name,
+          pod,
+          'main',
+          ['3'],
+          stdout,
+          new PassThrough(),
+          Readable.from([Buffer.from('hi')]),
+          false,
+          resolve,
+        )
+        .catch(reject);
     });
     expect([stdout.text, status.details.causes]).to.eql(['hi', [{ reason: 'ExitCode', message: '3' }]]);
   });
@@ -102,14 +142,26 @@ describe('exec and attach', () => {
     const status = JSON.stringify({ metadata: {}, status: 'Failure', reason: 'NonZeroExitCode', message, details });
     for (const protocol of [V5, V4, 'v4.base64.channel.k8s.io', 'channel.k8s.io', 'base64.channel.k8s.io', undefined]) {
       const { closed } = await webSocket(bench, path, protocol);
-      expect(await closed, protocol).to.eql([[2, ''], [2, '["3"]'], [3, protocol?.startsWith('v') ? status : message]]);
+      expect(await closed, protocol).to.eql([
+        [2, ''],
+        [2, '["3"]'],
+        [3, protocol?.startsWith('v') ? status : message],
+      ]);
     }
   });
 
   it('ends the input at a v5 half-close, and at an orderly close before v5', async () => {
-    const { peer, closed } = await webSocket(bench, bench.path('exec', await bench.pod(cat), 'command=0&input=1&output=1'), V5);
+    const { peer, closed } = await webSocket(
+      bench,
+      bench.path('exec', await bench.pod(cat), 'command=0&input=1&output=1'),
+      V5,
+    );
     for (const message of ['\0hi', '\xff\0']) peer.send(Buffer.from(message, 'latin1'));
-    expect(await closed).to.eql([[1, ''], [1, 'hi'], [3, '{"metadata":{},"status":"Success"}']]);
+    expect(await closed).to.eql([
+      [1, ''],
+      [1, 'hi'],
+      [3, '{"metadata":{},"status":"Success"}'],
+    ]);
 
     const hooks = idle();
     const old = await webSocket(bench, bench.path('exec', await bench.pod(hooks), 'command=0&input=1'), V4);
@@ -121,19 +173,30 @@ describe('exec and attach', () => {
   });
 
   it('speaks the older SPDY protocols, and echoes pings', async () => {
-    const peer = await spdyExec(bench, await bench.pod(cat), 'input=1&output=1&tty=1', ['stdin', 'stdout'], `${V5}, v2.channel.k8s.io`);
+    const peer = await spdyExec(
+      bench,
+      await bench.pod(cat),
+      'input=1&output=1&tty=1',
+      ['stdin', 'stdout'],
+      `${V5}, v2.channel.k8s.io`,
+    );
     peer.socket.write(Buffer.concat([control(6, u32(7)), control(9, u32(1, 1000)), data(peer.stdin.id, 'hi', true)]));
     expect([peer.protocol, await textOf(peer.stdout)]).to.eql(['v2.channel.k8s.io', 'hi']);
-    expect(await textOf(peer.error)).to.include('no valid exit code').and.not.include('{');
+    expect(await textOf(peer.error))
+      .to.include('no valid exit code')
+      .and.not.include('{');
     expect(peer.controls).to.deep.include({ type: 6, id: 7 });
     peer.socket.destroy();
   });
 
   it('refuses before the upgrade, in words that kubectl shows', async () => {
     const [pod, waiting] = [await bench.pod(cat), await bench.pod(cat, { state: { waiting: {} } })];
-    const post = async (path, headers = spdyHeaders(V4)) => Object.values(await bench.get(path, { method: 'POST', headers })).join(' ');
+    const post = async (path, headers = spdyHeaders(V4)) =>
+      Object.values(await bench.get(path, { method: 'POST', headers })).join(' ');
     const good = bench.path('exec', pod, 'command=0&output=1');
-    expect(await post(bench.path('exec', pod, 'command=0'))).to.equal('400 you must specify at least 1 of stdin, stdout, stderr');
+    expect(await post(bench.path('exec', pod, 'command=0'))).to.equal(
+      '400 you must specify at least 1 of stdin, stdout, stderr',
+    );
     expect(await post(bench.path('exec', pod, 'output=1'))).to.equal('400 you must specify a command');
     expect(await post(bench.path('exec', 'absent', 'output=1'))).to.equal('404 pod does not exist');
     expect(await post(good.replace('/main', '/another-uid/main'))).to.equal('404 pod does not exist');
@@ -144,13 +207,19 @@ describe('exec and attach', () => {
     expect(await post(good, { Connection: 'Upgrade', Upgrade: 'websocket' })).to.match(/^400 unable to upgrade/);
   });
 
-  it('names the hook that a provider lacks', () => withBench({ provider: {} }, async (own) => {
-    const pod = await own.pod();
-    for (const [hook, args] of Object.entries({ logs: ['logs', pod], exec: ['exec', pod, '--', 'x'], attach: ['attach', pod], portForward: ['port-forward', pod, ':80'] })) {
-      const { code, stderr } = await own.t.kubectl(args);
-      expect({ code, said: stderr.includes(`does not support ${hook}`) }, stderr).to.eql({ code: 1, said: true });
-    }
-  }));
+  it('names the hook that a provider lacks', () =>
+    withBench({ provider: {} }, async (own) => {
+      const pod = await own.pod();
+      for (const [hook, args] of Object.entries({
+        logs: ['logs', pod],
+        exec: ['exec', pod, '--', 'x'],
+        attach: ['attach', pod],
+        portForward: ['port-forward', pod, ':80'],
+      })) {
+        const { code, stderr } = await own.t.kubectl(args);
+        expect({ code, said: stderr.includes(`does not support ${hook}`) }, stderr).to.eql({ code: 1, said: true });
+      }
+    }));
 
   it('cancels the hook when kubectl is killed', async () => {
     for (const options of [[], ['-i']]) {
@@ -172,7 +241,11 @@ describe('exec and attach', () => {
   for (const [transport, upload] of Object.entries({
     async SPDY(pod, chunk) {
       const { socket, stdin } = await spdyExec(bench, pod, 'input=1', ['stdin']);
-      return { send: () => socket.write(data(stdin.id, chunk)), unsent: () => socket.writableLength, drop: () => socket.destroy() };
+      return {
+        send: () => socket.write(data(stdin.id, chunk)),
+        unsent: () => socket.writableLength,
+        drop: () => socket.destroy(),
+      };
     },
     async WebSocket(pod, chunk) {
       const { peer } = await webSocket(bench, bench.path('exec', pod, 'command=x&input=1'), V4);
@@ -209,14 +282,18 @@ describe('exec and attach', () => {
     expect([read, await exited]).to.eql([chunks * chunk.length, [0, null]]);
   });
 
-  it('tells the caller of an idle stream, and of a node that stops', () => withBench({ streamIdleSeconds: 2 }, async (own) => {
-    const quiet = await spdyExec(own, await own.pod(idle()), 'output=1', ['stdout']);
-    expect(JSON.parse(await textOf(quiet.error))).to.include({ status: 'Failure', message: 'the stream was idle for 2 s' });
-    const hooks = idle();
-    const { closed } = await webSocket(own, own.path('exec', await own.pod(hooks), 'command=x&output=1'), V4);
-    await hooks.call();
-    await own.server.stop();
-    expect((await closed).at(-1)[1]).to.include('the node is shutting down');
-    await quiet.closed;
-  }));
+  it('tells the caller of an idle stream, and of a node that stops', () =>
+    withBench({ streamIdleSeconds: 2 }, async (own) => {
+      const quiet = await spdyExec(own, await own.pod(idle()), 'output=1', ['stdout']);
+      expect(JSON.parse(await textOf(quiet.error))).to.include({
+        status: 'Failure',
+        message: 'the stream was idle for 2 s',
+      });
+      const hooks = idle();
+      const { closed } = await webSocket(own, own.path('exec', await own.pod(hooks), 'command=x&output=1'), V4);
+      await hooks.call();
+      await own.server.stop();
+      expect((await closed).at(-1)[1]).to.include('the node is shutting down');
+      await quiet.closed;
+    }));
 });

@@ -12,13 +12,14 @@ export const aborted = (signal) => (signal.aborted ? Promise.resolve() : once(si
 export const ADMIN = { user: 'admin', groups: ['system:masters'] };
 
 /** Calls a node's own port. Gives the reply, and the socket if it was upgraded. */
-export const callNode = (options) => new Promise((resolve, reject) => {
-  request({ host: '127.0.0.1', agent: false, rejectUnauthorized: false, ...options })
-    .on('response', (reply) => resolve({ reply }))
-    .on('upgrade', (reply, socket) => resolve({ reply, socket: socket.on('error', () => undefined) }))
-    .on('error', reject)
-    .end();
-});
+export const callNode = (options) =>
+  new Promise((resolve, reject) => {
+    request({ host: '127.0.0.1', agent: false, rejectUnauthorized: false, ...options })
+      .on('response', (reply) => resolve({ reply }))
+      .on('upgrade', (reply, socket) => resolve({ reply, socket: socket.on('error', () => undefined) }))
+      .on('error', reject)
+      .end();
+  });
 
 /** A NodeServer behind a real Node object. No controller runs: each test writes its pod's status and brings its own hooks. */
 class Bench {
@@ -45,7 +46,12 @@ class Bench {
       provider: provider ?? Object.fromEntries(['logs', 'exec', 'attach', 'portForward'].map(byPod)),
       pods: () => [...this.#pods.values()],
       findPod: async (_namespace, name) => this.#pods.get(name),
-      context: (signal) => ({ signal, logger, owner: { node: this.name, cluster: 'test' }, event: (event) => this.events.push(event) }),
+      context: (signal) => ({
+        signal,
+        logger,
+        owner: { node: this.name, cluster: 'test' },
+        event: (event) => this.events.push(event),
+      }),
       leaseAgeSeconds: () => this.leaseAge,
       notReady: () => this.notReady,
     };
@@ -54,8 +60,15 @@ class Bench {
     this.port = await this.server.start();
     this.admin = await cluster.authority.issue(ADMIN);
     this.t = await openNamespace(cluster, this.name);
-    const status = { addresses: [{ type: 'InternalIP', address: '127.0.0.1' }], daemonEndpoints: { kubeletEndpoint: { Port: this.port } } };
-    await api(cluster, 'POST', '/api/v1/nodes', { metadata: { name: this.name }, spec: { unschedulable: true }, status });
+    const status = {
+      addresses: [{ type: 'InternalIP', address: '127.0.0.1' }],
+      daemonEndpoints: { kubeletEndpoint: { Port: this.port } },
+    };
+    await api(cluster, 'POST', '/api/v1/nodes', {
+      metadata: { name: this.name },
+      spec: { unschedulable: true },
+      status,
+    });
     return this;
   }
 
@@ -69,7 +82,9 @@ class Bench {
   }
 
   async setStatus(name, container, phase = 'Running') {
-    const containerStatuses = container ? [{ name: 'main', image: IMAGE, imageID: '', ready: false, restartCount: 0, ...container }] : [];
+    const containerStatuses = container
+      ? [{ name: 'main', image: IMAGE, imageID: '', ready: false, restartCount: 0, ...container }]
+      : [];
     this.#pods.set(name, await this.t.patch('pods', `${name}/status`, { status: { phase, containerStatuses } }));
   }
 
@@ -79,7 +94,8 @@ class Bench {
 
   /** As `callNode`, by default as an administrator. */
   open(path, { as = this.admin, token, headers, ...options } = {}) {
-    const credentials = token === undefined ? { ...as, headers } : { headers: { ...headers, Authorization: `Bearer ${token}` } };
+    const credentials =
+      token === undefined ? { ...as, headers } : { headers: { ...headers, Authorization: `Bearer ${token}` } };
     return callNode({ port: this.port, path, ...credentials, ...options });
   }
 
@@ -92,14 +108,24 @@ class Bench {
   /** Gives a user or group these verbs on subresources of this Node. */
   async grant(subject, verbs, subresources) {
     const [name, apiGroup] = [uniqueName('grant'), 'rbac.authorization.k8s.io'];
-    const rules = [{ apiGroups: [''], verbs, resources: subresources.map((each) => `nodes/${each}`), resourceNames: [this.name] }];
+    const rules = [
+      { apiGroups: [''], verbs, resources: subresources.map((each) => `nodes/${each}`), resourceNames: [this.name] },
+    ];
     await api(this.cluster, 'POST', `/apis/${apiGroup}/v1/clusterroles`, { metadata: { name }, rules });
     const binding = { metadata: { name }, roleRef: { apiGroup, kind: 'ClusterRole', name }, subjects: [subject] };
     await api(this.cluster, 'POST', `/apis/${apiGroup}/v1/clusterrolebindings`, binding);
     // The node remembers a denial, so it must not be asked before the API server has taken in the rule.
     const resourceAttributes = { verb: verbs[0], resource: 'nodes', subresource: subresources[0], name: this.name };
-    const spec = { resourceAttributes, ...(subject.kind === 'Group' ? { groups: [subject.name] } : { user: subject.name }) };
-    await until('the rule', async () => (await api(this.cluster, 'POST', '/apis/authorization.k8s.io/v1/subjectaccessreviews', { spec })).status.allowed);
+    const spec = {
+      resourceAttributes,
+      ...(subject.kind === 'Group' ? { groups: [subject.name] } : { user: subject.name }),
+    };
+    await until(
+      'the rule',
+      async () =>
+        (await api(this.cluster, 'POST', '/apis/authorization.k8s.io/v1/subjectaccessreviews', { spec })).status
+          .allowed,
+    );
   }
 
   async stop() {

@@ -41,16 +41,22 @@ describe('port-forward', () => {
         return sockets.at(-1);
       },
     });
-    return { name, sockets, released: () => until('the sockets to close', () => sockets.every(({ destroyed }) => destroyed)) };
+    return {
+      name,
+      sockets,
+      released: () => until('the sockets to close', () => sockets.every(({ destroyed }) => destroyed)),
+    };
   }
 
   it('keeps parallel connections apart, and lets each direction end on its own', async () => {
     const pod = await servingPod();
     const forward = await kubectlForward(bench.t, pod.name, PORTS.echoAtEnd);
-    await Promise.all(Array.from({ length: 10 }, async () => {
-      const sent = randomBytes(500_000);
-      expect(Buffer.concat(await forward.connect().end(sent).toArray()).equals(sent)).to.equal(true);
-    }));
+    await Promise.all(
+      Array.from({ length: 10 }, async () => {
+        const sent = randomBytes(500_000);
+        expect(Buffer.concat(await forward.connect().end(sent).toArray()).equals(sent)).to.equal(true);
+      }),
+    );
     await pod.released();
   });
 
@@ -92,7 +98,12 @@ describe('port-forward', () => {
   });
 
   it("serves client-node's PortForward", async () => {
-    const [{ portForward }, pod, input, output] = [await clientNode(bench.cluster), await servingPod(), new PassThrough(), recorder()];
+    const [{ portForward }, pod, input, output] = [
+      await clientNode(bench.cluster),
+      await servingPod(),
+      new PassThrough(),
+      recorder(),
+    ];
     await portForward.portForward(bench.t.name, pod.name, [PORTS.echo], output, null, input);
     input.write('ping');
     await output.match(/^ping$/);
@@ -102,8 +113,14 @@ describe('port-forward', () => {
 
   it('carries several ports on one WebSocket', async () => {
     const { name } = await servingPod();
-    const messages = await (await webSocket(bench, bench.path('portForward', name, 'port=9,10'), 'v4.channel.k8s.io')).closed;
-    const channel = (index) => messages.filter(([each]) => each === index).map(([, text]) => text).join('');
+    const messages = await (
+      await webSocket(bench, bench.path('portForward', name, 'port=9,10'), 'v4.channel.k8s.io')
+    ).closed;
+    const channel = (index) =>
+      messages
+        .filter(([each]) => each === index)
+        .map(([, text]) => text)
+        .join('');
     expect([0, 1, 2].map(channel)).to.eql(['\x09\0hello', '\x09\0', '\x0a\0']);
     expect(channel(3)).to.include('connection refused');
     for (const query of ['', 'port=0', 'port=65536', 'port=http']) {

@@ -16,31 +16,35 @@ export interface Wire {
 export class Channel {
   readonly input: Readable;
   readonly output: Writable;
-  private readonly waiting: (() => void)[] = [];
-  private readonly wake = (): void => this.waiting.splice(0).forEach((resolve) => resolve());
-  private inputEnded = false;
+  readonly #waiting: (() => void)[] = [];
+  readonly #wake = (): void => this.#waiting.splice(0).forEach((resolve) => resolve());
+  #inputEnded = false;
 
   constructor(wire: Wire) {
     // The holder may not listen for errors, and one that nobody hears would end the process.
-    this.input = new Readable({ highWaterMark: BUFFER_BYTES, read: this.wake }).on('close', this.wake).on('error', ignore);
+    this.input = new Readable({ highWaterMark: BUFFER_BYTES, read: this.#wake })
+      .on('close', this.#wake)
+      .on('error', ignore);
     this.output = new Writable({
       highWaterMark: BUFFER_BYTES,
       writev: (writes, done) => wire.send(Buffer.concat(writes.map(({ chunk }) => chunk as Buffer)), () => done()),
-    }).on('close', () => wire.end()).on('error', ignore);
+    })
+      .on('close', () => wire.end())
+      .on('error', ignore);
   }
 
   /** Takes bytes from the caller. Gives a promise if the reader is behind, and then no more should be read until it resolves. */
   receive(data: Buffer): Promise<void> | undefined {
-    if (data.length === 0 || this.inputEnded || this.input.destroyed || this.input.push(data)) return undefined;
-    return new Promise((resolve) => this.waiting.push(resolve));
+    if (data.length === 0 || this.#inputEnded || this.input.destroyed || this.input.push(data)) return undefined;
+    return new Promise((resolve) => this.#waiting.push(resolve));
   }
 
   /** The caller has sent all it will. */
   receiveEnd(): void {
-    if (!this.inputEnded) this.input.push(null);
-    this.inputEnded = true;
+    if (!this.#inputEnded) this.input.push(null);
+    this.#inputEnded = true;
     // A stream that has ended is never asked for more.
-    this.wake();
+    this.#wake();
   }
 
   /** Ends the output, after `text` if there is any, and waits until all of it is sent or given up. */

@@ -1,6 +1,6 @@
 import { pause } from '../../../common/time.js';
 import type { Call } from '../call.js';
-import { HttpError } from '../http-error.js';
+import { HttpError } from '../../../common/http-error.js';
 import { LIMITS } from '../limits.js';
 import type { Channel } from './channel.js';
 import { SpdyTunnel } from './spdy.js';
@@ -9,7 +9,7 @@ import { V5, WebSocketTunnel } from './websocket.js';
 
 /** In the order of their numbers on a WebSocket. */
 const NAMES = ['stdin', 'stdout', 'stderr', 'error', 'resize'] as const;
-export type ChannelName = typeof NAMES[number];
+export type ChannelName = (typeof NAMES)[number];
 
 export interface CommandChannels {
   tunnel: UpgradedConnection;
@@ -18,13 +18,26 @@ export interface CommandChannels {
 
 const WITHOUT_RESIZE = ['v2.channel.k8s.io', 'channel.k8s.io'];
 const SPDY_PROTOCOLS = ['v4.channel.k8s.io', 'v3.channel.k8s.io', ...WITHOUT_RESIZE];
-const WEBSOCKET_PROTOCOLS = [V5, 'v4.channel.k8s.io', 'v4.base64.channel.k8s.io', 'channel.k8s.io', 'base64.channel.k8s.io'];
+const WEBSOCKET_PROTOCOLS = [
+  V5,
+  'v4.channel.k8s.io',
+  'v4.base64.channel.k8s.io',
+  'channel.k8s.io',
+  'base64.channel.k8s.io',
+];
 
 /** The channels that the query asks for. */
 export function wantedChannels(query: URLSearchParams): ChannelName[] {
   const asks = (name: string): boolean => ['1', 'true'].includes(query.get(name) ?? '');
-  const wanted = { stdin: asks('input'), stdout: asks('output'), stderr: asks('error') && !asks('tty'), error: true, resize: asks('tty') };
-  if (!wanted.stdin && !wanted.stdout && !wanted.stderr) throw new HttpError(400, 'you must specify at least 1 of stdin, stdout, stderr');
+  const wanted = {
+    stdin: asks('input'),
+    stdout: asks('output'),
+    stderr: asks('error') && !asks('tty'),
+    error: true,
+    resize: asks('tty'),
+  };
+  if (!wanted.stdin && !wanted.stdout && !wanted.stderr)
+    throw new HttpError(400, 'you must specify at least 1 of stdin, stdout, stderr');
   return NAMES.filter((name) => wanted[name]);
 }
 
@@ -32,7 +45,10 @@ async function overWebSocket(call: Call, wanted: ChannelName[]): Promise<Command
   const tunnel = await WebSocketTunnel.accept(call, WEBSOCKET_PROTOCOLS);
   const channels = Object.fromEntries(wanted.map((name) => [name, tunnel.channel(NAMES.indexOf(name))]));
   // An empty message on the first channel that can be written tells the caller that all is set.
-  tunnel.send(NAMES.findIndex((name) => name !== 'stdin' && wanted.includes(name)), Buffer.alloc(0));
+  tunnel.send(
+    NAMES.findIndex((name) => name !== 'stdin' && wanted.includes(name)),
+    Buffer.alloc(0),
+  );
   return { tunnel, channels };
 }
 

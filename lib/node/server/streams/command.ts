@@ -1,7 +1,9 @@
 import { refOf } from '../../../pod-spec/pods.js';
 import type { Pod, Streams } from '../../../provider/index.js';
-import { type Call, containerStatus, targetPod, unlessAborted } from '../call.js';
-import { HttpError, missingHook } from '../http-error.js';
+import { untilAborted } from '../../../common/time.js';
+import { type Call, containerStatus, targetPod } from '../call.js';
+import { HttpError } from '../../../common/http-error.js';
+import { missingHook } from '../hook-errors.js';
 import { type CommandChannels, openCommandChannels, wantedChannels } from './command-channels.js';
 import { SpdyTunnel } from './spdy.js';
 import { terminalSizes } from './terminal-sizes.js';
@@ -19,24 +21,31 @@ const internalError = (message: string): Status => ({ status: 'Failure', reason:
 function statusOfExit(code: number): Status {
   if (code === 0) return { status: 'Success' };
   // kubectl reads one byte, and anything else must not pass for success.
-  if (!Number.isInteger(code) || code < 0 || code > 255) return internalError(`the provider gave no valid exit code: ${code}`);
+  if (!Number.isInteger(code) || code < 0 || code > 255)
+    return internalError(`the provider gave no valid exit code: ${code}`);
   const message = `command terminated with non-zero exit code: ${code}`;
-  return { status: 'Failure', reason: 'NonZeroExitCode', message, details: { causes: [{ reason: 'ExitCode', message: String(code) }] } };
+  return {
+    status: 'Failure',
+    reason: 'NonZeroExitCode',
+    message,
+    details: { causes: [{ reason: 'ExitCode', message: String(code) }] },
+  };
 }
 
 async function podWithRunningContainer(call: Call): Promise<{ pod: Pod; container: string }> {
   const { container = '' } = call.target;
   const pod = await targetPod(call, 'pod does not exist');
-  if (!containerStatus(pod, container)?.state?.running) throw new HttpError(500, `container not found ("${container}")`);
+  if (!containerStatus(pod, container)?.state?.running)
+    throw new HttpError(500, `container not found ("${container}")`);
   return { pod, container };
 }
 
 function streamsOf({ tunnel, channels: { stdin, stdout, stderr, resize } }: CommandChannels): Streams {
   return {
-    ...stdin && { stdin: stdin.input },
-    ...stdout && { stdout: stdout.output },
-    ...stderr && { stderr: stderr.output },
-    ...resize && { resize: terminalSizes(resize.input, (error) => tunnel.drop(error)) },
+    ...(stdin && { stdin: stdin.input }),
+    ...(stdout && { stdout: stdout.output }),
+    ...(stderr && { stderr: stderr.output }),
+    ...(resize && { resize: terminalSizes(resize.input, (error) => tunnel.drop(error)) }),
   };
 }
 
@@ -52,13 +61,19 @@ function beginStatus({ tunnel, channels: { error } }: CommandChannels): (status:
 }
 
 /** Runs the hook on an upgraded connection, and always ends with a status. */
-async function converse(call: Call, hook: 'exec' | 'attach', open: CommandChannels, run: (streams: Streams) => Promise<number>): Promise<void> {
+async function converse(
+  call: Call,
+  hook: 'exec' | 'attach',
+  open: CommandChannels,
+  run: (streams: Streams) => Promise<number>,
+): Promise<void> {
   const { error: result, ...channels } = open.channels;
   // Input that nobody reads would hold up the connection.
   for (const channel of [result, channels.stdout, channels.stderr]) channel?.input.destroy();
   const sendStatus = beginStatus(open);
-  const status = await unlessAborted(call.signal, () => run(streamsOf(open)))
-    .then(statusOfExit, (error: unknown) => internalError(call.failed(hook, error).message));
+  const status = await untilAborted(call.signal, () => run(streamsOf(open))).then(statusOfExit, (error: unknown) =>
+    internalError(call.failed(hook, error).message),
+  );
   for (const channel of Object.values(channels)) channel.input.destroy();
   await Promise.all(Object.values(channels).map((channel) => channel.finish()));
   await sendStatus(status);
@@ -74,7 +89,9 @@ export async function serveExec(call: Call): Promise<void> {
   if (command.length === 0) throw new HttpError(400, 'you must specify a command');
   const exec = view.provider.exec?.bind(view.provider);
   if (!exec) throw missingHook('exec');
-  await converse(call, 'exec', await openCommandChannels(call, wanted), (streams) => exec(refOf(pod), container, command, streams, view.context(signal, pod)));
+  await converse(call, 'exec', await openCommandChannels(call, wanted), (streams) =>
+    exec(refOf(pod), container, command, streams, view.context(signal, pod)),
+  );
 }
 
 /** /attach. */

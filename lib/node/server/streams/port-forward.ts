@@ -1,8 +1,10 @@
 import type { Duplex } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { refOf } from '../../../pod-spec/pods.js';
-import { type Call, targetPod, unlessAborted } from '../call.js';
-import { HttpError, missingHook } from '../http-error.js';
+import { untilAborted } from '../../../common/time.js';
+import { type Call, targetPod } from '../call.js';
+import { HttpError } from '../../../common/http-error.js';
+import { missingHook } from '../hook-errors.js';
 import { LIMITS } from '../limits.js';
 import type { Channel } from './channel.js';
 import { SpdyTunnel } from './spdy.js';
@@ -23,7 +25,8 @@ const PORTS_PER_WEBSOCKET = 64;
 const ignore = (): void => undefined;
 
 function parsePort(text = ''): number {
-  if (!/^\d{1,5}$/.test(text) || Number(text) < 1 || Number(text) > 65535) throw new HttpError(400, 'a port must be a number from 1 to 65535');
+  if (!/^\d{1,5}$/.test(text) || Number(text) < 1 || Number(text) > 65535)
+    throw new HttpError(400, 'a port must be a number from 1 to 65535');
   return Number(text);
 }
 
@@ -52,19 +55,26 @@ function overSpdy(call: Call, forward: Forward): Promise<void> {
   return tunnel.run((channel, headers) => {
     call.signal.throwIfAborted();
     const [type, id, port] = [headers.get('streamtype'), headers.get('requestid'), parsePort(headers.get('port'))];
-    if (id === undefined || (type !== 'data' && type !== 'error')) throw new Error('a forwarded stream needs a requestID, and the streamType data or error');
+    if (id === undefined || (type !== 'data' && type !== 'error'))
+      throw new Error('a forwarded stream needs a requestID, and the streamType data or error');
     const half = unpaired.get(id) ?? {
       cancel: new AbortController(),
-      timer: setTimeout(() => tunnel.drop(new Error('the caller opened only one stream of a forwarded connection')), LIMITS.streamCreationMs),
+      timer: setTimeout(
+        () => tunnel.drop(new Error('the caller opened only one stream of a forwarded connection')),
+        LIMITS.streamCreationMs,
+      ),
     };
-    if (half[type] || unpaired.size >= LIMITS.streamsPerConnection) throw new Error('the caller opens forwarded streams that make no pairs');
+    if (half[type] || unpaired.size >= LIMITS.streamsPerConnection)
+      throw new Error('the caller opens forwarded streams that make no pairs');
     const { data, error, cancel, timer } = Object.assign(half, { [type]: channel });
     unpaired.set(id, half);
     if (data && error) {
       unpaired.delete(id);
       clearTimeout(timer);
       open.add(cancel);
-      void Promise.all([forward(port, { data, error }, cancel.signal), finished(data.input).catch(ignore)]).then(() => open.delete(cancel));
+      void Promise.all([forward(port, { data, error }, cancel.signal), finished(data.input).catch(ignore)]).then(() =>
+        open.delete(cancel),
+      );
     }
     return () => cancel.abort(new Error('the caller closed the connection'));
   });
@@ -72,13 +82,16 @@ function overSpdy(call: Call, forward: Forward): Promise<void> {
 
 async function overWebSocket(call: Call, forward: Forward): Promise<void> {
   const ports = listIn(call.query.getAll('port')).map(parsePort);
-  if (ports.length === 0 || ports.length > PORTS_PER_WEBSOCKET) throw new HttpError(400, `the query must name 1 to ${PORTS_PER_WEBSOCKET} ports, as port=80,81`);
+  if (ports.length === 0 || ports.length > PORTS_PER_WEBSOCKET)
+    throw new HttpError(400, `the query must name 1 to ${PORTS_PER_WEBSOCKET} ports, as port=80,81`);
   const tunnel = await WebSocketTunnel.accept(call, ['v4.channel.k8s.io', 'v4.base64.channel.k8s.io']);
-  await Promise.all(ports.map((port, index) => {
-    const pair = { data: tunnel.channel(2 * index), error: tunnel.channel(2 * index + 1) };
-    for (const { output } of Object.values(pair)) output.write(Buffer.of(port & 0xff, port >> 8));
-    return forward(port, pair, call.signal);
-  }));
+  await Promise.all(
+    ports.map((port, index) => {
+      const pair = { data: tunnel.channel(2 * index), error: tunnel.channel(2 * index + 1) };
+      for (const { output } of Object.values(pair)) output.write(Buffer.of(port & 0xff, port >> 8));
+      return forward(port, pair, call.signal);
+    }),
+  );
   tunnel.close();
 }
 
@@ -92,7 +105,9 @@ export async function servePortForward(call: Call): Promise<void> {
     error.input.destroy();
     let complaint = '';
     try {
-      await unlessAborted(signal, async () => splice(data, await connect(refOf(pod), port, view.context(signal, pod)), signal));
+      await untilAborted(signal, async () =>
+        splice(data, await connect(refOf(pod), port, view.context(signal, pod)), signal),
+      );
     } catch (cause) {
       data.input.destroy();
       // kubectl gives up all its connections at a complaint, so one that it closed itself gets none.

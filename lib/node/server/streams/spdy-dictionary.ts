@@ -75,4 +75,7 @@ const TEXT = [
 ];
 
 /** The zlib dictionary of header blocks, a constant of the SPDY/3 specification: words, each after its 32-bit length, then plain text. */
-export const DICTIONARY = Buffer.from([...WORDS.map((word) => `\0\0\0${String.fromCharCode(word.length)}${word}`), ...TEXT].join(''), 'latin1');
+export const DICTIONARY = Buffer.from(
+  [...WORDS.map((word) => `\0\0\0${String.fromCharCode(word.length)}${word}`), ...TEXT].join(''),
+  'latin1',
+);

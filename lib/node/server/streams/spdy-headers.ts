@@ -11,7 +11,7 @@ function parseBlock(block: Buffer): Headers {
   let offset = 0;
   const take = (bytes: number): Buffer => {
     if (offset + bytes > block.length) throw new Error('a SPDY header block is cut short');
-    return block.subarray(offset, offset += bytes);
+    return block.subarray(offset, (offset += bytes));
   };
   const text = (): string => take(take(4).readUInt32BE()).toString();
   const headers: Headers = new Map();
@@ -21,16 +21,20 @@ function parseBlock(block: Buffer): Headers {
 
 /** The header blocks of one connection, which share one zlib stream in each direction. */
 export class HeaderCodec {
-  private readonly inflate = createInflate({ dictionary: DICTIONARY, flush: constants.Z_SYNC_FLUSH }).on('error', () => undefined);
-  private hasReplied = false;
+  readonly #inflate = createInflate({ dictionary: DICTIONARY, flush: constants.Z_SYNC_FLUSH }).on(
+    'error',
+    () => undefined,
+  );
+  #hasReplied = false;
 
   /** Blocks must be given in order, one at a time. */
   async decode(block: Buffer): Promise<Headers> {
-    const { inflate } = this;
+    const inflate = this.#inflate;
     let plain = Buffer.alloc(0);
     const collect = (): void => {
       for (let part: unknown; (part = inflate.read()) instanceof Buffer;) plain = Buffer.concat([plain, part]);
-      if (plain.length > LIMITS.controlFrameBytes) inflate.destroy(new Error(`it is larger than ${LIMITS.controlFrameBytes} bytes`));
+      if (plain.length > LIMITS.controlFrameBytes)
+        inflate.destroy(new Error(`it is larger than ${LIMITS.controlFrameBytes} bytes`));
     };
     await new Promise<void>((resolve) => {
       const done = (): void => {
@@ -40,19 +44,22 @@ export class HeaderCodec {
       inflate.on('readable', collect).on('close', done).write(block, done);
     });
     if (!inflate.destroyed) collect();
-    if (inflate.destroyed) throw new Error(`a SPDY header block cannot be read: ${inflate.errored?.message ?? 'its stream has ended'}`);
+    if (inflate.destroyed)
+      throw new Error(`a SPDY header block cannot be read: ${inflate.errored?.message ?? 'its stream has ended'}`);
     return parseBlock(plain);
   }
 
   /** The next block, which is always empty. Flushed deflate blocks can be joined, so this direction needs no live compressor. */
   nextReply(): Buffer {
     const finishFlush = constants.Z_SYNC_FLUSH;
-    const block = this.hasReplied ? deflateRawSync(NO_HEADERS, { finishFlush }) : deflateSync(NO_HEADERS, { finishFlush, dictionary: DICTIONARY });
-    this.hasReplied = true;
+    const block = this.#hasReplied
+      ? deflateRawSync(NO_HEADERS, { finishFlush })
+      : deflateSync(NO_HEADERS, { finishFlush, dictionary: DICTIONARY });
+    this.#hasReplied = true;
     return block;
   }
 
   close(): void {
-    this.inflate.destroy();
+    this.#inflate.destroy();
   }
 }

@@ -1,8 +1,17 @@
 import type { Call } from '../call.js';
-import { HttpError } from '../http-error.js';
+import { HttpError } from '../../../common/http-error.js';
 import { LIMITS } from '../limits.js';
 import { Channel } from './channel.js';
-import { dataFrame, finFrame, type Frame, FrameDecoder, LONGEST_PAYLOAD, pingFrame, refusalFrame, replyFrame } from './spdy-frames.js';
+import {
+  dataFrame,
+  finFrame,
+  type Frame,
+  FrameDecoder,
+  LONGEST_PAYLOAD,
+  pingFrame,
+  refusalFrame,
+  replyFrame,
+} from './spdy-frames.js';
 import { HeaderCodec, type Headers } from './spdy-headers.js';
 import { listIn, negotiate, UpgradedConnection } from './upgraded-connection.js';
 
@@ -25,17 +34,19 @@ const PROBE_ID = 2;
  * The caller hangs up first: a proxy that saw us do so could drop output that it has not delivered yet.
  */
 export class SpdyTunnel extends UpgradedConnection {
-  private readonly codec = new HeaderCodec();
-  private readonly streams = new Map<number, Stream>();
-  private lastId = 0;
-  private unsentAnswers = 0;
+  readonly #codec = new HeaderCodec();
+  readonly #streams = new Map<number, Stream>();
+  #lastId = 0;
+  #unsentAnswers = 0;
 
   /** Throws the refusal if the two sides have no protocol in common. */
   static accept(call: Call, protocols: string[]): SpdyTunnel {
     const offered = listIn(call.request.headers['x-stream-protocol-version']);
     if (offered.length === 0) throw new HttpError(400, 'unable to upgrade: X-Stream-Protocol-Version is required');
     const tunnel = new SpdyTunnel(call, negotiate(offered, protocols));
-    tunnel.socket.write(`HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\nX-Stream-Protocol-Version: ${tunnel.protocol}\r\n\r\n`);
+    tunnel.socket.write(
+      `HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\nX-Stream-Protocol-Version: ${tunnel.protocol}\r\n\r\n`,
+    );
     return tunnel;
   }
 
@@ -44,19 +55,19 @@ export class SpdyTunnel extends UpgradedConnection {
     const decoder = new FrameDecoder();
     const hangUp = (): void => {
       this.call.cancel();
-      for (const { channel } of this.streams.values()) channel.destroy();
+      for (const { channel } of this.#streams.values()) channel.destroy();
     };
     this.socket.once('close', hangUp);
     try {
       for await (const chunk of this.socket.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
-        for (const frame of decoder.decode(chunk)) if (!this.socket.destroyed) await this.handle(frame, handler);
+        for (const frame of decoder.decode(chunk)) if (!this.socket.destroyed) await this.#handle(frame, handler);
       }
     } catch (error) {
       this.drop(error);
     }
     this.socket.destroy();
     hangUp();
-    this.codec.close();
+    this.#codec.close();
   }
 
   /** Hangs up first, for a caller that would wait for ever. */
@@ -66,62 +77,66 @@ export class SpdyTunnel extends UpgradedConnection {
   }
 
   protected ping(): void {
-    this.write(pingFrame(PROBE_ID));
+    this.#write(pingFrame(PROBE_ID));
   }
 
-  private async handle(frame: Frame, handler: StreamHandler): Promise<void> {
-    if (frame.type === 'ping') return frame.id % 2 === 1 ? this.answer(pingFrame(frame.id)) : undefined;
-    if (frame.type === 'open') this.open(frame.id, await this.codec.decode(frame.block), handler);
+  async #handle(frame: Frame, handler: StreamHandler): Promise<void> {
+    if (frame.type === 'ping') return frame.id % 2 === 1 ? this.#answer(pingFrame(frame.id)) : undefined;
+    if (frame.type === 'open') this.#open(frame.id, await this.#codec.decode(frame.block), handler);
     // Read only to keep the zlib stream in step.
-    if (frame.type === 'headers') await this.codec.decode(frame.block);
-    const stream = this.streams.get(frame.id);
+    if (frame.type === 'headers') await this.#codec.decode(frame.block);
+    const stream = this.#streams.get(frame.id);
     if (stream === undefined) return;
     if (!('fin' in frame)) {
-      this.streams.delete(frame.id);
+      this.#streams.delete(frame.id);
       stream.onReset?.();
       return stream.channel.destroy();
     }
     const room = frame.type === 'data' ? stream.channel.receive(frame.data) : undefined;
     if (frame.fin) {
       stream.channel.receiveEnd();
-      this.ended(frame.id, 'input');
+      this.#ended(frame.id, 'input');
     } else if (room) {
       await this.holdUntil(room);
     }
   }
 
-  private open(id: number, headers: Headers, handler: StreamHandler): void {
-    if (id % 2 === 0 || id <= this.lastId) throw new Error('SPDY stream ids must be odd and rising');
-    this.lastId = id;
-    if (this.streams.size >= LIMITS.streamsPerConnection) return this.answer(refusalFrame(id));
-    const channel = new Channel({ send: (data, sent) => this.send(id, data, sent), end: () => this.endOutput(id) });
+  #open(id: number, headers: Headers, handler: StreamHandler): void {
+    if (id % 2 === 0 || id <= this.#lastId) throw new Error('SPDY stream ids must be odd and rising');
+    this.#lastId = id;
+    if (this.#streams.size >= LIMITS.streamsPerConnection) return this.#answer(refusalFrame(id));
+    const channel = new Channel({ send: (data, sent) => this.#send(id, data, sent), end: () => this.#endOutput(id) });
     const stream: Stream = { channel, ended: new Set() };
-    this.streams.set(id, stream);
-    this.answer(replyFrame(id, this.codec.nextReply()));
+    this.#streams.set(id, stream);
+    this.#answer(replyFrame(id, this.#codec.nextReply()));
     stream.onReset = handler(channel, headers);
   }
 
-  private send(id: number, data: Buffer, sent: () => void): void {
+  #send(id: number, data: Buffer, sent: () => void): void {
     const rest = data.subarray(LONGEST_PAYLOAD);
-    this.write(dataFrame(id, data.subarray(0, LONGEST_PAYLOAD)), rest.length === 0 ? sent : () => this.streams.has(id) && this.send(id, rest, sent));
+    this.#write(
+      dataFrame(id, data.subarray(0, LONGEST_PAYLOAD)),
+      rest.length === 0 ? sent : () => this.#streams.has(id) && this.#send(id, rest, sent),
+    );
   }
 
-  private endOutput(id: number): void {
-    if (this.streams.has(id)) this.write(finFrame(id));
-    this.ended(id, 'output');
+  #endOutput(id: number): void {
+    if (this.#streams.has(id)) this.#write(finFrame(id));
+    this.#ended(id, 'output');
   }
 
-  private ended(id: number, direction: 'input' | 'output'): void {
-    if (this.streams.get(id)?.ended.add(direction).size === 2) this.streams.delete(id);
+  #ended(id: number, direction: 'input' | 'output'): void {
+    if (this.#streams.get(id)?.ended.add(direction).size === 2) this.#streams.delete(id);
   }
 
   /** Answers cannot wait for room as data does, so a caller that asks and never reads is cut off. */
-  private answer(frame: Buffer): void {
-    if (++this.unsentAnswers > 2 * LIMITS.streamsPerConnection) throw new Error('the caller does not read the answers to its frames');
-    this.write(frame, () => this.unsentAnswers--);
+  #answer(frame: Buffer): void {
+    if (++this.#unsentAnswers > 2 * LIMITS.streamsPerConnection)
+      throw new Error('the caller does not read the answers to its frames');
+    this.#write(frame, () => this.#unsentAnswers--);
   }
 
-  private write(frame: Buffer, sent: () => void = () => undefined): void {
+  #write(frame: Buffer, sent: () => void = () => undefined): void {
     if (this.socket.writable) this.socket.write(frame, () => sent());
     else setImmediate(sent);
   }

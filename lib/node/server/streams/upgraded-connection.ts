@@ -1,14 +1,18 @@
 import type { Socket } from 'node:net';
 import { messageOf } from '../../../common/logger.js';
 import type { Call } from '../call.js';
-import { HttpError } from '../http-error.js';
+import { HttpError } from '../../../common/http-error.js';
 import { LIMITS } from '../limits.js';
 
 const PROBE_MS = 1000;
 
 /** The values of a header that may be repeated or comma-separated. */
 export const listIn = (header: string | string[] | undefined): string[] =>
-  [header ?? []].flat().flatMap((line) => line.split(',')).map((value) => value.trim()).filter(Boolean);
+  [header ?? []]
+    .flat()
+    .flatMap((line) => line.split(','))
+    .map((value) => value.trim())
+    .filter(Boolean);
 
 /** The kind of connection that the caller asks for. */
 export function transportOf({ request, upgrading, signal }: Call): 'spdy' | 'websocket' {
@@ -32,23 +36,26 @@ export abstract class UpgradedConnection {
   readonly protocol: string;
   protected readonly call: Call;
   protected readonly socket: Socket;
-  private closing = false;
+  #closing = false;
 
   constructor(call: Call, protocol: string) {
     this.call = call;
     this.protocol = protocol;
     this.socket = call.request.socket;
-    this.socket.setNoDelay().setTimeout(call.idleMs).on('timeout', () => {
-      if (this.closing || call.signal.aborted) this.socket.destroy();
-      else call.cancel(`the stream was idle for ${call.idleMs / 1000} s`);
-      this.linger();
-    });
+    this.socket
+      .setNoDelay()
+      .setTimeout(call.idleMs)
+      .on('timeout', () => {
+        if (this.#closing || call.signal.aborted) this.socket.destroy();
+        else call.cancel(`the stream was idle for ${call.idleMs / 1000} s`);
+        this.#linger();
+      });
   }
 
   /** To be called once all is said. */
   close(): void {
-    this.closing = true;
-    this.linger();
+    this.#closing = true;
+    this.#linger();
   }
 
   /** Closes this connection, and nothing else. */
@@ -67,7 +74,7 @@ export abstract class UpgradedConnection {
     clearInterval(probe);
   }
 
-  private linger(): void {
+  #linger(): void {
     this.socket.setTimeout(LIMITS.lingerMs);
   }
 }

@@ -1,6 +1,6 @@
 import type { WebSocket } from 'ws';
 import type { Call } from '../call.js';
-import { HttpError } from '../http-error.js';
+import { HttpError } from '../../../common/http-error.js';
 import { LIMITS } from '../limits.js';
 import { Channel } from './channel.js';
 import { listIn, negotiate, UpgradedConnection } from './upgraded-connection.js';
@@ -12,19 +12,19 @@ const CLOSE_CODE = { normal: 1000, dropped: 1006 };
 
 /** Kubernetes' channels over a WebSocket: the first byte of each message says which one it belongs to. */
 export class WebSocketTunnel extends UpgradedConnection {
-  private readonly peer: WebSocket;
-  private readonly isBase64: boolean;
-  private readonly channels = new Map<number, Channel>();
-  private holds = 0;
-  private hadInput = false;
-  private isPonging = false;
+  readonly #peer: WebSocket;
+  readonly #isBase64: boolean;
+  readonly #channels = new Map<number, Channel>();
+  #holds = 0;
+  #hadInput = false;
+  #isPonging = false;
 
   private constructor(call: Call, peer: WebSocket) {
     super(call, peer.protocol);
-    this.peer = peer;
-    this.isBase64 = peer.protocol.includes('base64.');
-    peer.on('message', (message: Buffer) => this.receive(message)).on('ping', (data) => this.pong(data));
-    peer.on('error', (error) => this.drop(error)).on('close', (code) => this.closed(code));
+    this.#peer = peer;
+    this.#isBase64 = peer.protocol.includes('base64.');
+    peer.on('message', (message: Buffer) => this.#receive(message)).on('ping', (data) => this.#pong(data));
+    peer.on('error', (error) => this.drop(error)).on('close', (code) => this.#closed(code));
   }
 
   /** Throws the refusal if the handshake is wrong. A caller that offers no protocol gets the oldest, as from a kubelet. */
@@ -43,7 +43,9 @@ export class WebSocketTunnel extends UpgradedConnection {
     // Without a verifyClient option, the handshake is done or refused by the time that handleUpgrade returns.
     return new Promise((resolve, reject) => {
       server.on('wsClientError', (error) => reject(new HttpError(400, `unable to upgrade: ${error.message}`)));
-      server.handleUpgrade(request, request.socket, Buffer.alloc(0), (peer) => resolve(new WebSocketTunnel(call, peer)));
+      server.handleUpgrade(request, request.socket, Buffer.alloc(0), (peer) =>
+        resolve(new WebSocketTunnel(call, peer)),
+      );
       reject(new HttpError(400, 'unable to upgrade: the caller went away'));
     });
   }
@@ -51,57 +53,60 @@ export class WebSocketTunnel extends UpgradedConnection {
   /** Open every channel before the next turn of the event loop: a message for any other is dropped. */
   channel(index: number): Channel {
     const channel = new Channel({ send: (data, sent) => this.send(index, data, sent), end: () => undefined });
-    this.channels.set(index, channel);
+    this.#channels.set(index, channel);
     return channel;
   }
 
   send(index: number, data: Buffer, sent: () => void = () => undefined): void {
-    const message = this.isBase64 ? String.fromCharCode(DIGIT_ZERO + index) + data.toString('base64') : Buffer.concat([Buffer.of(index), data]);
-    this.peer.send(message, (error) => (error ? setImmediate(sent) : sent()));
+    const message = this.#isBase64
+      ? String.fromCharCode(DIGIT_ZERO + index) + data.toString('base64')
+      : Buffer.concat([Buffer.of(index), data]);
+    this.#peer.send(message, (error) => (error ? setImmediate(sent) : sent()));
   }
 
   override close(): void {
     super.close();
-    this.peer.close(CLOSE_CODE.normal);
+    this.#peer.close(CLOSE_CODE.normal);
   }
 
   protected ping(): void {
-    this.peer.ping();
+    this.#peer.ping();
   }
 
   /** One answer at a time is enough, and keeps a caller that never reads from filling memory. */
-  private pong(data: Buffer): void {
-    if (this.isPonging) return;
-    this.isPonging = true;
-    this.peer.pong(data, false, () => (this.isPonging = false));
+  #pong(data: Buffer): void {
+    if (this.#isPonging) return;
+    this.#isPonging = true;
+    this.#peer.pong(data, false, () => (this.#isPonging = false));
   }
 
-  private receive(message: Buffer): void {
+  #receive(message: Buffer): void {
     const [first, second] = message;
     if (first === undefined) return;
     if (first === HALF_CLOSE && this.protocol === V5) {
-      if (second === undefined || message.length > 2) return this.drop(new Error('a half-close must name exactly one channel'));
-      return this.channels.get(second)?.receiveEnd();
+      if (second === undefined || message.length > 2)
+        return this.drop(new Error('a half-close must name exactly one channel'));
+      return this.#channels.get(second)?.receiveEnd();
     }
-    const data = this.isBase64 ? Buffer.from(message.toString('latin1', 1), 'base64') : message.subarray(1);
-    const index = this.isBase64 ? first - DIGIT_ZERO : first;
-    this.hadInput ||= index === 0;
-    const room = this.channels.get(index)?.receive(data);
+    const data = this.#isBase64 ? Buffer.from(message.toString('latin1', 1), 'base64') : message.subarray(1);
+    const index = this.#isBase64 ? first - DIGIT_ZERO : first;
+    this.#hadInput ||= index === 0;
+    const room = this.#channels.get(index)?.receive(data);
     if (room === undefined) return;
-    this.holds += 1;
-    this.peer.pause();
-    void this.holdUntil(room).then(() => --this.holds === 0 && this.peer.resume());
+    this.#holds += 1;
+    this.#peer.pause();
+    void this.holdUntil(room).then(() => --this.#holds === 0 && this.#peer.resume());
   }
 
   /** Before v5 the only way to end the input is to close the connection, and clients upload files that way. */
-  private closed(code: number): void {
-    const { call } = this;
-    const release = (): void => this.channels.forEach((channel) => channel.destroy());
-    if (code === CLOSE_CODE.dropped || this.protocol === V5 || !this.hadInput || call.signal.aborted) {
+  #closed(code: number): void {
+    const call = this.call;
+    const release = (): void => this.#channels.forEach((channel) => channel.destroy());
+    if (code === CLOSE_CODE.dropped || this.protocol === V5 || !this.#hadInput || call.signal.aborted) {
       call.cancel();
       return release();
     }
-    this.channels.forEach((channel) => channel.receiveEnd());
+    this.#channels.forEach((channel) => channel.receiveEnd());
     const grace = setTimeout(() => call.cancel(), LIMITS.lastInputMs);
     call.signal.addEventListener('abort', () => {
       clearTimeout(grace);

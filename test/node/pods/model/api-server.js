@@ -2,11 +2,16 @@ import { PassThrough } from 'node:stream';
 import { ApiError } from '#lib/node/kube/api-error.js';
 
 const isTerminal = ({ status }) => ['Succeeded', 'Failed'].includes(status.phase);
-const withoutNulls = (object) => Object.fromEntries(Object.entries(object).filter(([, value]) => value !== null && value !== undefined));
+const withoutNulls = (object) =>
+  Object.fromEntries(Object.entries(object).filter(([, value]) => value !== null && value !== undefined));
 
 function merged(status, { conditions = [], ...fields }) {
   const kept = (status.conditions ?? []).filter(({ type }) => !conditions.some((each) => each.type === type));
-  return withoutNulls({ ...status, ...JSON.parse(JSON.stringify(fields)), conditions: [...kept, ...conditions.map(withoutNulls)] });
+  return withoutNulls({
+    ...status,
+    ...JSON.parse(JSON.stringify(fields)),
+    conditions: [...kept, ...conditions.map(withoutNulls)],
+  });
 }
 
 /** As much of an API server as the pod controller calls, in memory, so that a clock can drive thousands of interleavings. */
@@ -25,7 +30,11 @@ export class ModelApiServer {
 
   createPod(name, spec) {
     if (this.pods.has(name)) return;
-    this.#store('ADDED', { metadata: { name, namespace: 'ns', uid: `uid-${this.#uids += 1}`, generation: 1 }, spec, status: { phase: 'Pending' } });
+    this.#store('ADDED', {
+      metadata: { name, namespace: 'ns', uid: `uid-${(this.#uids += 1)}`, generation: 1 },
+      spec,
+      status: { phase: 'Pending' },
+    });
   }
 
   deletePod(name, grace) {
@@ -33,12 +42,17 @@ export class ModelApiServer {
     if (!pod) return;
     if (grace === 0 || isTerminal(pod)) return this.#erase(pod);
     const deletion = { deletionTimestamp: new Date().toISOString(), deletionGracePeriodSeconds: grace, generation: 2 };
-    if (!pod.metadata.deletionTimestamp) this.#store('MODIFIED', { ...pod, metadata: { ...pod.metadata, ...deletion } });
+    if (!pod.metadata.deletionTimestamp)
+      this.#store('MODIFIED', { ...pod, metadata: { ...pod.metadata, ...deletion } });
   }
 
   clearReady(name) {
     const pod = this.pods.get(name);
-    if (pod) this.#store('MODIFIED', { ...pod, status: merged(pod.status, { conditions: [{ type: 'Ready', status: 'False', reason: 'NodeNotReady' }] }) });
+    if (pod)
+      this.#store('MODIFIED', {
+        ...pod,
+        status: merged(pod.status, { conditions: [{ type: 'Ready', status: 'False', reason: 'NodeNotReady' }] }),
+      });
   }
 
   createSecret() {
@@ -53,15 +67,17 @@ export class ModelApiServer {
 
   /** A stand-in for KubeClient. After `isDead()` nothing that it sends arrives. */
   client(isDead) {
-    const call = (handle) => async (path, ...rest) => {
-      const { signal } = rest.at(-1) ?? {};
-      await this.world.delay(signal);
-      if (isDead() || this.world.fault('api')) throw new ApiError(500, 'injected');
-      const reply = structuredClone(handle(new URL(path, 'http://api'), rest[0]));
-      await this.world.delay(signal);
-      if (this.world.fault('api')) throw new Error('the reply was lost');
-      return reply;
-    };
+    const call =
+      (handle) =>
+      async (path, ...rest) => {
+        const { signal } = rest.at(-1) ?? {};
+        await this.world.delay(signal);
+        if (isDead() || this.world.fault('api')) throw new ApiError(500, 'injected');
+        const reply = structuredClone(handle(new URL(path, 'http://api'), rest[0]));
+        await this.world.delay(signal);
+        if (this.world.fault('api')) throw new Error('the reply was lost');
+        return reply;
+      };
     return {
       get: call((url) => this.#get(url)),
       create: call((_, body) => this.#token(body.spec.boundObjectRef)),
@@ -76,7 +92,8 @@ export class ModelApiServer {
   #get({ pathname, searchParams }) {
     const list = (items) => ({ items, metadata: { resourceVersion: String(this.#version) } });
     const name = /metadata.name=(\w+)/.exec(searchParams.get('fieldSelector'))?.[1];
-    if (pathname.endsWith('/pods')) return list([...this.pods.values()].filter(({ metadata }) => !name || metadata.name === name));
+    if (pathname.endsWith('/pods'))
+      return list([...this.pods.values()].filter(({ metadata }) => !name || metadata.name === name));
     if (pathname.endsWith('/secrets')) return list(this.secret ? [this.secret] : []);
     if (pathname.endsWith('/services')) return list([]);
     if (pathname.endsWith('/secrets/s') && this.secret) return this.secret;
@@ -96,17 +113,20 @@ export class ModelApiServer {
 
   #patchStatus(name, { metadata, status }) {
     const pod = this.#existing(name, metadata.uid, 422);
-    if (metadata.resourceVersion && metadata.resourceVersion !== pod.metadata.resourceVersion) throw new ApiError(409, 'conflict');
+    if (metadata.resourceVersion && metadata.resourceVersion !== pod.metadata.resourceVersion)
+      throw new ApiError(409, 'conflict');
     const next = { ...pod, status: merged(pod.status, status) };
     if (isTerminal(pod)) this.world.violation(`${metadata.uid} was written after its terminal phase`);
-    if (pod.status.phase === 'Running' && next.status.phase === 'Pending') this.world.violation(`${metadata.uid} went back to Pending`);
+    if (pod.status.phase === 'Running' && next.status.phase === 'Pending')
+      this.world.violation(`${metadata.uid} went back to Pending`);
     if (isTerminal(next)) this.world.ended(next);
     return this.#store('MODIFIED', next);
   }
 
   #remove(name, { preconditions }) {
     const pod = this.#existing(name, preconditions?.uid ?? this.pods.get(name)?.metadata.uid, 409);
-    if (!pod.metadata.deletionTimestamp || !isTerminal(pod)) this.world.violation(`${pod.metadata.uid} was removed too early`);
+    if (!pod.metadata.deletionTimestamp || !isTerminal(pod))
+      this.world.violation(`${pod.metadata.uid} was removed too early`);
     if (!this.#erase(pod)) throw new Error('the delete was cut short');
     return pod;
   }
@@ -126,7 +146,7 @@ export class ModelApiServer {
   }
 
   #publish(resource, type, changed) {
-    const version = this.#version += 1;
+    const version = (this.#version += 1);
     const object = { ...changed, metadata: { ...changed.metadata, resourceVersion: String(version) } };
     const entry = { resource, version, line: `${JSON.stringify({ type, object })}\n` };
     this.#log.push(entry);
@@ -140,7 +160,11 @@ export class ModelApiServer {
     const stream = new PassThrough().on('error', () => undefined);
     let sent = Promise.resolve();
     const later = (act) => (sent = sent.then(() => this.world.delay()).then(() => stream.writable && act()));
-    const watch = { stream, send: ({ resource, version, line }) => pathname.endsWith(`/${resource}`) && version > from && later(() => stream.write(line)) };
+    const watch = {
+      stream,
+      send: ({ resource, version, line }) =>
+        pathname.endsWith(`/${resource}`) && version > from && later(() => stream.write(line)),
+    };
     const timeout = setTimeout(() => later(() => stream.end()), searchParams.get('timeoutSeconds') * 1000);
     this.#log.forEach(watch.send);
     this.#watches.add(watch);

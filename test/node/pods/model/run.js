@@ -30,19 +30,25 @@ const ACTIONS = {
   },
 };
 
-const steps = fc.array(fc.tuple(fc.oneof(
-  step(6, 'create', name, fc.boolean()),
-  step(3, 'delete', name, fc.constantFrom(0, 30)),
-  step(2, 'reuse', name),
-  step(6, 'progress', name, fc.constantFrom(0, 3)),
-  step(1, 'lose', name),
-  step(1, 'clearReady', name),
-  step(2, 'createSecret'),
-  step(2, 'faults', fc.constantFrom('api', 'provider'), fc.constantFrom(0, 0.3, 1)),
-  step(1, 'restartApi'),
-  step(2, 'restartNode'),
-  step(1, 'overlap'),
-), fc.constantFrom(0, 1, 10, 50, 300, 2000, 8000)), { maxLength: 30, size: 'max' });
+const steps = fc.array(
+  fc.tuple(
+    fc.oneof(
+      step(6, 'create', name, fc.boolean()),
+      step(3, 'delete', name, fc.constantFrom(0, 30)),
+      step(2, 'reuse', name),
+      step(6, 'progress', name, fc.constantFrom(0, 3)),
+      step(1, 'lose', name),
+      step(1, 'clearReady', name),
+      step(2, 'createSecret'),
+      step(2, 'faults', fc.constantFrom('api', 'provider'), fc.constantFrom(0, 0.3, 1)),
+      step(1, 'restartApi'),
+      step(2, 'restartNode'),
+      step(1, 'overlap'),
+    ),
+    fc.constantFrom(0, 1, 10, 50, 300, 2000, 8000),
+  ),
+  { maxLength: 30, size: 'max' },
+);
 
 const setting = fc.record({
   hooks: fc.subarray(['features', 'stopPod', 'updatePod', 'watchPods']),
@@ -54,7 +60,7 @@ const totals = { runs: 0, starts: 0 };
 
 async function play({ luck, ...options }, script) {
   let state = luck;
-  Math.random = () => (state = state * 48_271 % 2_147_483_647) / 2_147_483_647;
+  Math.random = () => (state = (state * 48_271) % 2_147_483_647) / 2_147_483_647;
   const world = new World(options);
   for (const [[action, ...args], waitMs] of script) {
     ACTIONS[action](world, ...args);
@@ -75,5 +81,9 @@ async function play({ luck, ...options }, script) {
   if (world.violations.length > 0) throw new Error(world.violations.join('\n'));
 }
 
-await fc.assert(fc.asyncProperty(setting, steps, play), { seed: workerData.seed, numRuns: workerData.runs, includeErrorInReport: true });
+await fc.assert(fc.asyncProperty(setting, steps, play), {
+  seed: workerData.seed,
+  numRuns: workerData.runs,
+  includeErrorInReport: true,
+});
 parentPort.postMessage(totals);

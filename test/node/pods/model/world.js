@@ -49,8 +49,10 @@ export class World {
       before[method] = async (pod) => {
         await this.delay();
         if (this.fault('provider')) throw new Error('injected');
-        if (method === 'createPod' && fileIn(pod, 'token') !== `token-of-${pod.uid}`) this.violation(`${pod.uid} got a wrong token`);
-        if (method === 'createPod' && pod.pod.spec.containers[0].env.length > 0 && pod.containers[0].env.V !== 'v') this.violation(`${pod.uid} lacks env`);
+        if (method === 'createPod' && fileIn(pod, 'token') !== `token-of-${pod.uid}`)
+          this.violation(`${pod.uid} got a wrong token`);
+        if (method === 'createPod' && pod.pod.spec.containers[0].env.length > 0 && pod.containers[0].env.V !== 'v')
+          this.violation(`${pod.uid} lacks env`);
         if (method === 'deletePod' || method === 'stopPod') this.#checkIsUnwanted(pod);
       };
     }
@@ -73,7 +75,11 @@ export class World {
   ended({ metadata, status }) {
     const report = this.backend.reports.get(metadata.uid);
     if (report?.containers.some(({ state }) => state.running)) this.violation(`${metadata.uid} ended while it runs`);
-    if (!metadata.deletionTimestamp && !this.#lost.has(metadata.uid) && exitCodeOf(status.containerStatuses) !== exitCodeOf(report?.containers)) {
+    if (
+      !metadata.deletionTimestamp &&
+      !this.#lost.has(metadata.uid) &&
+      exitCodeOf(status.containerStatuses) !== exitCodeOf(report?.containers)
+    ) {
       this.violation(`${metadata.uid} ended with the wrong exit code: ${JSON.stringify(status)}`);
     }
   }
@@ -103,9 +109,28 @@ export class World {
     const { signal } = stopped;
     setMaxListeners(0, signal);
     const shared = { events: ignoring, logger: ignoring, telemetry: ignoring };
-    const calls = new ProviderCalls({ ...shared, provider: this.backend.provider(this.hooks), owner: {}, timeoutMs: 120_000 });
-    const settings = { nodeName: 'n', taintKeys: [], amenders: [], apiService: {}, hostIP: '127.0.0.1', allocatable: () => ({}), pollMs: 1000 };
-    const controller = new PodController({ ...shared, ...settings, calls, signal, client: this.api.client(() => signal.aborted) });
+    const calls = new ProviderCalls({
+      ...shared,
+      provider: this.backend.provider(this.hooks),
+      owner: {},
+      timeoutMs: 120_000,
+    });
+    const settings = {
+      nodeName: 'n',
+      taintKeys: [],
+      amenders: [],
+      apiService: {},
+      hostIP: '127.0.0.1',
+      allocatable: () => ({}),
+      pollMs: 1000,
+    };
+    const controller = new PodController({
+      ...shared,
+      ...settings,
+      calls,
+      signal,
+      client: this.api.client(() => signal.aborted),
+    });
     this.#nodes.push({ stopped, controller, running: controller.run() });
   }
 
@@ -124,7 +149,8 @@ export class World {
     if (new Set(uids).size !== uids.length) this.violation(`a pod ran twice: ${uids}`);
     const known = this.#nodes[0].controller.pods().map(({ metadata }) => metadata.uid);
     const present = [...api.pods.values()].map(({ metadata }) => metadata.uid);
-    if (known.sort().join() !== present.sort().join()) this.violation(`the node knows ${known}, the API server ${present}`);
+    if (known.sort().join() !== present.sort().join())
+      this.violation(`the node knows ${known}, the API server ${present}`);
     for (const uid of backend.reports.keys()) if (!present.includes(uid)) this.violation(`${uid} is an orphan`);
     for (const { metadata, status } of api.pods.values()) {
       const report = backend.reports.get(metadata.uid);
@@ -134,7 +160,8 @@ export class World {
         ? status.reason === 'PodLost' || ['Succeeded', 'Failed'].includes(status.phase)
         : report && status.phase === (report.waiting ? 'Pending' : state.running ? 'Running' : ending);
       const isReady = status.conditions?.find(({ type }) => type === 'Ready')?.status === 'True';
-      if (metadata.deletionTimestamp || !wanted || isReady !== (status.phase === 'Running')) this.violation(`${metadata.uid} is stuck: ${JSON.stringify(status)}`);
+      if (metadata.deletionTimestamp || !wanted || isReady !== (status.phase === 'Running'))
+        this.violation(`${metadata.uid} is stuck: ${JSON.stringify(status)}`);
     }
   }
 
@@ -145,6 +172,7 @@ export class World {
 
   #checkIsUnwanted({ name, uid }) {
     const { metadata } = this.api.pods.get(name) ?? {};
-    if (metadata?.uid === uid && !metadata.deletionTimestamp && !this.#lost.has(uid)) this.violation(`${uid} was ended although it is wanted`);
+    if (metadata?.uid === uid && !metadata.deletionTimestamp && !this.#lost.has(uid))
+      this.violation(`${uid} was ended although it is wanted`);
   }
 }

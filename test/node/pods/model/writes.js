@@ -23,6 +23,6 @@ for (const [step, waitMs] of steps) {
   await clock.tickAsync(waitMs);
   const { phase, message, conditions } = world.api.pods.get('a').status;
   const handedOver = conditions?.find(({ type }) => type === 'podferry/HandedOver');
-  shown.push([message ? `${phase}: ${message}` : phase, handedOver ? handedOver.message ?? '' : 'unwritten']);
+  shown.push([message ? `${phase}: ${message}` : phase, handedOver ? (handedOver.message ?? '') : 'unwritten']);
 }
 parentPort.postMessage(shown);

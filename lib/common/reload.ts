@@ -1,0 +1,35 @@
+import { isDeepStrictEqual } from 'node:util';
+import { messageOf } from './logger.js';
+import { pause } from './time.js';
+
+/** Settings that come from files which may be replaced, such as a certificate and its key. */
+export interface Reloadable<T> {
+  /** What is in use now. */
+  initial: T;
+  everyMs: number;
+  load(): T | Promise<T>;
+  /** Called at each change. If it throws, the old settings stay. */
+  apply(settings: T): void;
+  /** Called once for each new reason why the old settings stay. */
+  onProblem(message: string): void;
+}
+
+/** Keeps settings current until the signal aborts. */
+export async function keepReloading<T>(source: Reloadable<T>, signal: AbortSignal): Promise<void> {
+  let current = source.initial;
+  let lastProblem: string | undefined;
+  for (;;) {
+    await pause(source.everyMs, signal);
+    if (signal.aborted) return;
+    try {
+      const latest = await source.load();
+      if (!isDeepStrictEqual(latest, current)) source.apply(latest);
+      current = latest;
+      lastProblem = undefined;
+    } catch (error) {
+      const problem = messageOf(error);
+      if (problem !== lastProblem) source.onProblem(problem);
+      lastProblem = problem;
+    }
+  }
+}
