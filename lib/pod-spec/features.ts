@@ -12,5 +12,10 @@ export const ALL_FEATURES: readonly Feature[] = [
   'hooks',
   'hostname',
   'securityContext',
+  'restartRules',
+  'shareProcessNamespace',
+  'ephemeralStorage',
+  'imageChanges',
+  'ephemeralContainers',
   'latePodIP',
 ];

@@ -30,6 +30,8 @@ export interface ResolvedPod extends PodRef {
   /** In the order in which they start, sidecars included. */
   initContainers: ResolvedContainer[];
   containers: ResolvedContainer[];
+  /** Added by `kubectl debug`. Only for a provider with the `ephemeralContainers` feature. */
+  ephemeralContainers?: ResolvedContainer[];
   /** The volumes that some container mounts. */
   volumes: ResolvedVolume[];
   /** Logins from `imagePullSecrets`, in the Pod's order. */
@@ -48,6 +50,8 @@ export interface ResolvedContainer {
   env: Record<string, string>;
   workingDir?: string;
   mounts: Mount[];
+  /** For an ephemeral container: the container whose processes it sees. */
+  targetContainer?: string;
   /**
    * Random text that stands for the pod's IP in `env`, `command`, `args` and `subPath`; replace it with `withPodIP`.
    * Set only for a provider with the `latePodIP` feature, on a container that asks for the address.
@@ -101,8 +105,12 @@ export interface PullCredential {
 export interface PodUpdate {
   /** To be swapped in atomically, under running containers too. */
   volumes: FilesVolume[];
-  /** For each container's next start. A running container keeps what it has. */
+  /** For each container's next start. A running one keeps what it has, unless its image changed (`imageChanges`). */
   containers: ResolvedContainer[];
+  /** Ephemeral containers, each to be started once. */
+  ephemeralContainers?: ResolvedContainer[];
+  /** The Pod as it is now, when an image changed or an ephemeral container was added. */
+  pod?: Pod;
   /** Replaces the pod's logins, for images that are not pulled yet. */
   pullCredentials?: PullCredential[];
 }

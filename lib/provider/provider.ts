@@ -22,6 +22,11 @@ export interface Context {
   signal: AbortSignal;
   logger: Logger;
   owner: Owner;
+  /**
+   * The backend that the caller means, as `backendId` named it. A provider that stands for another must throw, and
+   * touch nothing. Absent when the caller knows of none.
+   */
+  backend?: string;
   /** Records an event on the pod that the call is about, or on the node if it is about none. */
   event(event: PodEvent): void;
 }
@@ -39,6 +44,11 @@ export interface ListContext extends Context {
  * - `hooks`: `postStart` and `preStop`.
  * - `hostname`: `hostname` and `hostAliases`.
  * - `securityContext`: `runAsUser`, `runAsNonRoot`, `readOnlyRootFilesystem`, `capabilities.drop` and `allowPrivilegeEscalation`.
+ * - `restartRules`: a container's own `restartPolicy` and `restartPolicyRules`.
+ * - `shareProcessNamespace`: the field of that name.
+ * - `ephemeralStorage`: `ephemeral-storage` limits and `emptyDir.sizeLimit`.
+ * - `imageChanges`: a container whose image `updatePod` changes is started again with the new one.
+ * - `ephemeralContainers`: those that `updatePod` brings are started, as for `kubectl debug`.
  * - `latePodIP`: the provider fills in the pod's IP with `withPodIP`. Without it pods are told the node's address.
  */
 export type Feature =
@@ -53,6 +63,11 @@ export type Feature =
   | 'hooks'
   | 'hostname'
   | 'securityContext'
+  | 'restartRules'
+  | 'shareProcessNamespace'
+  | 'ephemeralStorage'
+  | 'imageChanges'
+  | 'ephemeralContainers'
   | 'latePodIP';
 
 /** Which part of a container's log to give. */
@@ -99,6 +114,17 @@ export interface Provider {
   /** Every pod that this provider holds for `ctx.owner`, ended ones too, until `deletePod`. Throws rather than answer in part. */
   listPods(ctx: ListContext): Promise<PodReport[]>;
 
+  /**
+   * Names the place that holds this provider's pods, such as a store's own id. The name stays the same across
+   * restarts, and differs for any place with other pods. Each pod records it, and only that backend can say that the
+   * pod is lost. Throws while it cannot tell.
+   */
+  backendId?(ctx: Context): Promise<string>;
+  /**
+   * Set it to false if pods end with the node's process, so that Kubernetes replaces them when the node is down.
+   * Otherwise the node keeps its pods from being evicted for an outage of its own.
+   */
+  readonly podsOutliveNode?: boolean;
   /** What this provider honours. Without it: `files`, `emptyDir` and `initContainers`. */
   features?(ctx: Context): Promise<Feature[]>;
   /**

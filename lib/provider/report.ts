@@ -4,6 +4,12 @@ export interface Cause {
   message: string;
 }
 
+/** Why the backend ended or refused a pod. */
+export interface Failure extends Cause {
+  /** The pod was not at fault, as at a time limit, preemption or a machine's failure. It gets `DisruptionTarget`. */
+  disruption?: boolean;
+}
+
 /** How one run of a container ended. Times are RFC 3339. */
 export interface Termination {
   /** 128 plus the signal's number for a process that a signal ended. */
@@ -33,6 +39,8 @@ export interface ContainerReport {
   started?: boolean;
   /** False while a running container does not pass its readiness probe. */
   ready?: boolean;
+  /** The image that this state is of, as the Pod named it. Default: the one that the Pod names now. */
+  image?: string;
   /** The image's digest or path. */
   imageID?: string;
 }
@@ -54,13 +62,15 @@ export interface PodReport {
   unknown?: boolean;
   /** What the backend calls this work, for people: `Slurm job 123`. */
   id?: string;
+  /** Facts for people and scripts, such as `{ 'job-id': '123' }`. Each becomes the annotation `podferry/KEY`. */
+  details?: Record<string, string>;
   /** The machine that it runs on. */
   host?: string;
   podIP?: string;
   /** Why nothing has started yet, such as a place in a queue. */
   waiting?: Cause;
   /** The backend ended or refused the pod: once it is done it is Failed, whatever its exit codes. */
-  failure?: Cause;
+  failure?: Failure;
   /**
    * True: nothing runs and nothing will start, so the pod ends whatever its restart policy.
    * False: the pod must not end yet, even if its containers have. Left out: true with a `failure`, else the containers decide.

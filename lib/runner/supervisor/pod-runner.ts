@@ -156,15 +156,13 @@ export class PodRunner {
       },
       runs: () => pod.containers.flatMap(({ run }) => run ?? []),
     };
-    this.#publisher
-      .listen(podIP, controls, LISTEN_AFTER_MS)
-      .catch((error: unknown) =>
-        this.#board.event({
-          type: 'Warning',
-          reason: 'FailedListen',
-          message: `exec, attach and port-forward will not work: ${messageOf(error)}`,
-        }),
-      );
+    this.#publisher.listen(podIP, controls, LISTEN_AFTER_MS).catch((error: unknown) =>
+      this.#board.event({
+        type: 'Warning',
+        reason: 'FailedListen',
+        message: `exec, attach and port-forward will not work: ${messageOf(error)}`,
+      }),
+    );
     const first = setTimeout(() => this.#board.status.revision === 0 && this.#board.set({}), FIRST_STATUS_MS);
     const poll = setInterval(() => {
       if (this.#publisher.isBehind) this.#board.set({});
