@@ -58,9 +58,9 @@ async function checkRights(
     Promise.all(permissions.map((each) => checkPermission(client, each, user)));
   if (!user.startsWith(NODE_USER)) return check(needed);
   const identity = checkNodeIdentity(user, name);
-  return identity.ok
-    ? [identity, ...(await check(needed.filter(({ resource }) => !FOLLOW_THE_PODS.has(resource))))]
-    : [identity];
+  if (!identity.ok) return [identity];
+  const ofTheNode = needed.filter(({ resource }) => !FOLLOW_THE_PODS.has(resource));
+  return [identity, ...(await check(ofTheNode))];
 }
 
 /** Whatever else would make the node refuse to start. */
@@ -88,22 +88,16 @@ export async function checkCluster(node: Settings): Promise<{ findings: Finding[
     );
     const { gitVersion } = await client.get<{ gitVersion: string }>('/version');
     const user = status.userInfo.username;
-    const findings = [
+    const findings: Finding[] = [
       { check, ok: true, detail: `${server} (${gitVersion}) as ${user}` },
       ...(await checkRights(client, node, user)),
     ];
-    return {
-      server,
-      findings: findings.every(({ ok }) => ok) ? [...findings, await checkStart(client, node)] : findings,
-    };
+    if (findings.every(({ ok }) => ok)) findings.push(await checkStart(client, node));
+    return { server, findings };
   } catch (error) {
     const detail = messageOf(error);
-    return {
-      server,
-      findings: [
-        { check, ok: false, detail, fix: CONNECTION_FIXES.find(([sign]) => sign.test(detail))?.[1] ?? NETWORK_FIX },
-      ],
-    };
+    const fix = CONNECTION_FIXES.find(([sign]) => sign.test(detail))?.[1] ?? NETWORK_FIX;
+    return { server, findings: [{ check, ok: false, detail, fix }] };
   } finally {
     client.close();
   }

@@ -4,7 +4,7 @@ import { messageOf } from '../common/logger.js';
 import { OptionsError } from '../common/options.js';
 import { decodeText } from '../common/text.js';
 import { isMapping, Outline } from './outline.js';
-import type { ConfigFlags } from './program.js';
+import type { ConfigFlags } from './flags.js';
 import { parseYaml, type YamlText } from './yaml-text.js';
 
 /** The settings that flags and variables are laid over. */

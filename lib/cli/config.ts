@@ -6,7 +6,7 @@ import { configSchema, moduleName, type Sections } from './config-schema.js';
 import { createLogger, type logOptionsSchema } from './logging.js';
 import { jsonSchemaOf, Outline } from './outline.js';
 import { assign, assignmentsIn, pathOfKey } from './overrides.js';
-import type { ConfigFlags } from './program.js';
+import type { ConfigFlags } from './flags.js';
 import { loadProviderModule, type ProviderModule } from './provider-module.js';
 
 type Config<S extends Sections> = { [Name in keyof S]: z.output<S[Name]> } & {
@@ -28,23 +28,26 @@ interface Layered {
 
 const MODULE_PATH = ['provider', 'module'];
 
+/** Whether one path leads to the other, or through it. */
+const overlaps = (one: string[], other: readonly PropertyKey[]): boolean =>
+  one.every((key, depth) => key === String(other[depth] ?? key));
+
 /** Lays the variables over the file, and the flags over both. */
 function layer(base: BaseSettings, flags: ConfigFlags, schema: z.ZodType, skipped?: RegExp): Layered {
   const outline = new Outline(jsonSchemaOf(schema));
   const overrides = [...assignmentsIn(process.env, outline), ...flags.assignments]
     .filter(({ key }) => !skipped?.test(key))
     .map((assignment) => ({ ...assignment, path: pathOfKey(assignment.key, outline) }));
-  return {
-    data: overrides.reduce(
-      (data, override) => assign(data, override.path, override, outline),
-      outline.interpret(base.data, '', base.folder),
-    ),
-    overrideOf: (path) =>
-      overrides.findLast((override) => override.path.every((key, depth) => key === String(path[depth] ?? key)))?.source,
-  };
+  let data = outline.interpret(base.data, '', base.folder);
+  for (const override of overrides) data = assign(data, override.path, override, outline);
+  const overrideOf = (path: readonly PropertyKey[]): string | undefined =>
+    overrides.findLast((override) => overlaps(override.path, path))?.source;
+  return { data, overrideOf };
 }
 
-/** Reads and checks the settings of a command, and loads the provider's module. A wrong setting is an `OptionsError`. */
+/**
+ * Reads and checks the settings of a command, and loads the provider's module. A wrong setting is an `OptionsError`.
+ */
 export async function loadConfig<S extends Sections>(flags: ConfigFlags, sections: S): Promise<Loaded<S>> {
   const base = await readBaseSettings(flags);
   const check = <T extends z.ZodType>(schema: T, layered: Layered): z.output<T> =>

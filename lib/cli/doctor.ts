@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { isIPv6 } from 'node:net';
 import { messageOf } from '../common/logger.js';
+import { decodeText } from '../common/text.js';
 import { withDeadline } from '../common/time.js';
 import type { Settings } from '../node/preflight.js';
 import type { Finding, Logger } from '../provider/index.js';
@@ -8,50 +9,45 @@ import { type ListenSettings, objectionTo } from '../link/executor/options.js';
 import { checkCluster } from './cluster-checks.js';
 import { loadConfig } from './config.js';
 import { EXIT } from './exit.js';
-import type { ConfigFlags } from './program.js';
+import type { ConfigFlags } from './flags.js';
 import { createProvider, type ProviderModule } from './provider-module.js';
 import { bothSections } from './sections.js';
 
 const LIST_TIMEOUT_MS = 30_000;
+const CREDENTIAL_FILE = /\.(token|cert|key|ca|clientCa)File$/;
 
 function print({ check, ok, detail, fix }: Finding): void {
   console.log(`${ok ? 'ok  ' : 'FAIL'}  ${check}: ${detail}`);
   if (!ok && fix) console.log(`      fix: ${fix}`);
 }
 
+async function problemWithFile(file: string): Promise<string | undefined> {
+  try {
+    const text = decodeText(await readFile(file));
+    return text.trim() === '' ? `${file} is empty` : undefined;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
 /** Tries each file of credentials that the settings under `key` name. */
 async function checkFiles(value: unknown, key: string): Promise<Finding[]> {
-  if (typeof value === 'object' && value !== null)
-    return (
-      await Promise.all(Object.entries(value).map(([name, child]) => checkFiles(child, `${key}.${name}`)))
-    ).flat();
-  if (typeof value !== 'string' || !/\.(token|cert|key|ca|clientCa)File$/.test(key)) return [];
-  const problem = await readFile(value, 'utf8').then(
-    (text) => (text.trim() === '' ? `${value} is empty` : undefined),
-    messageOf,
-  );
-  return [
-    {
-      check: key,
-      ok: problem === undefined,
-      detail: problem ?? value,
-      fix: `fill that file and let this user read it, or correct ${key}`,
-    },
-  ];
+  if (typeof value === 'object' && value !== null) {
+    const inner = Object.entries(value).map(([name, child]) => checkFiles(child, `${key}.${name}`));
+    return (await Promise.all(inner)).flat();
+  }
+  if (typeof value !== 'string' || !CREDENTIAL_FILE.test(key)) return [];
+  const problem = await problemWithFile(value);
+  const fix = `fill that file and let this user read it, or correct ${key}`;
+  return [{ check: key, ok: problem === undefined, detail: problem ?? value, fix }];
 }
 
 function checkListening(executor: ListenSettings | undefined): Finding[] {
   // With no address it may be meant for --stdio, which needs no credential.
   if (!executor || (executor.host ?? executor.port) === undefined) return [];
   const fix = objectionTo(executor);
-  return [
-    {
-      check: 'executor',
-      ok: !fix,
-      detail: fix ? 'it would refuse to listen' : 'its address and credentials go together',
-      fix,
-    },
-  ];
+  const detail = fix ? 'it would refuse to listen' : 'its address and credentials go together';
+  return [{ check: 'executor', ok: !fix, detail, fix }];
 }
 
 /** For a module with no checks of its own: it can be made, and it answers. */
@@ -73,14 +69,8 @@ async function checkProvider(
   try {
     return await (module.doctor?.(options, logger, { apiServer }) ?? tryProvider(module, options, logger));
   } catch (error) {
-    return [
-      {
-        check: 'provider',
-        ok: false,
-        detail: messageOf(error),
-        fix: 'check provider.options, and that the backend is up',
-      },
-    ];
+    const fix = 'check provider.options, and that the backend is up';
+    return [{ check: 'provider', ok: false, detail: messageOf(error), fix }];
   }
 }
 
@@ -106,14 +96,8 @@ export async function runDoctor(flags: ConfigFlags & { apiServer?: string }): Pr
   const cluster = config.node && (await checkCluster(config.node));
   if (cluster) report(cluster.findings);
   else console.log('skip  API server and permissions: the settings have no node section');
-  report(
-    await checkProvider(
-      module,
-      config.provider.options,
-      logger,
-      flags.apiServer ?? addressForPods(config.node) ?? cluster?.server,
-    ),
-  );
+  const apiServer = flags.apiServer ?? addressForPods(config.node) ?? cluster?.server;
+  report(await checkProvider(module, config.provider.options, logger, apiServer));
 
   const failed = findings.filter(({ ok }) => !ok).length;
   console.log(

@@ -1,6 +1,6 @@
 import { serveOptionsSchema, serveProvider, serveStdio } from '../executor.js';
 import { loadConfig } from './config.js';
-import type { ConfigFlags } from './program.js';
+import type { ConfigFlags } from './flags.js';
 import { createProvider } from './provider-module.js';
 import { runUntilSignal } from './service.js';
 

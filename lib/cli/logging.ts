@@ -11,16 +11,12 @@ export const logOptionsSchema = z.strictObject({
 const show = (value: unknown): string =>
   typeof value === 'string' && /^[\w./:@-]+$/.test(value) ? value : JSON.stringify(value);
 
-const text = winston.format.printf(({ timestamp, level, message, ...fields }) =>
-  [
-    timestamp,
-    level.toUpperCase().padEnd(5),
-    String(message).replace(/\p{Cc}+/gu, ' '),
-    ...Object.entries(fields)
-      .filter(([, value]) => value !== undefined)
-      .map(([name, value]) => `${name}=${show(value)}`),
-  ].join(' '),
-);
+const text = winston.format.printf(({ timestamp, level, message, ...fields }) => {
+  const oneLine = String(message).replace(/\p{Cc}+/gu, ' ');
+  const given = Object.entries(fields).filter(([, value]) => value !== undefined);
+  const pairs = given.map(([name, value]) => `${name}=${show(value)}`);
+  return [timestamp, level.toUpperCase().padEnd(5), oneLine, ...pairs].join(' ');
+});
 
 /** One line an entry, on stderr. */
 export function createLogger({ level, format }: z.output<typeof logOptionsSchema>): Logger {

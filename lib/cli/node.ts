@@ -2,7 +2,7 @@ import { setFlagsFromString } from 'node:v8';
 import { nodeOptionsSchema } from '../node/virtual-node-options.js';
 import { VirtualNode } from '../node/virtual-node.js';
 import { loadConfig } from './config.js';
-import type { ConfigFlags } from './program.js';
+import type { ConfigFlags } from './flags.js';
 import { createProvider } from './provider-module.js';
 import { runUntilSignal } from './service.js';
 

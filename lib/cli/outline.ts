@@ -44,7 +44,9 @@ export class Outline {
     );
   }
 
-  /** Reads what YAML gave as it was meant: bare scalars by the expected type, empty keys as absent, paths from `folder`. */
+  /**
+   * Reads what YAML gave as it was meant: bare scalars by the expected type, empty keys as absent, paths from `folder`.
+   */
   interpret(value: unknown, key: string, folder: string): unknown {
     if (value instanceof Bare) {
       const isText = this.types.includes('string') && !this.types.includes(typeof value.value);

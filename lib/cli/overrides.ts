@@ -1,5 +1,5 @@
 import { isMapping, type Outline } from './outline.js';
-import type { Assignment } from './program.js';
+import type { Assignment } from './flags.js';
 import { Bare, parseYaml } from './yaml-text.js';
 
 const SETTING = /^PODFERRY_((?:PROVIDER|NODE|EXECUTOR|LOG)_.+)$/;
@@ -37,7 +37,9 @@ export function assignmentsIn(env: NodeJS.ProcessEnv, outline: Outline): Assignm
     });
 }
 
-/** Splits at dots. In a table of plain values, such as labels, the rest is one key; elsewhere `\.` is a dot in a key. */
+/**
+ * Splits at dots. In a table of plain values, such as labels, the rest is one key; elsewhere `\.` is a dot in a key.
+ */
 export function pathOfKey(key: string, outline: Outline): string[] {
   const [first = '', ...rest] = key.replace(/\[(\d+)\]/g, '.$1').split(/(?<!\\)\./);
   const { types } = outline.at(first);

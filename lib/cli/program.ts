@@ -1,22 +1,7 @@
 import { resolve } from 'node:path';
 import { Command, Option } from 'commander';
+import type { Assignment, ConfigFlags } from './flags.js';
 import { manifest } from './manifest.js';
-
-/** A flag or a variable that replaces one key of the configuration file. */
-export interface Assignment {
-  /** In dotted form, such as `node.name`. */
-  key: string;
-  text: string;
-  /** What to call it in an error. */
-  source: string;
-}
-
-/** What the commands that read the configuration get from the command line. */
-export interface ConfigFlags {
-  config?: string;
-  interlinkConfig?: string;
-  assignments: Assignment[];
-}
 
 type Shortcut = [flags: string, key: string, description: string];
 

@@ -8,10 +8,16 @@ const STOP_TIMEOUT_MS = 20_000;
 
 type Step = () => Promise<void>;
 
-/** Starts a service, and names each step of its stop as soon as it applies. If it can end by itself, it resolves then, with the cause. */
+/**
+ * Starts a service, and names each step of its stop as soon as it applies. If it can end by itself, it resolves then,
+ * with the cause.
+ */
 type Start = (onStop: (step: Step) => void) => Promise<string | undefined>;
 
-/** Runs a service until SIGTERM or SIGINT, then stops it, last part first. Whatever goes wrong is logged and sets the exit code. */
+/**
+ * Runs a service until SIGTERM or SIGINT, then stops it, last part first. Whatever goes wrong is logged and sets the
+ * exit code.
+ */
 export async function runUntilSignal(start: Start, logger: Logger): Promise<void> {
   const fail = (message: string, error: unknown, fields?: object): void => {
     logger.error(message, { error: messageOf(error), ...fields });

@@ -22,13 +22,19 @@ const ESCAPES: Record<string, string> = {
   '\v': '\\v',
 };
 
+const NEEDS_ESCAPE = /["\\]|[^\p{L}\p{M}\p{N}\p{P}\p{S} ]/gu;
+
+function escapeByCode(char: string): string {
+  const code = char.codePointAt(0) ?? 0;
+  const hex = (digits: number): string => code.toString(16).padStart(digits, '0');
+  if (code < 0x80) return `\\x${hex(2)}`;
+  return code < 0x10000 ? `\\u${hex(4)}` : `\\U${hex(8)}`;
+}
+
 /** Quotes as Go's %q does, which is not how JSON does. */
 export function goQuote(text: string): string {
-  return `"${text.replace(/["\\]|[^\p{L}\p{M}\p{N}\p{P}\p{S} ]/gu, (char) => {
-    const code = char.codePointAt(0) ?? 0;
-    const [letter, digits] = code < 0x80 ? ['x', 2] : code < 0x10000 ? ['u', 4] : ['U', 8];
-    return ESCAPES[char] ?? `\\${letter}${code.toString(16).padStart(digits, '0')}`;
-  })}"`;
+  const escaped = text.replace(NEEDS_ESCAPE, (char) => ESCAPES[char] ?? escapeByCode(char));
+  return `"${escaped}"`;
 }
 
 const formatMap = (map: Record<string, string> = {}): string =>

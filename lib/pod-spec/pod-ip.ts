@@ -1,6 +1,8 @@
 import type { ResolvedContainer } from '../provider/index.js';
 
-/** A copy of the container with the pod's address wherever it asked for it. For providers with the `latePodIP` feature. */
+/**
+ * A copy of the container with the pod's address wherever it asked for it. For providers with the `latePodIP` feature.
+ */
 export function withPodIP(container: ResolvedContainer, podIP: string): ResolvedContainer {
   const { podIPMarker, ...rest } = container;
   if (podIPMarker === undefined) return container;

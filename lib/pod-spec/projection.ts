@@ -25,7 +25,9 @@ export interface Projection {
 const decoded = (values: Source['data'], encoding: BufferEncoding): [string, Buffer][] =>
   Object.entries(values ?? {}).map(([key, value]) => [key, Buffer.from(value, encoding)]);
 
-/** The files that a Secret or ConfigMap gives a volume. Throws the kubelet's message for an item whose key is absent. */
+/**
+ * The files that a Secret or ConfigMap gives a volume. Throws the kubelet's message for an item whose key is absent.
+ */
 export function projectFiles(
   kind: SourceKind,
   source: Source,

@@ -16,7 +16,10 @@ export function quantityInNanos(text: string): bigint {
   return power >= 0 ? digits * 10n ** BigInt(power) : divideRoundingUp(digits, 10n ** BigInt(-power));
 }
 
-/** A Kubernetes quantity as a number: `500m` is 0.5 and `1Ki` is 1024. Throws on anything else, negative amounts included. */
+/**
+ * A Kubernetes quantity as a number: `500m` is 0.5 and `1Ki` is 1024. Throws on anything else, negative amounts
+ * included.
+ */
 export function parseQuantity(text: string): number {
   const nanos = quantityInNanos(text);
   return Number(nanos / BigInt(NANOS_PER_UNIT)) + Number(nanos % BigInt(NANOS_PER_UNIT)) / NANOS_PER_UNIT;

@@ -12,13 +12,18 @@ function textOf(reply) {
     let text = '';
     reply
       .setEncoding('utf8')
-      .on('data', (chunk) => (text += chunk))
+      .on('data', (chunk) => {
+        text += chunk;
+      })
       .on('end', () => resolve(text))
       .on('error', reject);
   });
 }
 
-/** A bare client of the API server. It shares no code with podferry, so that neither a fault nor a speed-up there reaches what measures it. */
+/**
+ * A bare client of the API server. It shares no code with podferry, so that neither a fault nor a speed-up there
+ * reaches what measures it.
+ */
 export class Api {
   #options;
   #closed = false;

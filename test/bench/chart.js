@@ -33,13 +33,15 @@ export function chart(all) {
     const peer = isOtherSize ? `${subject} (${size} pods)` : subject;
     return (
       text(LEFT - 8, y + 13, isOurs ? title : peer, `text-anchor="end"${isOurs ? ' font-weight="bold"' : ''}`) +
-      `<rect x="${LEFT}" y="${y + 2}" width="${xOf(ratio) - LEFT}" height="${LINE - 5}" fill="${isOurs ? COLORS.ours : COLORS.peer}"/>` +
+      `<rect x="${LEFT}" y="${y + 2}" width="${xOf(ratio) - LEFT}" height="${LINE - 5}" ` +
+      `fill="${isOurs ? COLORS.ours : COLORS.peer}"/>` +
       (limitX ? upright(limitX, y, y + LINE - 1, COLORS.target, 2) : '') +
       text(Math.max(xOf(ratio), limitX) + 6, y + 13, times(ratio))
     );
   });
   return [
-    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${bottom + 10}" font-family="sans-serif" font-size="12" fill="${COLORS.text}">`,
+    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${bottom + 10}" ` +
+      `font-family="sans-serif" font-size="12" fill="${COLORS.text}">`,
     '<rect width="100%" height="100%" fill="#fff"/>',
     text(
       WIDTH / 2,

@@ -72,7 +72,9 @@ async function register() {
   });
   let lease = await api.json('POST', LEASES, { metadata: { name, ownerReferences }, spec: renewal() });
   setInterval(
-    async () => (lease = await api.json('PUT', `${LEASES}/${name}`, { ...lease, spec: renewal() })),
+    async () => {
+      lease = await api.json('PUT', `${LEASES}/${name}`, { ...lease, spec: renewal() });
+    },
     (LEASE_SECONDS * 1000) / 4,
   );
 }

@@ -33,7 +33,8 @@ const count = wholeNumber(1);
 const flags = program
   .name('npm run bench --')
   .description(
-    'Measures a node through the API server, against baselines from the same run. docs/performance.md explains each row.',
+    'Measures a node through the API server, against baselines from the same run. ' +
+      'docs/performance.md explains each row.',
   )
   .option(
     '--rows <names>',

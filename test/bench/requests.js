@@ -5,7 +5,9 @@ const SETTLE_LIMIT_MS = 120_000;
 /** Their traffic goes by the clock, not by the pod. */
 const HEARTBEATS = ['leases', 'nodes', 'endpoints', 'endpointslices'];
 
-/** The API server's own counts of the requests it has answered: about events, about pods' status, and all but events. */
+/**
+ * The API server's own counts of the requests it has answered: about events, about pods' status, and all but events.
+ */
 async function countRequests(api) {
   const counts = { events: 0, statusWrites: 0, requests: 0 };
   for (const [, labels, value] of (await api.text('GET', '/metrics')).matchAll(

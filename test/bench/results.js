@@ -7,7 +7,8 @@ import { MEASURES, summarize } from './measures.js';
 export const OURS = 'podferry';
 
 const machine = () =>
-  `${availableParallelism()} cores of ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.versions.node}`;
+  `${availableParallelism()} cores of ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, ` +
+  `Node ${process.versions.node}`;
 const rounded = (_, value) => (typeof value === 'number' ? Number(value.toFixed(3)) : value);
 
 /** Makes a row's figures self-contained. Those of a contestant that did not take part are dropped. */

@@ -15,7 +15,10 @@ export async function timed(work) {
   return { ms: performance.now() - began, result };
 }
 
-/** Measures every contestant once a round, a different one first each time. Gives a function from contestant and key to the values. */
+/**
+ * Measures every contestant once a round, a different one first each time. Gives a function from contestant and key to
+ * the values.
+ */
 export async function alternate(contestants, rounds, measure) {
   const names = Object.keys(contestants);
   const results = Object.fromEntries(names.map((name) => [name, []]));

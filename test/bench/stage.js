@@ -50,7 +50,10 @@ class Stage {
     return Object.assign(await this.subject(name), { daemon });
   }
 
-  /** The shipped command with the in-memory provider and default limits. `daemon` is its process, and `restart` kills and replaces that. */
+  /**
+   * The shipped command with the in-memory provider and default limits. `daemon` is its process, and `restart` kills
+   * and replaces that.
+   */
   async podferry({ link = false, nodeArgs = [], env } = {}) {
     const { name, kubeconfig } = await this.#identity();
     const server = { port: await this.workspace.port(), healthPort: await this.workspace.port() };
@@ -89,7 +92,10 @@ class Stage {
     return daemon;
   }
 
-  /** A ServiceAccount under the shipped RBAC. The floor gets one too, since the API server treats an administrator's calls more kindly. */
+  /**
+   * A ServiceAccount under the shipped RBAC. The floor gets one too, since the API server treats an administrator's
+   * calls more kindly.
+   */
   async #identity() {
     const account = uniqueName('node');
     await this.#cluster.runKubectl(
@@ -119,7 +125,9 @@ export async function namedNodes(stage, { node, beside, image }) {
   return { node: await stage.subject(node, image), ...(beside && { beside: await stage.subject(beside, image) }) };
 }
 
-/** The floor and what is held against it: the nodes that the flags name, or else podferry in process and over the link. */
+/**
+ * The floor and what is held against it: the nodes that the flags name, or else podferry in process and over the link.
+ */
 export async function contestants(stage, flags, { link = true } = {}) {
   const floor = await stage.floor();
   if (flags.node) return { floor, ...(await namedNodes(stage, flags)) };

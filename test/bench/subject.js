@@ -6,7 +6,10 @@ import { isGone, isRunning, PodView } from './pod-view.js';
 const CALLS_IN_FLIGHT = 32;
 export const WAIT_LIMIT_MS = 600_000;
 
-/** A node under test, seen through the API server alone. Each method resolves once a watch shows that every pod has got there. */
+/**
+ * A node under test, seen through the API server alone. Each method resolves once a watch shows that every pod has got
+ * there.
+ */
 export class Subject {
   /** Laid over the spec of each new pod. */
   podSpec = {};
@@ -51,7 +54,8 @@ export class Subject {
     };
     return Promise.all(
       Array.from({ length: count }, async () => {
-        const name = `pod-${(this.#serial += 1)}`;
+        this.#serial += 1;
+        const name = `pod-${this.#serial}`;
         await this.#limit(() => this.api.text('POST', this.view.path, { metadata: { name }, spec }));
         const pod = await this.view.wait(
           name,

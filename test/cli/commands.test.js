@@ -13,7 +13,8 @@ export default ({ callsFile, crash }) => {
   const record = (name) => async () => (callsFile && appendFileSync(callsFile, name + '\\n'), []);
   setInterval(() => undefined, 1000);
   if (crash) Promise.reject(Object.assign(new Error('backend broke'), { headers: { authorization: 's3cret' } }));
-  return Object.fromEntries(['createPod', 'deletePod', 'listPods', 'stopPod', 'close'].map((name) => [name, record(name)]));
+  const methods = ['createPod', 'deletePod', 'listPods', 'stopPod', 'close'];
+  return Object.fromEntries(methods.map((name) => [name, record(name)]));
 };`;
 
 /** Makes Node name each module that it loads. */

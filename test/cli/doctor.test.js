@@ -9,7 +9,8 @@ export const doctor = async (options, logger, { apiServer }) => [
   { check: 'queue', ok: false, detail: options.queue + ' is closed', fix: 'open it' },
 ];`;
 const WITHOUT_DOCTOR =
-  'export default () => ({ createPod() {}, deletePod() {}, listPods: () => Promise.reject(new Error("backend is down")) });';
+  'export default () => ({ createPod() {}, deletePod() {}, ' +
+  'listPods: () => Promise.reject(new Error("backend is down")) });';
 
 describe('podferry doctor', () => {
   const bench = workbench();

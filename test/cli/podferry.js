@@ -27,7 +27,9 @@ export function workbench() {
       children.push(child);
       const output = { stdout: '', stderr: '' };
       for (const name of Object.keys(output))
-        child[name].setEncoding('utf8').on('data', (text) => (output[name] += text));
+        child[name].setEncoding('utf8').on('data', (text) => {
+          output[name] += text;
+        });
       const ended = once(child, 'close').then(([code]) => ({ code, ...output }));
       const logged = (pattern) =>
         until(

@@ -47,7 +47,9 @@ function extract() {
       Extractor.invoke(config, {
         compilerState,
         localBuild: true,
-        messageCallback: (message) => (message.handled = true),
+        messageCallback: (message) => {
+          message.handled = true;
+        },
       });
       const blocks = readFileSync(join(folder, 'entry.api.md'), 'utf8')
         .replace(/^ +\/\/ \(undocumented\)\n/gm, '')

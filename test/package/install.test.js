@@ -14,7 +14,11 @@ const IMPORTS = Object.keys(ENTRY_POINTS)
   .join('');
 const TYPED_USE = `${IMPORTS}
 import { type Provider, VirtualNode } from 'podferry';
-const provider: Provider = { createPod: async (pod) => console.log(pod.pod.spec.containers), deletePod: async () => {}, listPods: async () => [] };
+const provider: Provider = {
+  createPod: async (pod) => console.log(pod.pod.spec.containers),
+  deletePod: async () => {},
+  listPods: async () => [],
+};
 export const node = new VirtualNode({ name: 'mine', provider });
 // @ts-expect-error The types are real: this is no provider.
 export const wrong = new VirtualNode({ name: 'mine', provider: {} });

@@ -35,7 +35,9 @@ function certifiedUser(socket: TLSSocket): User | undefined {
   return { username: subject.CN, groups: [subject.O ?? [], 'system:authenticated'].flat() };
 }
 
-/** Asks the API server who a caller is and what they may do. Answers are cached and shared; a review that failed is not. */
+/**
+ * Asks the API server who a caller is and what they may do. Answers are cached and shared; a review that failed is not.
+ */
 export class Authorizer {
   readonly #client: KubeClient;
   readonly #node: string;

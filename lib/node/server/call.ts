@@ -5,7 +5,7 @@ import { type Hook } from './hook-errors.js';
 import type { NodeView } from './node-view.js';
 
 /** One request of a caller who has the right to make it. */
-export interface Call {
+export interface NodeRequest {
   view: NodeView;
   logger: Logger;
   request: IncomingMessage;
@@ -25,7 +25,7 @@ export interface Call {
 }
 
 /** The pod that the path names, or a 404 with the text that a kubelet uses on that route. */
-export async function targetPod({ view, target }: Call, absent: string): Promise<Pod> {
+export async function targetPod({ view, target }: NodeRequest, absent: string): Promise<Pod> {
   const pod = await view.findPod(target.namespace ?? '', target.pod ?? '');
   if (pod === undefined || (target.uid !== undefined && target.uid !== pod.metadata.uid))
     throw new HttpError(404, absent);

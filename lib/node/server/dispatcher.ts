@@ -4,7 +4,7 @@ import { messageOf, withFields } from '../../common/logger.js';
 import { pause } from '../../common/time.js';
 import type { KubeClient } from '../kube/client.js';
 import type { Logger } from '../../provider/index.js';
-import { type Call, sendText } from './call.js';
+import { type NodeRequest, sendText } from './call.js';
 import { Authorizer } from './authorizer.js';
 import { HttpError } from '../../common/http-error.js';
 import { type Hook, hookFailure } from './hook-errors.js';
@@ -24,7 +24,7 @@ export interface ServerParts {
 const FAREWELL_MS = 1000;
 const SHUTTING_DOWN = 'the node is shutting down';
 
-type Exchange = Pick<Call, 'request' | 'response' | 'upgrading' | 'signal' | 'cancel'>;
+type Exchange = Pick<NodeRequest, 'request' | 'response' | 'upgrading' | 'signal' | 'cancel'>;
 
 /** Takes each request through the authorizer to its route, and turns what goes wrong into a reply. */
 export class Dispatcher {
@@ -49,7 +49,7 @@ export class Dispatcher {
     response.once('close', () => cancel());
   }
 
-  /** Until a route takes the socket over, it is answered like any other request. The tunnel then sees to cancelling. */
+  /** Until a route takes the socket over, it is answered like any other request. The connection then sees to cancelling. */
   upgrade(request: IncomingMessage, head: Buffer): void {
     const { socket } = request;
     socket.on('error', () => socket.destroy()).unshift(head);

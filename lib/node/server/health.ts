@@ -1,6 +1,6 @@
 import { createServer, type Server } from 'node:http';
 import { sendText } from './call.js';
-import { HTTP_OPTIONS } from './listener.js';
+import { HTTP_OPTIONS } from './server-port.js';
 import type { NodeView } from './node-view.js';
 
 /** Answers the probes of the node's own pod. They carry no credentials, so it says yes or no and nothing else. */

@@ -4,7 +4,7 @@ import { addAbortSignal, type Readable } from 'node:stream';
 import { messageOf } from '../../common/logger.js';
 import { allContainers, refOf } from '../../pod-spec/pods.js';
 import type { LogOptions, Pod } from '../../provider/index.js';
-import { type Call, containerStatus, targetPod } from './call.js';
+import { type NodeRequest, containerStatus, targetPod } from './call.js';
 import { HttpError } from '../../common/http-error.js';
 import { missingHook } from './hook-errors.js';
 
@@ -83,7 +83,7 @@ async function copy(log: Readable, response: ServerResponse, limitBytes: number,
 }
 
 /** GET /containerLogs. */
-export async function serveLogs(call: Call): Promise<void> {
+export async function serveLogs(call: NodeRequest): Promise<void> {
   const {
     view,
     response,

@@ -5,20 +5,25 @@ import { parseOptions } from '../../common/options.js';
 import { Dispatcher, type ServerParts } from './dispatcher.js';
 import { createHealthServer } from './health.js';
 import { LIMITS } from './limits.js';
-import { HTTP_OPTIONS, Listener } from './listener.js';
+import { HTTP_OPTIONS, ServerPort } from './server-port.js';
 import { type ServerOptions, serverOptionsSchema } from './options.js';
 import { timeAtShare, ServingCertificate, type TlsSettings } from './serving-certificate.js';
 
-/** Longer than the 90 s for which Go's clients keep an idle connection, so that they never write to one being closed. */
+/**
+ * Longer than the 90 s for which Go's clients keep an idle connection, so that they never write to one being closed.
+ */
 const KEEP_ALIVE_MS = 120_000;
 
-/** The node's HTTPS API, and the plain port for its own probes. Neither waits for the API server. It can be started once. */
+/**
+ * The node's HTTPS API, and the plain port for its own probes. Neither waits for the API server. It can be started
+ * once.
+ */
 export class NodeServer {
   readonly #parts: ServerParts;
   readonly #options: z.output<typeof serverOptionsSchema>;
   readonly #dispatcher: Dispatcher;
   readonly #stopping = new AbortController();
-  readonly #listeners: Listener[] = [];
+  readonly #listeners: ServerPort[] = [];
   #starting: Promise<number> | undefined;
   #keeping: Promise<void> | undefined;
 
@@ -32,7 +37,8 @@ export class NodeServer {
   /** Gives the port of the HTTPS API. If it fails, nothing is left open. */
   async start(): Promise<number> {
     try {
-      return await (this.#starting ??= this.#listen());
+      this.#starting ??= this.#listen();
+      return await this.#starting;
     } catch (error) {
       await this.stop();
       throw error;
@@ -50,16 +56,14 @@ export class NodeServer {
   async #listen(): Promise<number> {
     const { view, logger, metrics } = this.#parts;
     const { host = view.address, port, healthPort } = this.#options;
-    const open = (listener: Listener, wanted: number, setting: string): Promise<number> => {
+    const open = (listener: ServerPort, wanted: number, setting: string): Promise<number> => {
       this.#stopping.signal.throwIfAborted();
       this.#listeners.push(listener);
       return listener.listen(host, wanted, setting, logger);
     };
     if (healthPort !== undefined) {
-      logger.info('Serving health checks', {
-        host,
-        port: await open(new Listener(createHealthServer(view)), healthPort, 'healthPort'),
-      });
+      const bound = await open(new ServerPort(createHealthServer(view)), healthPort, 'healthPort');
+      logger.info('Serving health checks', { host, port: bound });
     }
     const server = createServer({
       ...HTTP_OPTIONS,
@@ -76,10 +80,10 @@ export class NodeServer {
       server.setSecureContext(settings);
       metrics.certificateExpires(timeAtShare(settings, 1));
     };
-    const keeper = new ServingCertificate(this.#parts, this.#options);
-    apply(await keeper.load());
-    const bound = await open(new Listener(server), port, 'port');
-    this.#keeping = keeper.keep(apply, this.#stopping.signal);
+    const certificate = new ServingCertificate(this.#parts, this.#options);
+    apply(await certificate.load());
+    const bound = await open(new ServerPort(server), port, 'port');
+    this.#keeping = certificate.keep(apply, this.#stopping.signal);
     logger.info('Serving the node API', { host, port: bound });
     return bound;
   }

@@ -16,7 +16,10 @@ export interface ServerOptions {
   requestCertificate?: boolean;
   /** A plain HTTP port that serves only `/livez` and `/readyz`, for the probes of the node's own pod. Default: none. */
   healthPort?: number;
-  /** How long an exec, attach or port-forward may carry nothing, not even a ping. Logs have no such limit. Default 14400. */
+  /**
+   * How long an exec, attach or port-forward may carry nothing, not even a ping. Logs have no such limit. Default
+   * 14400.
+   */
   streamIdleSeconds?: number;
 }
 

@@ -24,7 +24,9 @@ class Bucket {
   }
 }
 
-/** Bounds the TokenReviews that strangers can cause: for each address, so that one cannot shut out the rest, and in all. */
+/**
+ * Bounds the TokenReviews that strangers can cause: for each address, so that one cannot shut out the rest, and in all.
+ */
 export class ReviewBudget {
   readonly #total = new Bucket(200, 20);
   readonly #byAddress = new LRUCache<string, Bucket>({ max: 1024, memoMethod: () => new Bucket(50, 5) });

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { type Call, sendText } from './call.js';
+import { type NodeRequest, sendText } from './call.js';
 import type { Right } from './authorizer.js';
 import { HttpError } from '../../common/http-error.js';
 import { serveLogs } from './logs.js';
@@ -13,8 +13,8 @@ export interface Route {
   /** The first part of the path, for logs and metrics. */
   name: string;
   right: Right;
-  target: Call['target'];
-  serve(call: Call): void | Promise<void>;
+  target: NodeRequest['target'];
+  serve(call: NodeRequest): void | Promise<void>;
 }
 
 interface Entry {
@@ -26,7 +26,10 @@ interface Entry {
 }
 
 const VERBS: Record<string, string> = { POST: 'create', PUT: 'update', PATCH: 'patch', DELETE: 'delete' };
-/** A path that is not served here still needs the right that it would on a kubelet, so that scrapers hear 404 and not 403. */
+/**
+ * A path that is not served here still needs the right that it would on a kubelet, so that scrapers hear 404 and not
+ * 403.
+ */
 const GROUPS = new Map([
   ['metrics', 'metrics'],
   ['stats', 'stats'],
@@ -37,13 +40,13 @@ const UID = '(/(?<uid>[^/]+))?';
 const CONTAINER = '(?<container>[^/]+)';
 
 const at = (pattern: string): RegExp => new RegExp(`^/${pattern}/?$`);
-const sendJson = ({ response }: Call, body: object): void =>
+const sendJson = ({ response }: NodeRequest, body: object): void =>
   sendText(response, 200, JSON.stringify(body), 'application/json');
-const sendMetrics = ({ response }: Call, text: string): void =>
+const sendMetrics = ({ response }: NodeRequest, text: string): void =>
   sendText(response, 200, text, 'text/plain; version=0.0.4; charset=utf-8');
 
 /** Pod by pod, since thousands as one string would hold up the node. */
-async function servePods({ view, response, signal }: Call): Promise<void> {
+async function servePods({ view, response, signal }: NodeRequest): Promise<void> {
   response
     .writeHead(200, { 'Content-Type': 'application/json' })
     .write('{"kind":"PodList","apiVersion":"v1","metadata":{},"items":[');
@@ -58,7 +61,7 @@ export function createRouter(
   metrics: NodeMetrics,
   meter: UsageMeter,
 ): (method: string, path: string, upgrading: boolean) => Route {
-  const usage = (call: Call): Promise<NodeUsage> =>
+  const usage = (call: NodeRequest): Promise<NodeUsage> =>
     meter.measure().catch((error: unknown) => Promise.reject(call.failed('stats', error)));
   const entries: Entry[] = [
     { path: at(`containerLogs/${POD}/${CONTAINER}`), subresources: ['proxy'], serve: serveLogs },

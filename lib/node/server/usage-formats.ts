@@ -58,7 +58,10 @@ function families(scope: string, rows: { labels: string; usage: Usage }[]): stri
   );
 }
 
-/** The body of /metrics/resource. Written here because prom-client cannot give a sample the time at which it was measured. */
+/**
+ * The body of /metrics/resource. Written here because prom-client cannot give a sample the time at which it was
+ * measured.
+ */
 export function resourceMetrics({ total, pods }: NodeUsage): string {
   // Kubernetes names need no escaping.
   const labelled = pods.map((usage) => ({

@@ -67,9 +67,12 @@ export class UsageMeter {
 
   /** Callers that overlap share one call to the provider. */
   measure(): Promise<NodeUsage> {
-    return (this.#measuring ??= this.#ask()
+    this.#measuring ??= this.#ask()
       .then((stats) => this.#record(stats))
-      .finally(() => (this.#measuring = undefined)));
+      .finally(() => {
+        this.#measuring = undefined;
+      });
+    return this.#measuring;
   }
 
   async #ask(): Promise<PodStats[]> {
@@ -99,16 +102,9 @@ export class UsageMeter {
       const containers = measured.map((container) => this.#advance(history, pod, container));
       return [{ pod, containers, total: totalOf(containers, history.cpuSeconds) }];
     });
-    return {
-      pods,
-      total:
-        pods.length === 0
-          ? undefined
-          : totalOf(
-              pods.map(({ total }) => total),
-              this.#cpuSeconds,
-            ),
-    };
+    if (pods.length === 0) return { pods, total: undefined };
+    const totals = pods.map(({ total }) => total);
+    return { pods, total: totalOf(totals, this.#cpuSeconds) };
   }
 
   #advance(history: History, pod: Pod, { name, cpuSeconds, memoryBytes, ...stats }: ContainerStats): ContainerUsage {

@@ -8,7 +8,10 @@ export interface KeyPair {
   key: string;
 }
 
-/** Whom a serving certificate is for. It names only the address that the Node advertises, since approvers compare the two. */
+/**
+ * Whom a serving certificate is for. It names only the address that the Node advertises, since approvers compare the
+ * two.
+ */
 export interface Subject {
   name: string;
   address: string;

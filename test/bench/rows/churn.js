@@ -17,7 +17,10 @@ async function leftOver({ api, daemon }, file) {
   return { ...probed, sockets: openSockets(daemon.pid) };
 }
 
-/** Pods created and deleted in waves: what the node holds at the end, against what it held after the first tenth. It has one round. */
+/**
+ * Pods created and deleted in waves: what the node holds at the end, against what it held after the first tenth. It has
+ * one round.
+ */
 export const churn = ({ churnPods: size }) =>
   onStage(undefined, async (stage) => {
     const file = join(stage.workspace.dir, 'heap.json');

@@ -37,7 +37,9 @@ async function idlePercent({ api, daemon }, seconds) {
   return ((cpuMs(daemon.pid) - before) / ms) * 100;
 }
 
-/** Kills the node. It has recovered once a new pod runs; the writes are counted until it has nothing left to ask for. */
+/**
+ * Kills the node. It has recovered once a new pod runs; the writes are counted until it has nothing left to ask for.
+ */
 async function restart(subject) {
   const before = await settle(subject.api);
   const changesBefore = subject.view.changes;

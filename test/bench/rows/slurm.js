@@ -39,7 +39,10 @@ async function compare(flags, measure) {
   }).finally(() => site.stop?.());
 }
 
-/** Jobs start on Slurm's tick, so the end of one fixes the phase, and an even spread of pauses covers the tick evenly. Gives the mean. */
+/**
+ * Jobs start on Slurm's tick, so the end of one fixes the phase, and an even spread of pauses covers the tick evenly.
+ * Gives the mean.
+ */
 async function oneByOne(subject, samples) {
   const result = await subject.complete(1);
   let total = 0;

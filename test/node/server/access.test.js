@@ -46,7 +46,9 @@ async function account(bench) {
 describe('who may call the node', () => {
   const it = together(6);
   let bench;
-  before(async () => (bench = await startBench()));
+  before(async () => {
+    bench = await startBench();
+  });
   after(() => bench.stop());
 
   it('answers 401 on every route, before any upgrade, without credentials or with a wrong token', async () => {
@@ -167,7 +169,8 @@ describe('who may call the node', () => {
 
   it('closes a connection that is not HTTP, or that upgrades behind another request, and goes on', async () => {
     const upgrade =
-      'GET /pods HTTP/1.1\r\nHost: n\r\n\r\nGET /exec/a/b/c HTTP/1.1\r\nHost: n\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n';
+      'GET /pods HTTP/1.1\r\nHost: n\r\n\r\n' +
+      'GET /exec/a/b/c HTTP/1.1\r\nHost: n\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n';
     for (const text of ['\0\x01 nonsense\r\n\r\n', upgrade]) {
       const socket = connect({ host: '127.0.0.1', port: bench.port, rejectUnauthorized: false });
       socket.write(text);

@@ -37,7 +37,9 @@ const requested = (bench, index) => until('a CSR', () => bench.logged.filter(({ 
 describe('certificates', () => {
   const it = together(8);
   let cluster, files;
-  before(async () => ([cluster, files] = await Promise.all([sharedCluster(), Workspace.open('certificates')])));
+  before(async () => {
+    [cluster, files] = await Promise.all([sharedCluster(), Workspace.open('certificates')]);
+  });
   after(() => files.close());
   const issue = (user) => cluster.authority.issue({ user, hosts: ['127.0.0.1'] });
 

@@ -83,7 +83,12 @@ export async function webSocket(bench, path, protocols) {
 
 /** A Writable that keeps its text, and waits for a pattern in it. */
 export function recorder() {
-  const sink = new Writable({ write: (chunk, _encoding, done) => done(null, (sink.text += chunk)) });
+  const sink = new Writable({
+    write: (chunk, _encoding, done) => {
+      sink.text += chunk;
+      done();
+    },
+  });
   sink.text = '';
   sink.match = (pattern) =>
     until(

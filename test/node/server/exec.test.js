@@ -34,14 +34,19 @@ const cat = {
 /** Hooks that do nothing until they are cancelled; `call` gives the streams and signal once it is made. */
 function idle() {
   let seen;
-  const exec = (_container, _command, streams, { signal }) => new Promise(() => (seen = { ...streams, signal }));
+  const exec = (_container, _command, streams, { signal }) =>
+    new Promise(() => {
+      seen = { ...streams, signal };
+    });
   return { exec, call: () => until('the hook to be called', () => seen) };
 }
 
 describe('exec and attach', () => {
   const it = together(6);
   let bench;
-  before(async () => (bench = await startBench()));
+  before(async () => {
+    bench = await startBench();
+  });
   after(() => bench.stop());
 
   it('carries binary input to its end, both outputs, exact arguments and the exit code', async () => {

@@ -125,7 +125,9 @@ describe('malformed streams', () => {
     pod = await bench.pod({
       async exec(_container, _command, { stdin, stdout }, { signal }) {
         running += 1;
-        await once(stdin.pipe(stdout), 'finish', { signal }).finally(() => (running -= 1));
+        await once(stdin.pipe(stdout), 'finish', { signal }).finally(() => {
+          running -= 1;
+        });
         return 0;
       },
       portForward: () => new Promise(() => undefined),

@@ -21,7 +21,10 @@ export const callNode = (options) =>
       .end();
   });
 
-/** A NodeServer behind a real Node object. No controller runs: each test writes its pod's status and brings its own hooks. */
+/**
+ * A NodeServer behind a real Node object. No controller runs: each test writes its pod's status and brings its own
+ * hooks.
+ */
 class Bench {
   name = uniqueName('server');
   logged = [];

@@ -14,7 +14,9 @@ const echoOptions = { logs: async (_container, options) => Readable.from([JSON.s
 describe('the logs route', () => {
   const it = together(6);
   let bench;
-  before(async () => (bench = await startBench()));
+  before(async () => {
+    bench = await startBench();
+  });
   after(() => bench.stop());
   const get = (pod, query) => bench.get(bench.path('containerLogs', pod, query));
 

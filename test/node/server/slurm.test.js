@@ -29,10 +29,9 @@ async function growth(pids, work) {
   const read = () => Object.entries(pids).map(([name, pid]) => [name, residentBytes(pid)]);
   const start = Object.fromEntries(read());
   const most = Object.fromEntries(Object.keys(pids).map((name) => [name, 0]));
-  const sampler = setInterval(
-    () => read().forEach(([name, bytes]) => (most[name] = Math.max(most[name], bytes - start[name]))),
-    50,
-  );
+  const sampler = setInterval(() => {
+    for (const [name, bytes] of read()) most[name] = Math.max(most[name], bytes - start[name]);
+  }, 50);
   await work().finally(() => clearInterval(sampler));
   return most;
 }

@@ -5,14 +5,17 @@ const BUFFER_BYTES = 64 * 1024;
 const ignore = (): void => undefined;
 
 /** How a channel's output reaches the caller. */
-export interface Wire {
+export interface ChannelTransport {
   /** Calls `sent` once the bytes have left the process, or never will. */
   send(data: Buffer, sent: () => void): void;
   /** Says that no more will come. */
   end(): void;
 }
 
-/** One stream within an upgraded connection, as ordinary Node streams. Either may be ended or destroyed by whoever holds it. */
+/**
+ * One stream within an upgraded connection, as ordinary Node streams. Either may be ended or destroyed by whoever holds
+ * it.
+ */
 export class Channel {
   readonly input: Readable;
   readonly output: Writable;
@@ -20,7 +23,7 @@ export class Channel {
   readonly #wake = (): void => this.#waiting.splice(0).forEach((resolve) => resolve());
   #inputEnded = false;
 
-  constructor(wire: Wire) {
+  constructor(wire: ChannelTransport) {
     // The holder may not listen for errors, and one that nobody hears would end the process.
     this.input = new Readable({ highWaterMark: BUFFER_BYTES, read: this.#wake })
       .on('close', this.#wake)
@@ -33,7 +36,10 @@ export class Channel {
       .on('error', ignore);
   }
 
-  /** Takes bytes from the caller. Gives a promise if the reader is behind, and then no more should be read until it resolves. */
+  /**
+   * Takes bytes from the caller. Gives a promise if the reader is behind, and then no more should be read until it
+   * resolves.
+   */
   receive(data: Buffer): Promise<void> | undefined {
     if (data.length === 0 || this.#inputEnded || this.input.destroyed || this.input.push(data)) return undefined;
     return new Promise((resolve) => this.#waiting.push(resolve));

@@ -1,18 +1,18 @@
 import { pause } from '../../../common/time.js';
-import type { Call } from '../call.js';
+import type { NodeRequest } from '../call.js';
 import { HttpError } from '../../../common/http-error.js';
 import { LIMITS } from '../limits.js';
 import type { Channel } from './channel.js';
-import { SpdyTunnel } from './spdy.js';
+import { SpdyConnection } from './spdy.js';
 import { transportOf, type UpgradedConnection } from './upgraded-connection.js';
-import { V5, WebSocketTunnel } from './websocket.js';
+import { V5, WebSocketConnection } from './websocket.js';
 
 /** In the order of their numbers on a WebSocket. */
 const NAMES = ['stdin', 'stdout', 'stderr', 'error', 'resize'] as const;
 export type ChannelName = (typeof NAMES)[number];
 
 export interface CommandChannels {
-  tunnel: UpgradedConnection;
+  connection: UpgradedConnection;
   channels: Partial<Record<ChannelName, Channel>>;
 }
 
@@ -41,24 +41,24 @@ export function wantedChannels(query: URLSearchParams): ChannelName[] {
   return NAMES.filter((name) => wanted[name]);
 }
 
-async function overWebSocket(call: Call, wanted: ChannelName[]): Promise<CommandChannels> {
-  const tunnel = await WebSocketTunnel.accept(call, WEBSOCKET_PROTOCOLS);
-  const channels = Object.fromEntries(wanted.map((name) => [name, tunnel.channel(NAMES.indexOf(name))]));
+async function overWebSocket(call: NodeRequest, wanted: ChannelName[]): Promise<CommandChannels> {
+  const connection = await WebSocketConnection.accept(call, WEBSOCKET_PROTOCOLS);
+  const channels = Object.fromEntries(wanted.map((name) => [name, connection.channel(NAMES.indexOf(name))]));
   // An empty message on the first channel that can be written tells the caller that all is set.
-  tunnel.send(
+  connection.send(
     NAMES.findIndex((name) => name !== 'stdin' && wanted.includes(name)),
     Buffer.alloc(0),
   );
-  return { tunnel, channels };
+  return { connection, channels };
 }
 
-async function overSpdy(call: Call, wanted: ChannelName[]): Promise<CommandChannels> {
-  const tunnel = SpdyTunnel.accept(call, SPDY_PROTOCOLS);
-  const missing = new Set(wanted.filter((name) => name !== 'resize' || !WITHOUT_RESIZE.includes(tunnel.protocol)));
+async function overSpdy(call: NodeRequest, wanted: ChannelName[]): Promise<CommandChannels> {
+  const connection = SpdyConnection.accept(call, SPDY_PROTOCOLS);
+  const missing = new Set(wanted.filter((name) => name !== 'resize' || !WITHOUT_RESIZE.includes(connection.protocol)));
   const channels: CommandChannels['channels'] = {};
   const waiting = new AbortController();
   call.signal.addEventListener('abort', () => waiting.abort());
-  void tunnel.run((channel, headers) => {
+  void connection.run((channel, headers) => {
     const name = headers.get('streamtype') as ChannelName;
     if (!missing.delete(name)) throw new Error('the caller opened a stream that it had not asked for');
     channels[name] = channel;
@@ -67,9 +67,9 @@ async function overSpdy(call: Call, wanted: ChannelName[]): Promise<CommandChann
   });
   await pause(LIMITS.streamCreationMs, waiting.signal);
   if (missing.size > 0) call.cancel(`the caller did not open these streams: ${[...missing].join(', ')}`);
-  return { tunnel, channels };
+  return { connection, channels };
 }
 
 /** Upgrades the connection. If the call is cancelled meanwhile, some channels may be missing. */
-export const openCommandChannels = (call: Call, wanted: ChannelName[]): Promise<CommandChannels> =>
+export const openCommandChannels = (call: NodeRequest, wanted: ChannelName[]): Promise<CommandChannels> =>
   (transportOf(call) === 'spdy' ? overSpdy : overWebSocket)(call, wanted);

@@ -1,11 +1,11 @@
 import { refOf } from '../../../pod-spec/pods.js';
 import type { Pod, Streams } from '../../../provider/index.js';
 import { untilAborted } from '../../../common/time.js';
-import { type Call, containerStatus, targetPod } from '../call.js';
+import { type NodeRequest, containerStatus, targetPod } from '../call.js';
 import { HttpError } from '../../../common/http-error.js';
 import { missingHook } from '../hook-errors.js';
 import { type CommandChannels, openCommandChannels, wantedChannels } from './command-channels.js';
-import { SpdyTunnel } from './spdy.js';
+import { SpdyConnection } from './spdy.js';
 import { terminalSizes } from './terminal-sizes.js';
 
 interface Status {
@@ -32,7 +32,7 @@ function statusOfExit(code: number): Status {
   };
 }
 
-async function podWithRunningContainer(call: Call): Promise<{ pod: Pod; container: string }> {
+async function podWithRunningContainer(call: NodeRequest): Promise<{ pod: Pod; container: string }> {
   const { container = '' } = call.target;
   const pod = await targetPod(call, 'pod does not exist');
   if (!containerStatus(pod, container)?.state?.running)
@@ -40,29 +40,34 @@ async function podWithRunningContainer(call: Call): Promise<{ pod: Pod; containe
   return { pod, container };
 }
 
-function streamsOf({ tunnel, channels: { stdin, stdout, stderr, resize } }: CommandChannels): Streams {
+function streamsOf({ connection, channels: { stdin, stdout, stderr, resize } }: CommandChannels): Streams {
   return {
     ...(stdin && { stdin: stdin.input }),
     ...(stdout && { stdout: stdout.output }),
     ...(stderr && { stderr: stderr.output }),
-    ...(resize && { resize: terminalSizes(resize.input, (error) => tunnel.drop(error)) }),
+    ...(resize && { resize: terminalSizes(resize.input, (error) => connection.drop(error)) }),
   };
 }
 
 /**
- * Gives the function that sends the status. kubectl takes an empty error stream for success, so over SPDY the start of the status
- * goes out at once: should this process be killed, the caller is left with broken JSON, and fails. A WebSocket needs it in one message.
+ * Gives the function that sends the status. kubectl takes an empty error stream for success, so over SPDY the start of
+ * the status
+ * goes out at once: should this process be killed, the caller is left with broken JSON, and fails. A WebSocket needs it
+ * in one message.
  */
-function beginStatus({ tunnel, channels: { error } }: CommandChannels): (status: Status) => Promise<void> | undefined {
-  if (!/^v[45]\./.test(tunnel.protocol)) return ({ message }) => error?.finish(message);
-  const early = tunnel instanceof SpdyTunnel ? '{"metadata":{},' : '';
+function beginStatus({
+  connection,
+  channels: { error },
+}: CommandChannels): (status: Status) => Promise<void> | undefined {
+  if (!/^v[45]\./.test(connection.protocol)) return ({ message }) => error?.finish(message);
+  const early = connection instanceof SpdyConnection ? '{"metadata":{},' : '';
   if (early !== '') error?.output.write(early);
   return (status) => error?.finish(JSON.stringify({ metadata: {}, ...status }).slice(early.length));
 }
 
 /** Runs the hook on an upgraded connection, and always ends with a status. */
 async function converse(
-  call: Call,
+  call: NodeRequest,
   hook: 'exec' | 'attach',
   open: CommandChannels,
   run: (streams: Streams) => Promise<number>,
@@ -77,11 +82,11 @@ async function converse(
   for (const channel of Object.values(channels)) channel.input.destroy();
   await Promise.all(Object.values(channels).map((channel) => channel.finish()));
   await sendStatus(status);
-  open.tunnel.close();
+  open.connection.close();
 }
 
 /** /exec. */
-export async function serveExec(call: Call): Promise<void> {
+export async function serveExec(call: NodeRequest): Promise<void> {
   const { view, signal, query } = call;
   const wanted = wantedChannels(query);
   const command = query.getAll('command');
@@ -95,7 +100,7 @@ export async function serveExec(call: Call): Promise<void> {
 }
 
 /** /attach. */
-export async function serveAttach(call: Call): Promise<void> {
+export async function serveAttach(call: NodeRequest): Promise<void> {
   const { view, signal, query } = call;
   const wanted = wantedChannels(query);
   const { pod, container } = await podWithRunningContainer(call);

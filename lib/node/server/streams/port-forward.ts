@@ -2,14 +2,14 @@ import type { Duplex } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { refOf } from '../../../pod-spec/pods.js';
 import { untilAborted } from '../../../common/time.js';
-import { type Call, targetPod } from '../call.js';
+import { type NodeRequest, targetPod } from '../call.js';
 import { HttpError } from '../../../common/http-error.js';
 import { missingHook } from '../hook-errors.js';
 import { LIMITS } from '../limits.js';
 import type { Channel } from './channel.js';
-import { SpdyTunnel } from './spdy.js';
+import { SpdyConnection } from './spdy.js';
 import { listIn, transportOf } from './upgraded-connection.js';
-import { WebSocketTunnel } from './websocket.js';
+import { WebSocketConnection } from './websocket.js';
 
 /** One forwarded connection. */
 interface Pair {
@@ -30,7 +30,10 @@ function parsePort(text = ''): number {
   return Number(text);
 }
 
-/** Each direction ends on its own. A failure to write is left for the reading side to tell, so an early answer still arrives whole. */
+/**
+ * Each direction ends on its own. A failure to write is left for the reading side to tell, so an early answer still
+ * arrives whole.
+ */
 async function splice(data: Channel, socket: Duplex, signal: AbortSignal): Promise<void> {
   const destroy = (): void => void socket.destroy();
   socket.on('error', ignore).once('close', () => {
@@ -43,16 +46,16 @@ async function splice(data: Channel, socket: Duplex, signal: AbortSignal): Promi
   await finished(socket, { writable: false });
 }
 
-function overSpdy(call: Call, forward: Forward): Promise<void> {
-  const tunnel = SpdyTunnel.accept(call, ['portforward.k8s.io']);
+function overSpdy(call: NodeRequest, forward: Forward): Promise<void> {
+  const connection = SpdyConnection.accept(call, ['portforward.k8s.io']);
   const unpaired = new Map<string, Partial<Pair> & { cancel: AbortController; timer: NodeJS.Timeout }>();
   const open = new Set<AbortController>();
   call.signal.addEventListener('abort', () => {
     for (const cancel of open) cancel.abort(call.signal.reason);
     for (const { timer } of unpaired.values()) clearTimeout(timer);
-    tunnel.close(true);
+    connection.close(true);
   });
-  return tunnel.run((channel, headers) => {
+  return connection.run((channel, headers) => {
     call.signal.throwIfAborted();
     const [type, id, port] = [headers.get('streamtype'), headers.get('requestid'), parsePort(headers.get('port'))];
     if (id === undefined || (type !== 'data' && type !== 'error'))
@@ -60,7 +63,7 @@ function overSpdy(call: Call, forward: Forward): Promise<void> {
     const half = unpaired.get(id) ?? {
       cancel: new AbortController(),
       timer: setTimeout(
-        () => tunnel.drop(new Error('the caller opened only one stream of a forwarded connection')),
+        () => connection.drop(new Error('the caller opened only one stream of a forwarded connection')),
         LIMITS.streamCreationMs,
       ),
     };
@@ -80,23 +83,23 @@ function overSpdy(call: Call, forward: Forward): Promise<void> {
   });
 }
 
-async function overWebSocket(call: Call, forward: Forward): Promise<void> {
+async function overWebSocket(call: NodeRequest, forward: Forward): Promise<void> {
   const ports = listIn(call.query.getAll('port')).map(parsePort);
   if (ports.length === 0 || ports.length > PORTS_PER_WEBSOCKET)
     throw new HttpError(400, `the query must name 1 to ${PORTS_PER_WEBSOCKET} ports, as port=80,81`);
-  const tunnel = await WebSocketTunnel.accept(call, ['v4.channel.k8s.io', 'v4.base64.channel.k8s.io']);
+  const connection = await WebSocketConnection.accept(call, ['v4.channel.k8s.io', 'v4.base64.channel.k8s.io']);
   await Promise.all(
     ports.map((port, index) => {
-      const pair = { data: tunnel.channel(2 * index), error: tunnel.channel(2 * index + 1) };
+      const pair = { data: connection.channel(2 * index), error: connection.channel(2 * index + 1) };
       for (const { output } of Object.values(pair)) output.write(Buffer.of(port & 0xff, port >> 8));
       return forward(port, pair, call.signal);
     }),
   );
-  tunnel.close();
+  connection.close();
 }
 
 /** /portForward. */
-export async function servePortForward(call: Call): Promise<void> {
+export async function servePortForward(call: NodeRequest): Promise<void> {
   const { view } = call;
   const pod = await targetPod(call, 'pod does not exist');
   const connect = view.provider.portForward?.bind(view.provider);
@@ -112,7 +115,9 @@ export async function servePortForward(call: Call): Promise<void> {
       data.input.destroy();
       // kubectl gives up all its connections at a complaint, so one that it closed itself gets none.
       if (!signal.aborted || call.signal.aborted) {
-        complaint = `error forwarding port ${port} to pod ${pod.metadata.name}, uid ${pod.metadata.uid}: ${call.failed('portForward', cause).message}`;
+        const { name, uid } = pod.metadata;
+        const { message } = call.failed('portForward', cause);
+        complaint = `error forwarding port ${port} to pod ${name}, uid ${uid}: ${message}`;
       }
     }
     await data.finish();

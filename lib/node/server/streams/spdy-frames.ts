@@ -1,7 +1,7 @@
 import { LIMITS } from '../limits.js';
 
 /** The frames that a node acts on. `block` is a compressed header block. */
-export type Frame =
+export type SpdyFrame =
   | { type: 'data'; id: number; data: Buffer; fin: boolean }
   | { type: 'open' | 'headers'; id: number; block: Buffer; fin: boolean }
   | { type: 'reset' | 'ping'; id: number };
@@ -14,7 +14,7 @@ const CONTROL = { synStream: 1, synReply: 2, rstStream: 3, ping: 6, headers: 8 }
 export const LONGEST_PAYLOAD = 0xffffff;
 const REFUSED_STREAM = 3;
 
-function controlFrame(type: number, fin: boolean, body: Buffer): Frame | undefined {
+function controlFrame(type: number, fin: boolean, body: Buffer): SpdyFrame | undefined {
   const id = (leastBytes: number): number => {
     if (body.length < leastBytes) throw new Error(`a SPDY control frame of type ${type} is too short`);
     return body.readUInt32BE(0);
@@ -43,7 +43,7 @@ export class FrameDecoder {
   #data: { id: number; fin: boolean; left: number } | undefined;
 
   /** Throws on malformed input, and is of no use after that. */
-  *decode(chunk: Buffer): Generator<Frame> {
+  *decode(chunk: Buffer): Generator<SpdyFrame> {
     this.#held = this.#held.length === 0 ? chunk : Buffer.concat([this.#held, chunk]);
     while (this.#held.length >= (this.#data ? Math.min(1, this.#data.left) : HEAD_BYTES)) {
       if (this.#data) {

@@ -11,7 +11,8 @@ function parseBlock(block: Buffer): Headers {
   let offset = 0;
   const take = (bytes: number): Buffer => {
     if (offset + bytes > block.length) throw new Error('a SPDY header block is cut short');
-    return block.subarray(offset, (offset += bytes));
+    offset += bytes;
+    return block.subarray(offset - bytes, offset);
   };
   const text = (): string => take(take(4).readUInt32BE()).toString();
   const headers: Headers = new Map();
@@ -32,7 +33,9 @@ export class HeaderCodec {
     const inflate = this.#inflate;
     let plain = Buffer.alloc(0);
     const collect = (): void => {
-      for (let part: unknown; (part = inflate.read()) instanceof Buffer;) plain = Buffer.concat([plain, part]);
+      for (let part: unknown = inflate.read(); part instanceof Buffer; part = inflate.read()) {
+        plain = Buffer.concat([plain, part]);
+      }
       if (plain.length > LIMITS.controlFrameBytes)
         inflate.destroy(new Error(`it is larger than ${LIMITS.controlFrameBytes} bytes`));
     };
@@ -49,7 +52,10 @@ export class HeaderCodec {
     return parseBlock(plain);
   }
 
-  /** The next block, which is always empty. Flushed deflate blocks can be joined, so this direction needs no live compressor. */
+  /**
+   * The next block, which is always empty. Flushed deflate blocks can be joined, so this direction needs no live
+   * compressor.
+   */
   nextReply(): Buffer {
     const finishFlush = constants.Z_SYNC_FLUSH;
     const block = this.#hasReplied

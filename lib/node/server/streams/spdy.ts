@@ -1,11 +1,11 @@
-import type { Call } from '../call.js';
+import type { NodeRequest } from '../call.js';
 import { HttpError } from '../../../common/http-error.js';
 import { LIMITS } from '../limits.js';
 import { Channel } from './channel.js';
 import {
   dataFrame,
   finFrame,
-  type Frame,
+  type SpdyFrame,
   FrameDecoder,
   LONGEST_PAYLOAD,
   pingFrame,
@@ -15,7 +15,9 @@ import {
 import { HeaderCodec, type Headers } from './spdy-headers.js';
 import { listIn, negotiate, UpgradedConnection } from './upgraded-connection.js';
 
-/** Takes a stream that the caller opened, and gives what to do if the caller resets it. Throwing closes the connection. */
+/**
+ * Takes a stream that the caller opened, and gives what to do if the caller resets it. Throwing closes the connection.
+ */
 export type StreamHandler = (channel: Channel, headers: Headers) => () => void;
 
 interface Stream {
@@ -33,21 +35,25 @@ const PROBE_ID = 2;
  * Back-pressure is TCP's, so one unread stream holds up the others of its connection, as on a kubelet.
  * The caller hangs up first: a proxy that saw us do so could drop output that it has not delivered yet.
  */
-export class SpdyTunnel extends UpgradedConnection {
+export class SpdyConnection extends UpgradedConnection {
   readonly #codec = new HeaderCodec();
   readonly #streams = new Map<number, Stream>();
   #lastId = 0;
   #unsentAnswers = 0;
 
   /** Throws the refusal if the two sides have no protocol in common. */
-  static accept(call: Call, protocols: string[]): SpdyTunnel {
+  static accept(call: NodeRequest, protocols: string[]): SpdyConnection {
     const offered = listIn(call.request.headers['x-stream-protocol-version']);
     if (offered.length === 0) throw new HttpError(400, 'unable to upgrade: X-Stream-Protocol-Version is required');
-    const tunnel = new SpdyTunnel(call, negotiate(offered, protocols));
-    tunnel.socket.write(
-      `HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\nX-Stream-Protocol-Version: ${tunnel.protocol}\r\n\r\n`,
-    );
-    return tunnel;
+    const connection = new SpdyConnection(call, negotiate(offered, protocols));
+    const head = [
+      'HTTP/1.1 101 Switching Protocols',
+      'Connection: Upgrade',
+      'Upgrade: SPDY/3.1',
+      `X-Stream-Protocol-Version: ${connection.protocol}`,
+    ];
+    connection.socket.write(`${head.join('\r\n')}\r\n\r\n`);
+    return connection;
   }
 
   /** Reads until the connection closes, which cancels the call. Never throws. */
@@ -80,7 +86,7 @@ export class SpdyTunnel extends UpgradedConnection {
     this.#write(pingFrame(PROBE_ID));
   }
 
-  async #handle(frame: Frame, handler: StreamHandler): Promise<void> {
+  async #handle(frame: SpdyFrame, handler: StreamHandler): Promise<void> {
     if (frame.type === 'ping') return frame.id % 2 === 1 ? this.#answer(pingFrame(frame.id)) : undefined;
     if (frame.type === 'open') this.#open(frame.id, await this.#codec.decode(frame.block), handler);
     // Read only to keep the zlib stream in step.

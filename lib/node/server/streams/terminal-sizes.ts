@@ -13,7 +13,10 @@ function parseSize(json: string): TerminalSize {
   return { columns: width as number, rows: height as number };
 }
 
-/** Turns the run of JSON objects on a resize stream into sizes. If nobody reads them the oldest go, so the connection never waits. */
+/**
+ * Turns the run of JSON objects on a resize stream into sizes. If nobody reads them the oldest go, so the connection
+ * never waits.
+ */
 export function terminalSizes(input: Readable, onMalformed: (error: Error) => void): Readable {
   const sizes = new Readable({ objectMode: true, read: () => undefined }).on('error', () => undefined);
   let rest = '';

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { messageOf } from '../../../common/logger.js';
-import type { Call } from '../call.js';
+import type { NodeRequest } from '../call.js';
 import { HttpError } from '../../../common/http-error.js';
 import { LIMITS } from '../limits.js';
 
@@ -15,7 +15,7 @@ export const listIn = (header: string | string[] | undefined): string[] =>
     .filter(Boolean);
 
 /** The kind of connection that the caller asks for. */
-export function transportOf({ request, upgrading, signal }: Call): 'spdy' | 'websocket' {
+export function transportOf({ request, upgrading, signal }: NodeRequest): 'spdy' | 'websocket' {
   if (signal.aborted) throw new HttpError(503, messageOf(signal.reason));
   const wanted = upgrading ? request.headers.upgrade?.toLowerCase() : undefined;
   if (wanted === 'spdy/3.1') return 'spdy';
@@ -27,18 +27,21 @@ export function transportOf({ request, upgrading, signal }: Call): 'spdy' | 'web
 export function negotiate(offered: string[], spoken: string[]): string {
   const protocol = offered.find((offer) => spoken.includes(offer));
   if (protocol !== undefined) return protocol;
-  const message = `unable to upgrade: unable to negotiate protocol: client supports [${offered.join(' ')}], server accepts [${spoken.join(' ')}]`;
+  const mismatch = `client supports [${offered.join(' ')}], server accepts [${spoken.join(' ')}]`;
+  const message = `unable to upgrade: unable to negotiate protocol: ${mismatch}`;
   throw new HttpError(403, message, { 'X-Accepted-Stream-Protocol-Versions': spoken });
 }
 
-/** What SPDY and WebSocket connections share: they cancel their call when the caller is gone, idle or talking nonsense. */
+/**
+ * What SPDY and WebSocket connections share: they cancel their call when the caller is gone, idle or talking nonsense.
+ */
 export abstract class UpgradedConnection {
   readonly protocol: string;
-  protected readonly call: Call;
+  protected readonly call: NodeRequest;
   protected readonly socket: Socket;
   #closing = false;
 
-  constructor(call: Call, protocol: string) {
+  constructor(call: NodeRequest, protocol: string) {
     this.call = call;
     this.protocol = protocol;
     this.socket = call.request.socket;

@@ -1,5 +1,5 @@
 import type { WebSocket } from 'ws';
-import type { Call } from '../call.js';
+import type { NodeRequest } from '../call.js';
 import { HttpError } from '../../../common/http-error.js';
 import { LIMITS } from '../limits.js';
 import { Channel } from './channel.js';
@@ -11,7 +11,7 @@ const DIGIT_ZERO = 48;
 const CLOSE_CODE = { normal: 1000, dropped: 1006 };
 
 /** Kubernetes' channels over a WebSocket: the first byte of each message says which one it belongs to. */
-export class WebSocketTunnel extends UpgradedConnection {
+export class WebSocketConnection extends UpgradedConnection {
   readonly #peer: WebSocket;
   readonly #isBase64: boolean;
   readonly #channels = new Map<number, Channel>();
@@ -19,7 +19,7 @@ export class WebSocketTunnel extends UpgradedConnection {
   #hadInput = false;
   #isPonging = false;
 
-  private constructor(call: Call, peer: WebSocket) {
+  private constructor(call: NodeRequest, peer: WebSocket) {
     super(call, peer.protocol);
     this.#peer = peer;
     this.#isBase64 = peer.protocol.includes('base64.');
@@ -27,8 +27,10 @@ export class WebSocketTunnel extends UpgradedConnection {
     peer.on('error', (error) => this.drop(error)).on('close', (code) => this.#closed(code));
   }
 
-  /** Throws the refusal if the handshake is wrong. A caller that offers no protocol gets the oldest, as from a kubelet. */
-  static async accept(call: Call, protocols: string[]): Promise<WebSocketTunnel> {
+  /**
+   * Throws the refusal if the handshake is wrong. A caller that offers no protocol gets the oldest, as from a kubelet.
+   */
+  static async accept(call: NodeRequest, protocols: string[]): Promise<WebSocketConnection> {
     const { request } = call;
     const offered = listIn(request.headers['sec-websocket-protocol']);
     const protocol = offered.length > 0 && negotiate(offered, protocols);
@@ -44,7 +46,7 @@ export class WebSocketTunnel extends UpgradedConnection {
     return new Promise((resolve, reject) => {
       server.on('wsClientError', (error) => reject(new HttpError(400, `unable to upgrade: ${error.message}`)));
       server.handleUpgrade(request, request.socket, Buffer.alloc(0), (peer) =>
-        resolve(new WebSocketTunnel(call, peer)),
+        resolve(new WebSocketConnection(call, peer)),
       );
       reject(new HttpError(400, 'unable to upgrade: the caller went away'));
     });
@@ -77,7 +79,9 @@ export class WebSocketTunnel extends UpgradedConnection {
   #pong(data: Buffer): void {
     if (this.#isPonging) return;
     this.#isPonging = true;
-    this.#peer.pong(data, false, () => (this.#isPonging = false));
+    this.#peer.pong(data, false, () => {
+      this.#isPonging = false;
+    });
   }
 
   #receive(message: Buffer): void {

@@ -4,7 +4,10 @@ import { messageOf } from '../../common/logger.js';
 import type { Logger } from '../../provider/index.js';
 import { LIMITS } from './limits.js';
 
-/** What bounds a caller who has not been admitted yet. No timeout covers a reply, since a followed log may be quiet for days. */
+/**
+ * What bounds a caller who has not been admitted yet. No timeout covers a reply, since a followed log may be quiet for
+ * days.
+ */
 export const HTTP_OPTIONS = {
   headersTimeout: LIMITS.greetingMs,
   requestTimeout: LIMITS.greetingMs,
@@ -14,7 +17,7 @@ export const HTTP_OPTIONS = {
 };
 
 /** A listening server that can be closed whatever state its connections are in. */
-export class Listener {
+export class ServerPort {
   readonly #server: Server;
   readonly #sockets = new Set<Socket>();
 

@@ -1,0 +1,15 @@
+/** A flag or a variable that replaces one key of the configuration file. */
+export interface Assignment {
+  /** In dotted form, such as `node.name`. */
+  key: string;
+  text: string;
+  /** What to call it in an error. */
+  source: string;
+}
+
+/** What the commands that read the configuration get from the command line. */
+export interface ConfigFlags {
+  config?: string;
+  interlinkConfig?: string;
+  assignments: Assignment[];
+}
