@@ -1,24 +1,26 @@
 import type { Cause, Container, Feature, Pod } from '../provider/index.js';
-import { allContainers, isSidecar } from './pods.js';
+import {
+  CONTAINER,
+  type FieldRule,
+  INIT_CONTAINER,
+  type Outcome,
+  POD_SPEC,
+  PROJECTED_KINDS,
+  VOLUME_FEATURES,
+} from './field-rules.js';
+import { allContainers } from './pods.js';
 
 export type Volume = NonNullable<Pod['spec']['volumes']>[number];
 
 /** What a provider that declares nothing is taken to honour. */
 export const DEFAULT_FEATURES: readonly Feature[] = ['files', 'emptyDir', 'initContainers'];
 
-const VOLUME_FEATURES: Record<string, Feature> = {
-  secret: 'files',
-  configMap: 'files',
-  downwardAPI: 'files',
-  projected: 'files',
-  emptyDir: 'emptyDir',
-  hostPath: 'hostPath',
-  persistentVolumeClaim: 'claim',
-};
-const PROJECTED_KINDS = ['secret', 'configMap', 'downwardAPI', 'serviceAccountToken'];
-
-/** A field of the Pod API, whether a pod uses it, and the feature that honours it, if any does. */
-type Use = [field: string, used: unknown, feature?: Feature];
+/** A field that a pod uses, the feature that honours it if any does, and what happens without that feature. */
+interface Use {
+  field: string;
+  otherwise: Outcome;
+  feature?: Feature;
+}
 
 /** Admission adds this volume to nearly every pod, so its presence does not show that the pod needs it. */
 export const isAutomaticToken = (volume: Volume): boolean =>
@@ -26,109 +28,79 @@ export const isAutomaticToken = (volume: Volume): boolean =>
 
 /** A kubelet ignores a volume that no container mounts. */
 export function mountedVolumes(pod: Pod): Volume[] {
-  const mounted = new Set(allContainers(pod).flatMap(({ volumeMounts = [] }) => volumeMounts.map(({ name }) => name)));
+  const mounts = allContainers(pod).flatMap(({ volumeMounts = [] }) => volumeMounts);
+  const mounted = new Set(mounts.map(({ name }) => name));
   return (pod.spec.volumes ?? []).filter(({ name }) => mounted.has(name));
 }
 
-function volumeUses(volume: Volume): Use[] {
-  const kinds = Object.keys(volume).filter((key) => key !== 'name');
-  const foreign = (volume.projected?.sources ?? [])
-    .flatMap((source) => Object.keys(source))
-    .filter((kind) => !PROJECTED_KINDS.includes(kind));
-  return [...kinds, ...foreign].map((kind) => [`the ${kind} volume "${volume.name}"`, true, VOLUME_FEATURES[kind]]);
+function asksForSomething(value: unknown): boolean {
+  if (typeof value === 'object' && value !== null) return Object.keys(value).length > 0;
+  return value !== false && value !== '';
 }
 
-/** Running without one of these would be unsafe, or would give a wrong result. */
-function essentialUses(pod: Pod): Use[] {
-  const { initContainers = [], securityContext, resourceClaims } = pod.spec;
-  const some = (test: (container: Container) => unknown): boolean => allContainers(pod).some(test);
-  return [
-    ['securityContext.privileged', some((c) => c.securityContext?.privileged)],
-    [
-      'securityContext.runAsNonRoot',
-      some((c) => c.securityContext?.runAsNonRoot ?? securityContext?.runAsNonRoot),
-      'securityContext',
-    ],
-    ['volumeDevices', some((c) => c.volumeDevices?.length)],
-    ['resourceClaims', resourceClaims?.length],
-    ['initContainers', initContainers.length, 'initContainers'],
-    ['sidecars (init containers with restartPolicy: Always)', initContainers.some(isSidecar), 'sidecars'],
-    ...mountedVolumes(pod)
-      .filter((volume) => !isAutomaticToken(volume))
-      .flatMap(volumeUses),
-  ];
+function usesOfField(rule: FieldRule, value: unknown, parent: object, path: string): Use[] {
+  const { otherwise, feature, when = asksForSomething, label } = rule;
+  if (rule.fields) return [value].flat().flatMap((item) => usesIn(item as object, rule, `${path}.`));
+  if (otherwise === undefined || !when(value as never, parent as never)) return [];
+  return [{ field: label?.(value as never) ?? path, otherwise, feature }];
 }
 
-function dispensableUses(pod: Pod): Use[] {
+function usesIn(object: object, { fields = {}, others = 'warn' }: FieldRule, prefix = ''): Use[] {
+  return Object.entries(object).flatMap(([name, value]: [string, unknown]) => {
+    if (value === undefined || value === null) return [];
+    const rules = Object.hasOwn(fields, name) ? [fields[name] ?? []].flat() : [{ otherwise: others }];
+    return rules.flatMap((rule) => usesOfField(rule, value, object, prefix + name));
+  });
+}
+
+function usesOfVolume(volume: Volume): Use[] {
+  if (isAutomaticToken(volume)) {
+    const field = 'the service account token volume (automountServiceAccountToken)';
+    return [{ field, otherwise: 'warn', feature: 'files' }];
+  }
+  const ownKinds = Object.keys(volume).filter((key) => key !== 'name');
+  const sourceKinds = (volume.projected?.sources ?? []).flatMap((source) => Object.keys(source));
+  const kinds = [...ownKinds, ...sourceKinds.filter((kind) => !PROJECTED_KINDS.includes(kind))];
+  const uses = kinds.map((kind): Use => ({
+    field: `the ${kind} volume "${volume.name}"`,
+    otherwise: 'refuse',
+    feature: VOLUME_FEATURES[kind],
+  }));
+  const { sizeLimit, medium } = volume.emptyDir ?? {};
+  if (sizeLimit) uses.push({ field: 'emptyDir.sizeLimit', otherwise: 'warn', feature: 'ephemeralStorage' });
+  if (medium && medium !== 'Memory') uses.push({ field: `emptyDir.medium: ${medium}`, otherwise: 'warn' });
+  return uses;
+}
+
+function usesOf(pod: Pod): Use[] {
   const { spec } = pod;
-  const containers = allContainers(pod);
-  const some = (test: (container: Container) => unknown): boolean => containers.some(test);
-  const contexts = [spec.securityContext, ...containers.map((c) => c.securityContext)];
-  return [
-    [`restartPolicy: ${spec.restartPolicy}`, spec.restartPolicy !== 'Never', 'restarts'],
-    ['startupProbe', some((c) => c.startupProbe), 'probes'],
-    ['readinessProbe', some((c) => c.readinessProbe), 'probes'],
-    ['livenessProbe', some((c) => c.livenessProbe), 'probes'],
-    ['lifecycle.postStart', some((c) => c.lifecycle?.postStart), 'hooks'],
-    ['lifecycle.preStop', some((c) => c.lifecycle?.preStop), 'hooks'],
-    ['hostname', spec.hostname, 'hostname'],
-    ['hostAliases', spec.hostAliases?.length, 'hostname'],
-    ['securityContext.runAsUser', contexts.some((context) => context?.runAsUser !== undefined), 'securityContext'],
-    [
-      'securityContext.readOnlyRootFilesystem',
-      some((c) => c.securityContext?.readOnlyRootFilesystem),
-      'securityContext',
-    ],
-    [
-      'securityContext.capabilities.drop',
-      some((c) => c.securityContext?.capabilities?.drop?.length),
-      'securityContext',
-    ],
-    [
-      'securityContext.allowPrivilegeEscalation',
-      some((c) => c.securityContext?.allowPrivilegeEscalation === false),
-      'securityContext',
-    ],
-    ['emptyDir.sizeLimit', mountedVolumes(pod).some(({ emptyDir }) => emptyDir?.sizeLimit)],
-    ['the service account token volume (automountServiceAccountToken)', spec.volumes?.some(isAutomaticToken), 'files'],
-    ['securityContext.capabilities.add', some((c) => c.securityContext?.capabilities?.add?.length)],
-    ['securityContext.sysctls', spec.securityContext?.sysctls?.length],
-    ['securityContext.supplementalGroups', spec.securityContext?.supplementalGroups?.length],
-    [
-      'securityContext.seccompProfile',
-      contexts.some((context) => (context?.seccompProfile?.type ?? 'Unconfined') !== 'Unconfined'),
-    ],
-    [
-      'securityContext.appArmorProfile',
-      contexts.some((context) => (context?.appArmorProfile?.type ?? 'Unconfined') !== 'Unconfined'),
-    ],
-    ['securityContext.seLinuxOptions', contexts.some((context) => context?.seLinuxOptions)],
-    [
-      'volumeMounts.mountPropagation',
-      some((c) => c.volumeMounts?.some(({ mountPropagation = 'None' }) => mountPropagation !== 'None')),
-    ],
-    [
-      'ports.hostPort',
-      some((c) => c.ports?.some(({ hostPort, containerPort }) => hostPort && hostPort !== containerPort)),
-    ],
-    ['shareProcessNamespace', spec.shareProcessNamespace],
-    ['hostPID', spec.hostPID],
-    ['hostIPC', spec.hostIPC],
-    ['dnsConfig', spec.dnsConfig && Object.keys(spec.dnsConfig).length],
-    ['subdomain', spec.subdomain],
-    ['runtimeClassName', spec.runtimeClassName],
+  const uses = [
+    ...usesIn(spec, { fields: POD_SPEC }),
+    ...(spec.initContainers ?? []).flatMap((container) => usesIn(container, { fields: INIT_CONTAINER })),
+    ...spec.containers.flatMap((container) => usesIn(container, { fields: CONTAINER })),
+    ...mountedVolumes(pod).flatMap(usesOfVolume),
   ];
+  const mustNotBeRoot = ({ securityContext }: Container): boolean | undefined =>
+    securityContext?.runAsNonRoot ?? spec.securityContext?.runAsNonRoot;
+  if (allContainers(pod).some(mustNotBeRoot)) {
+    uses.push({ field: 'securityContext.runAsNonRoot', otherwise: 'refuse', feature: 'securityContext' });
+  }
+  return uses;
 }
 
-const unmet = (uses: Use[], features: readonly Feature[]): string[] =>
-  uses.filter(([, used, feature]) => used && !(feature && features.includes(feature))).map(([field]) => field);
+function unmet(uses: Use[], outcome: Outcome, features: readonly Feature[]): string[] {
+  const isMet = ({ feature }: Use): boolean => feature !== undefined && features.includes(feature);
+  const fields = uses.filter((use) => use.otherwise === outcome && !isMet(use)).map(({ field }) => field);
+  return [...new Set(fields)];
+}
 
 /** Why a provider with these features must not run the pod, if there is a reason. */
 export function refusal(pod: Pod, features: readonly Feature[]): Cause | undefined {
   const os = pod.spec.os?.name ?? 'linux';
-  if (os !== 'linux')
+  if (os !== 'linux') {
     return { reason: 'PodOSNotSupported', message: `the pod asks for ${os}, and this node runs linux` };
-  const fields = unmet(essentialUses(pod), features);
+  }
+  const fields = unmet(usesOf(pod), 'refuse', features);
   if (fields.length === 0) return undefined;
   return {
     reason: 'UnsupportedPodFeature',
@@ -137,5 +109,10 @@ export function refusal(pod: Pod, features: readonly Feature[]): Cause | undefin
 }
 
 /** The fields that the pod would run without. */
-export const ignoredFields = (pod: Pod, features: readonly Feature[]): string[] =>
-  unmet(dispensableUses(pod), features);
+export const ignoredFields = (pod: Pod, features: readonly Feature[]): string[] => unmet(usesOf(pod), 'warn', features);
+
+/** The fields of an ephemeral container that it would run without. The pod runs already, so none refuses it. */
+export function ignoredFieldsOfEphemeral(container: Container, features: readonly Feature[]): string[] {
+  const uses = usesIn(container, { fields: { ...CONTAINER, targetContainerName: {} } });
+  return [...unmet(uses, 'refuse', features), ...unmet(uses, 'warn', features)];
+}

@@ -88,6 +88,8 @@ export async function resolveVolume(volume: Volume, inputs: VolumeInputs): Promi
   const { name, emptyDir, hostPath, persistentVolumeClaim } = volume;
   if (hostPath) return { kind: 'hostPath', name, path: hostPath.path, type: hostPath.type ?? '' };
   if (persistentVolumeClaim) return { kind: 'claim', name, claimName: persistentVolumeClaim.claimName };
+  // Kubernetes names the claim of a generic ephemeral volume after the pod and the volume.
+  if (volume.ephemeral) return { kind: 'claim', name, claimName: `${inputs.pod.metadata.name}-${name}` };
   if (!emptyDir) return { kind: 'files', name, files: await volumeFiles(volume, inputs) };
   const sizeLimitBytes = Math.ceil(parseQuantity(emptyDir.sizeLimit ?? '0'));
   return {

@@ -5,6 +5,7 @@ import type { NodeView } from './node-view.js';
 const PHASES = ['Pending', 'Running', 'Succeeded', 'Failed'];
 /** From a provider that starts pods at once to a day in a batch queue. */
 const START_BUCKETS = [0.5, 1, 2, 5, 10, 30, 60, 300, 900, 3600, 14_400, 86_400];
+const CALL_BUCKETS = [0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120];
 
 /** What `/metrics` shows. Each node has its own registry, so several can share a process. */
 export class NodeMetrics implements Telemetry {
@@ -13,6 +14,8 @@ export class NodeMetrics implements Telemetry {
   readonly #pods = this.#gauge('podferry_pods', 'Pods bound to this node, by phase.', ['phase']);
   readonly #leaseAge = this.#gauge('podferry_lease_age_seconds', 'Time since the lease was last renewed.');
   readonly #ready = this.#gauge('podferry_ready', 'Whether /readyz passes.');
+  readonly #backendUp = this.#gauge('podferry_backend_up', 'Whether the backend answers and can take pods.');
+  readonly #active = this.#gauge('podferry_active', 'Whether this process acts for the node. A standby does not.');
   readonly #certificateEnd = this.#gauge(
     'podferry_serving_certificate_expiry_timestamp_seconds',
     'When the serving certificate expires.',
@@ -32,6 +35,13 @@ export class NodeMetrics implements Telemetry {
     name: 'podferry_pod_start_duration_seconds',
     help: 'Time from the creation of a pod until it left Pending.',
     buckets: START_BUCKETS,
+    registers: [this.#registry],
+  });
+  readonly #callTime = new Histogram({
+    name: 'podferry_provider_call_duration_seconds',
+    help: 'Time that a call to the provider took, by method.',
+    labelNames: ['method'],
+    buckets: CALL_BUCKETS,
     registers: [this.#registry],
   });
 
@@ -55,6 +65,18 @@ export class NodeMetrics implements Telemetry {
     this.#providerErrors.inc({ method });
   }
 
+  providerCalled(method: string, seconds: number): void {
+    this.#callTime.observe({ method }, seconds);
+  }
+
+  backendChecked(isUp: boolean): void {
+    this.#backendUp.set(Number(isUp));
+  }
+
+  roleChanged(isActive: boolean): void {
+    this.#active.set(Number(isActive));
+  }
+
   refused(code: number): void {
     this.#refusals.inc({ code });
   }
@@ -76,8 +98,10 @@ export class NodeMetrics implements Telemetry {
   /** Everything, in Prometheus' text format. */
   text(): Promise<string> {
     const pods = this.#view.pods();
-    for (const phase of PHASES)
-      this.#pods.set({ phase }, pods.filter((pod) => (pod.status?.phase ?? 'Pending') === phase).length);
+    for (const phase of PHASES) {
+      const inPhase = pods.filter((pod) => (pod.status?.phase ?? 'Pending') === phase);
+      this.#pods.set({ phase }, inPhase.length);
+    }
     const leaseAge = this.#view.leaseAgeSeconds();
     if (leaseAge === undefined) this.#leaseAge.remove();
     else this.#leaseAge.set(leaseAge);
