@@ -1,5 +1,5 @@
+import type { Bind, RanksPlan } from '../pod-dir/plan.js';
 import type { Cause, ResolvedPod } from '../provider/index.js';
-import type { ApptainerPlan, RunPlan } from '../pod-dir/plan.js';
 
 /** A job as its batch system sees it. */
 export interface BatchJob {
@@ -15,6 +15,15 @@ export interface BatchJob {
    * Ended: why the pod must fail; leave it out for a job that ended by itself with exit code 0.
    */
   cause?: Cause;
+  /** Ended through no fault of the pod, as at a time limit, by preemption or with a failed machine. */
+  disruption?: boolean;
+  /** When a queued job is expected to start, RFC 3339. Keep it out of `cause`: pods show only its larger moves. */
+  expectedStart?: string;
+  /**
+   * Facts such as `{ partition: 'gpu' }`, which become the pod's annotations `podferry/KEY`. `job-id` is added for you.
+   * Each change costs a write to the API server, so leave estimates out.
+   */
+  details?: Record<string, string>;
 }
 
 /** One pod, ready to be submitted as one job. */
@@ -27,13 +36,46 @@ export interface Submission {
   outputFile: string;
   /** The command that the job must run, with this Node binary (default: the executor's). */
   command: (node?: string) => [string, ...string[]];
+  /** Machines on which another pod of this provider holds a port that this pod declares. */
+  avoidHosts: string[];
 }
 
-/** How one pod is to run, beyond what its spec says. Bind sources are checked against `allowedFolders`. */
-export interface JobSettings extends Omit<RunPlan, 'launcher' | 'hostPaths'> {
-  apptainer?: Omit<ApptainerPlan, 'kind' | 'images'>;
+/** How one pod is to run, beyond what its spec says. */
+export interface JobSettings {
+  apptainer?: {
+    /** Default: `apptainer` on the job's `PATH`. */
+    program?: string;
+    /** More arguments for `apptainer exec`, such as `--nv`. */
+    options?: string[];
+    /** Host paths that every container sees. Their sources are checked against `allowedFolders`. */
+    binds?: Bind[];
+    /** Whether a container that is root on a kubelet sees itself as root, or as the job's account. Default true. */
+    mappedRoot?: boolean;
+  };
+  /** The site's variables: above the image's, beneath the pod's. */
+  env?: Record<string, string>;
+  /** Variables of the job that containers get too, beneath the pod's. A name may end in `*`. */
+  passEnv?: string[];
+  /**
+   * A local folder for writable roots and emptyDirs, in which `$NAME` is a variable of the job.
+   * Default: the job's `$TMPDIR`, or /tmp.
+   */
+  scratch?: string;
+  /** A log file is rotated at this size, and five are kept for each run. Default 10 MiB. */
+  logBytes?: number;
+  /** The pod's IP, on which the runner also listens for the executor. Default: the address of the host's name. */
+  address?: string;
+  /** Runs one container as several tasks. */
+  ranks?: RanksPlan;
+  /**
+   * Prints the job's present end, in seconds since 1970. After the time limit's warning the runner asks it, so as to
+   * stop no sooner than the grace period needs. Without it, or if it fails, the pod stops at the warning.
+   */
+  endTimeCommand?: string[];
   /** Put before each image name that is not an alias, an absolute path or a URL. */
   imagePrefix?: string;
+  /** Of the machines that this pod will run on, as registries spell it. Default: that of the `images` option. */
+  architecture?: string;
   /** Shown as events when the pod is accepted. */
   warnings?: Cause[];
 }
@@ -43,8 +85,9 @@ export interface BatchSystem {
   /** For people: `Slurm` gives `Slurm job 123`. */
   name: string;
   /**
-   * Submits a job that is never requeued, and gives its id. A `Rejected` error fails the pod.
-   * After any other error the job is looked for, and submitted again only if it is not there.
+   * Submits a job that is never requeued, and gives its id. A `Rejected` error fails the pod. A `Waiting` error says
+   * that no job was made, and to try again later. After any other error the job is looked for, and submitted again
+   * only if it is not there.
    */
   submit(submission: Submission, signal: AbortSignal): Promise<string>;
   /** All jobs of the account, those just ended too if possible, in one query. Throws rather than answer in part. */
@@ -52,9 +95,14 @@ export interface BatchSystem {
   /** Cancels up to 500 jobs. Succeeds for those that have ended already. */
   cancel(ids: string[], signal: AbortSignal): Promise<void>;
 
-  /** Checks a pod before it is accepted, and says how to run it. A `Rejected` error fails the pod. May be called more than once. */
+  /**
+   * Asks by id for a job that `list` left out. Gives `undefined` only if the batch system says in so many words that
+   * it has no such job, and throws in any doubt. Without this method a job counts as gone after a minute of absence.
+   */
+  find?(job: { id: string; directory: string }, signal: AbortSignal): Promise<BatchJob | undefined>;
+  /** Checks a pod before it is accepted, and says how to run it. A `Rejected` error fails the pod. It may repeat. */
   settings?(pod: ResolvedPod): JobSettings;
-  /** How jobs ended that `list` no longer shows, as far as accounting or the end of their output tells. */
+  /** How jobs ended that the batch system has forgotten, as far as accounting or the end of their output tells. */
   history?(jobs: { id: string; directory: string; output: string }[], signal: AbortSignal): Promise<BatchJob[]>;
   /** The node's capacity, such as `{ cpu: '128' }`. Throwing stops new pods from being scheduled. */
   capacity?(signal: AbortSignal): Promise<Record<string, string>>;

@@ -1,4 +1,4 @@
 export { type BatchOptions, BatchProvider } from './batch-provider.js';
 export type { BatchJob, BatchSystem, JobSettings, Submission } from './batch-system.js';
 export type { ImageOptions, LocalImage } from './images/image-source.js';
-export type { ApptainerPlan, Bind, HostPlan, PlannedImage, RanksPlan, RunPlan } from '../pod-dir/plan.js';
+export type { Bind, RanksPlan } from '../pod-dir/plan.js';

@@ -89,6 +89,7 @@ export class JobSubmitter {
     if (!pod) throw new Error(`the pod's files are missing from ${job.directory.path}`);
     const { apptainer, imagePrefix = '', ...settings } = this.#system.settings?.(pod) ?? {};
     delete settings.warnings;
+    delete settings.architecture;
     const hostPaths = await this.#paths.ofVolumes(pod);
     let launcher: RunPlan['launcher'] = { kind: 'host' };
     if (this.#images) {
@@ -116,6 +117,7 @@ export class JobSubmitter {
       pod,
       directory: directory.path,
       outputFile: files.output,
+      avoidHosts: [],
       command: (node) => directory.runnerCommand(node),
     };
     if (!(await files.beginSubmission(this.#mark)) || job.launch.signal.aborted) return;

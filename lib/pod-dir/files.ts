@@ -1,39 +1,91 @@
+import { constants } from 'node:fs';
 import { link, open, opendir, readFile, rename, unlink } from 'node:fs/promises';
+import { dirname } from 'node:path';
 
 /** The code of a failed system call, such as `ENOENT`. */
 export const errnoOf = (error: unknown): string | undefined => (error as NodeJS.ErrnoException | undefined)?.code;
 
-/** For `catch`: an absent file gives `undefined`, and every other failure stays one. */
+/**
+ * For `catch`: an absent file gives `undefined`, and every other failure stays one.
+ * A mount that is away looks the same, so ask `marker.ts` before acting on an absence.
+ */
 export function ifAbsent(error: unknown): undefined {
-  if (errnoOf(error) !== 'ENOENT' && errnoOf(error) !== 'ESTALE') throw error;
+  if (errnoOf(error) !== 'ENOENT') throw error;
+  return undefined;
+}
+
+/** A file that can be read, but does not hold what it should. A host that dies can leave one. */
+export class DamagedFileError extends Error {
+  override readonly name = 'DamagedFileError';
+}
+
+/** For `catch`, where a damaged file is as good as none. */
+export function ifDamaged(error: unknown): undefined {
+  if (!(error instanceof DamagedFileError)) throw error;
   return undefined;
 }
 
 /** Tells apart the files of writers that race. It is not a secret. */
 export const uniqueSuffix = (): string => Math.random().toString(36).slice(2, 12);
 
-async function throughDraft(
-  path: string,
-  text: string,
-  publish: (draft: string, path: string) => Promise<void>,
-): Promise<void> {
-  const draft = `${path}.${uniqueSuffix()}.tmp`;
-  const file = await open(draft, 'wx', 0o600);
+/** How a file is written. */
+export interface WriteOptions {
+  /** Have it on the disk before the call returns, so that it outlives this host. Default false. */
+  sync?: boolean;
+}
+
+/** Makes a private file, which must not exist yet. */
+export async function writeNew(path: string, data: string | Uint8Array, { sync }: WriteOptions = {}): Promise<void> {
+  const file = await open(path, 'wx', 0o600);
   try {
-    await file.writeFile(text).finally(() => file.close());
-    await publish(draft, path);
-  } catch (error) {
-    await unlink(draft).catch(ifAbsent);
-    throw error;
+    await file.writeFile(data);
+    if (sync) await file.datasync();
+  } finally {
+    await file.close();
   }
 }
 
-/** Replaces a file in one step: a reader sees the old text or the new, also when the disk is full. */
-export const writeAtomically = (path: string, text: string): Promise<void> => throughDraft(path, text, rename);
+/** Has the names in a folder on the disk. Some network file systems refuse this, having done it already. */
+export async function syncFolder(path: string): Promise<void> {
+  const folder = await open(path).catch(() => undefined);
+  await folder?.sync().catch(() => undefined);
+  await folder?.close();
+}
 
-/** Makes a whole file unless it exists, and gives the text that won. A hard link decides, which is atomic on NFS too. */
+// write-file-atomic does not suit a shared disk: it names drafts by process id, which hosts share, and it publishes
+// what a short write left on a full disk.
+async function throughDraft(
+  path: string,
+  data: string | Uint8Array,
+  options: WriteOptions,
+  publish: (draft: string, path: string) => Promise<void>,
+): Promise<void> {
+  const draft = `${path}.${uniqueSuffix()}.tmp`;
+  try {
+    await writeNew(draft, data, options);
+    await publish(draft, path);
+  } catch (error) {
+    await unlink(draft).catch(() => undefined);
+    throw error;
+  }
+  if (options.sync) await syncFolder(dirname(path));
+}
+
+/** Replaces a file in one step: a reader sees the old content or the new, also when the disk is full. */
+export function writeAtomically(path: string, data: string | Uint8Array, options: WriteOptions = {}): Promise<void> {
+  return throughDraft(path, data, options, rename);
+}
+
+/**
+ * Makes a whole, synced file unless it exists, and gives the text that won.
+ * A hard link decides, which is atomic on NFS too.
+ */
 export async function writeOnce(path: string, text: string): Promise<string> {
-  await throughDraft(path, text, (draft) => link(draft, path).then(() => unlink(draft))).catch((error: unknown) => {
+  const publish = async (draft: string): Promise<void> => {
+    await link(draft, path);
+    await unlink(draft);
+  };
+  await throughDraft(path, text, { sync: true }, publish).catch((error: unknown) => {
     if (errnoOf(error) !== 'EEXIST') throw error;
   });
   return readFile(path, 'utf8');
@@ -41,15 +93,29 @@ export async function writeOnce(path: string, text: string): Promise<string> {
 
 /** Opening a folder makes an NFS client drop what it has cached about the names in it. */
 export async function revalidate(folder: string): Promise<void> {
-  await (await opendir(folder).catch(ifAbsent))?.close();
+  const opened = await opendir(folder).catch(ifAbsent);
+  await opened?.close();
+}
+
+/** A file's text, or `undefined` if there is no such file. */
+export async function readText(path: string): Promise<string | undefined> {
+  // Without O_NONBLOCK, a named pipe in a file's place would keep one of Node's few threads for ever.
+  const read = (): Promise<string> =>
+    readFile(path, { encoding: 'utf8', flag: constants.O_RDONLY | constants.O_NONBLOCK });
+  try {
+    return await read();
+  } catch (error) {
+    // NFS says so of a file that another host has just replaced.
+    return errnoOf(error) === 'ESTALE' ? read().catch(ifAbsent) : ifAbsent(error);
+  }
 }
 
 /** A file's JSON, or `undefined` if there is no such file. An error never quotes the content, which may be secret. */
 export async function readJson<T>(path: string): Promise<T | undefined> {
-  const text = await readFile(path, 'utf8').catch(ifAbsent);
+  const text = await readText(path);
   try {
     return text === undefined ? undefined : (JSON.parse(text) as T);
   } catch {
-    throw new Error(`${path} is damaged: it does not hold JSON`);
+    throw new DamagedFileError(`${path} is damaged: it does not hold JSON`);
   }
 }

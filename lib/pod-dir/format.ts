@@ -1,4 +1,4 @@
-import { readdir } from 'node:fs/promises';
+import { mkdir, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type {
   FilesVolume,
@@ -9,7 +9,7 @@ import type {
   ResolvedContainer,
   ResolvedPod,
 } from '../provider/index.js';
-import { ifAbsent, readJson, revalidate, writeAtomically } from './files.js';
+import { errnoOf, ifAbsent, readJson, revalidate, writeAtomically } from './files.js';
 
 /** Rises when a reader of the older format would misread a pod directory. */
 export const FORMAT_VERSION = 1;
@@ -27,6 +27,7 @@ export const FILES = {
   key: 'secret/key',
   resolved: 'secret/resolved.json',
   updates: 'secret/updates',
+  edits: 'secret/edits',
   fileVolumes: 'secret/volumes',
 } as const;
 
@@ -41,6 +42,8 @@ export interface PodRecord {
   name: string;
   createdAt: string;
   pod: Pod;
+  /** The id in the marker of its store. Version 0.1.0 wrote none. */
+  store?: string;
 }
 
 /** Who has the one right to run the pod. */
@@ -66,7 +69,10 @@ export interface Endpoint {
   port: number;
 }
 
-/** What the runner says of its pod: the parts of a `PodReport` that it knows. `done` is true only once nothing runs and logs are whole. */
+/**
+ * What the runner says of its pod: the parts of a `PodReport` that it knows.
+ * `done` is true only once nothing runs and logs are whole.
+ */
 export interface RunnerStatus extends Pick<PodReport, 'containers' | 'host' | 'podIP' | 'failure' | 'events'> {
   /** Rises with every change. */
   revision: number;
@@ -75,7 +81,12 @@ export interface RunnerStatus extends Pick<PodReport, 'containers' | 'host' | 'p
   endpoint?: Endpoint;
 }
 
-type UpdateEntry = { volume: FilesVolume } | { container: ResolvedContainer } | { pullCredentials: PullCredential[] };
+type UpdateEntry =
+  | { volume: FilesVolume }
+  | { container: ResolvedContainer }
+  | { pullCredentials: PullCredential[] }
+  | { ephemeralContainer: ResolvedContainer }
+  | { pod: Pod };
 
 /** JSON in which the bytes of volume files are base64. */
 export const encode = (value: unknown): string =>
@@ -104,25 +115,42 @@ export async function readRecord(directory: string): Promise<PodRecord | undefin
   );
 }
 
-/** Each entry has a file of its own, so writers that race never lose each other's entries. */
-export async function writeUpdate(
-  directory: string,
-  { volumes, containers, pullCredentials }: PodUpdate,
-): Promise<void> {
-  const write = (name: string, entry: UpdateEntry): Promise<void> =>
-    writeAtomically(join(directory, FILES.updates, `${fileName(name)}.json`), encode(entry));
+/**
+ * Each entry has a file of its own, so writers that race never lose each other's entries.
+ * The kinds that a runner of 0.1.0 would fail on are kept in `edits`, where it does not look.
+ */
+export async function writeUpdate(directory: string, update: PodUpdate): Promise<void> {
+  const { volumes, containers, ephemeralContainers = [], pullCredentials, pod } = update;
+  const write = (folder: string, name: string, entry: UpdateEntry): Promise<void> =>
+    writeAtomically(join(directory, folder, `${fileName(name)}.json`), encode(entry), { sync: true });
+  if (pod || ephemeralContainers.length > 0) {
+    await mkdir(join(directory, FILES.edits), { mode: 0o700 }).catch((error: unknown) => {
+      if (errnoOf(error) !== 'EEXIST') throw error;
+    });
+  }
+  // First, so that a runner that finds a new container also finds its spec.
+  if (pod) await write(FILES.edits, 'pod', { pod });
   await Promise.all([
-    ...volumes.map((volume) => write(`volume.${volume.name}`, { volume })),
-    ...containers.map((container) => write(`container.${container.name}`, { container })),
-    ...(pullCredentials ? [write('credentials', { pullCredentials })] : []),
+    ...volumes.map((volume) => write(FILES.updates, `volume.${volume.name}`, { volume })),
+    ...(pullCredentials ? [write(FILES.updates, 'credentials', { pullCredentials })] : []),
+  ]);
+  await Promise.all([
+    ...containers.map((container) => write(FILES.updates, `container.${container.name}`, { container })),
+    ...ephemeralContainers.map((each) => write(FILES.edits, `container.${each.name}`, { ephemeralContainer: each })),
   ]);
 }
 
 function withEntry(pod: ResolvedPod, entry: UpdateEntry): ResolvedPod {
   const swap = <T extends { name: string }>(items: T[], next: T): T[] =>
     items.map((item) => (item.name === next.name ? next : item));
-  if ('volume' in entry) return { ...pod, volumes: swap(pod.volumes, decodeVolume(entry.volume)) };
-  if ('pullCredentials' in entry) return { ...pod, ...entry };
+  const put = <T extends { name: string }>(items: T[], next: T): T[] =>
+    items.some(({ name }) => name === next.name) ? swap(items, next) : [...items, next];
+  // An ephemeral container may mount a volume that no other does.
+  if ('volume' in entry) return { ...pod, volumes: put(pod.volumes, decodeVolume(entry.volume)) };
+  if ('pullCredentials' in entry || 'pod' in entry) return { ...pod, ...entry };
+  if ('ephemeralContainer' in entry) {
+    return { ...pod, ephemeralContainers: put(pod.ephemeralContainers ?? [], entry.ephemeralContainer) };
+  }
   return {
     ...pod,
     initContainers: swap(pod.initContainers, entry.container),
@@ -130,12 +158,15 @@ function withEntry(pod: ResolvedPod, entry: UpdateEntry): ResolvedPod {
   };
 }
 
+async function jsonFilesIn(folder: string): Promise<string[]> {
+  const names = (await readdir(folder).catch(ifAbsent)) ?? [];
+  return names.filter((name) => name.endsWith('.json')).map((name) => join(folder, name));
+}
+
 /** The files of the updates so far. */
 export async function updateFiles(directory: string): Promise<string[]> {
-  const folder = join(directory, FILES.updates);
-  return ((await readdir(folder).catch(ifAbsent)) ?? [])
-    .filter((name) => name.endsWith('.json'))
-    .map((name) => join(folder, name));
+  const folders = [FILES.updates, FILES.edits].map((name) => join(directory, name));
+  return (await Promise.all(folders.map(jsonFilesIn))).flat();
 }
 
 /** The pod with every update applied, or `undefined` once its secrets are removed. */

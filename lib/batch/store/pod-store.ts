@@ -1,9 +1,10 @@
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { mkdir, readdir, rename, rm, writeFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import type { ResolvedPod } from '../../provider/index.js';
 import { type WatchOptions, listenForStatus } from '../control/status-listener.js';
-import { errnoOf, ifAbsent, uniqueSuffix } from '../../pod-dir/files.js';
+import { errnoOf, ifAbsent, uniqueSuffix, writeOnce } from '../../pod-dir/files.js';
+import { MARKER, MARKER_VERSION } from '../../pod-dir/marker.js';
 import {
   FILES,
   FORMAT_VERSION,
@@ -49,6 +50,7 @@ export class PodStore {
     const draft = join(this.path, `.new-${uniqueSuffix()}`);
     try {
       await fill(draft, pod);
+      await writeOnce(join(this.path, MARKER), JSON.stringify({ version: MARKER_VERSION, id: randomUUID() }));
       await rename(draft, directory.path);
       return { directory, created: true };
     } catch (error) {

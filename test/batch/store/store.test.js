@@ -26,7 +26,7 @@ describe('pod directories', () => {
     const [{ directory }] = results;
     expect(results.filter(({ created }) => created)).to.have.length(1);
     expect([readdirSync(root), statSync(root).mode & 0o777, statSync(directory.path).mode & 0o777]).to.eql([
-      [pod.uid],
+      ['.store.json', pod.uid],
       0o700,
       0o700,
     ]);
@@ -55,7 +55,7 @@ describe('pod directories', () => {
       directory.removeSecrets(),
     ]);
     expect([readdirSync(store.path), await directory.record(), await directory.status()]).to.eql([
-      [],
+      ['.store.json'],
       undefined,
       undefined,
     ]);
