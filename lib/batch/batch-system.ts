@@ -100,6 +100,8 @@ export interface BatchSystem {
    * it has no such job, and throws in any doubt. Without this method a job counts as gone after a minute of absence.
    */
   find?(job: { id: string; directory: string }, signal: AbortSignal): Promise<BatchJob | undefined>;
+  /** What people call a job, if not `NAME job ID`. */
+  label?(id: string): string;
   /** Checks a pod before it is accepted, and says how to run it. A `Rejected` error fails the pod. It may repeat. */
   settings?(pod: ResolvedPod): JobSettings;
   /** How jobs ended that the batch system has forgotten, as far as accounting or the end of their output tells. */

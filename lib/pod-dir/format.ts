@@ -73,12 +73,17 @@ export interface Endpoint {
  * What the runner says of its pod: the parts of a `PodReport` that it knows.
  * `done` is true only once nothing runs and logs are whole.
  */
-export interface RunnerStatus extends Pick<PodReport, 'containers' | 'host' | 'podIP' | 'failure' | 'events'> {
-  /** Rises with every change. */
+export interface RunnerStatus extends Pick<
+  PodReport,
+  'containers' | 'host' | 'podIP' | 'failure' | 'events' | 'waiting' | 'details'
+> {
+  /** Rises with every change. A runner that cannot claim the directory yet, and so has run nothing, sends 0. */
   revision: number;
   done: boolean;
   /** Where the runner takes the executor's requests. */
   endpoint?: Endpoint;
+  /** The runner waits for the node to open the pod's network stream. */
+  wantsNetwork?: boolean;
 }
 
 type UpdateEntry =
