@@ -14,9 +14,14 @@ async function optionsRule(name) {
   };
 }
 
-/** The JSON Schema of the configuration file, with the options of each built-in provider. */
-export async function jsonSchemaText() {
+/** The JSON Schema of the configuration file, with the options of these providers. */
+export async function configJsonSchema(modules) {
   const schema = jsonSchemaOf(configSchema(bothSections));
-  schema.properties.provider.allOf = await Promise.all(Object.keys(BUILT_IN).map(optionsRule));
+  schema.properties.provider.allOf = await Promise.all(modules.map(optionsRule));
+  return schema;
+}
+
+export async function jsonSchemaText() {
+  const schema = await configJsonSchema(Object.keys(BUILT_IN));
   return `${JSON.stringify({ title: 'podferry configuration', ...schema }, null, 2)}\n`;
 }

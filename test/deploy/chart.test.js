@@ -3,7 +3,8 @@ import { neededPermissions } from '#lib/node/kube/permissions.js';
 import { expect } from 'chai';
 import { parse } from 'yaml';
 import { readRepo } from '../package/paths.js';
-import { CHART, helm, plainManifests, render } from './chart.js';
+import { CHART, helm, plainManifests, render, renderAsGiven } from './chart.js';
+import { VALUES_SCHEMA_FILE, valuesSchemaText } from './values-schema.js';
 
 const ofKind = (objects, kind) => objects.find((object) => object.kind === kind);
 const podOf = (objects) => ofKind(objects, 'Deployment').spec.template;
@@ -29,9 +30,33 @@ const grantedBy = (objects) =>
     ),
   );
 
+/** Rights without which the node still starts. */
+function optionalRights({ namespaces }) {
+  const toLiftTolerations = (namespaces ?? [undefined]).map((namespace) => ({
+    group: '',
+    resource: 'pods',
+    verbs: ['patch'],
+    namespace,
+  }));
+  const clientCa = {
+    group: '',
+    resource: 'configmaps',
+    verbs: ['get'],
+    namespace: 'kube-system',
+    name: 'extension-apiserver-authentication',
+  };
+  return namespaces ? [...toLiftTolerations, clientCa] : toLiftTolerations;
+}
+
+const refusalOf = (values) =>
+  renderAsGiven(values).then(
+    () => 'it was rendered',
+    (error) => error.message,
+  );
+
 describe('the Helm chart', () => {
   it("passes helm lint, and carries the package's version", async () => {
-    expect(await helm(['lint', '--strict', CHART])).to.include('0 chart(s) failed');
+    expect(await helm(['lint', '--strict', CHART], { allNamespaces: true })).to.include('0 chart(s) failed');
     expect(parse(readRepo('examples/deploy/chart/Chart.yaml'))).to.include({
       version: manifest.version,
       appVersion: manifest.version,
@@ -56,7 +81,7 @@ describe('the Helm chart', () => {
         namespaces: node.namespaces,
         requestsCertificate: node.server?.requestCertificate,
       });
-      expect(rightsIn(grantedBy(objects))).to.deep.equal(rightsIn(needed));
+      expect(rightsIn(grantedBy(objects))).to.deep.equal(rightsIn([...needed, ...optionalRights(node)]));
     });
   }
 
@@ -88,6 +113,92 @@ describe('the Helm chart', () => {
     const objects = await render({ existingSecret: 'mine', config: { provider: { options } } });
     expect(podOf(objects).spec.volumes.at(-1).secret.secretName).to.equal('mine');
     expect(configOf(objects).provider.options).to.deep.equal(options);
+  });
+
+  it('grants rights in all namespaces only when told to', async () => {
+    expect(await refusalOf({})).to.match(/set config.node.namespaces=.* or set allNamespaces=true/);
+    expect(await refusalOf({ allNamespaces: true, config: { node: { namespaces: ['a'] } } })).to.include('not both');
+    expect(await refusalOf({ allNamespaces: true, config: { node: { namespaces: [] } } })).to.include('namespaces');
+    expect(await refusalOf({ rbac: false })).to.equal('it was rendered');
+  });
+
+  it('checks the keys of the configuration', async () => {
+    expect(readRepo(VALUES_SCHEMA_FILE), 'run "npm run refresh"').to.equal(await valuesSchemaText());
+    const misspelt = {
+      namespace: { node: { namespace: ['a'] } },
+      nod: { nod: {} },
+      tokenfile: { provider: { options: { tokenfile: 'a' } } },
+    };
+    for (const [key, config] of Object.entries(misspelt)) {
+      expect(await refusalOf({ allNamespaces: true, config })).to.match(
+        new RegExp(`additional propert.*\\b${key}\\b`, 'i'),
+      );
+    }
+  });
+
+  it('keeps a configuration that may hold a credential in a Secret', async () => {
+    for (const provider of [
+      { options: { token: 's3cret' } },
+      { options: { oidc: { clientSecret: 's3cret' } } },
+      { options: { url: 'https://me:s3cret@login' } },
+      { module: 'my-plugin', options: { anything: 's3cret' } },
+    ]) {
+      const objects = await render({ config: { provider } });
+      expect(JSON.stringify(objects)).not.to.include('s3cret');
+      const { metadata, data } = ofKind(objects, 'Secret');
+      expect(parse(atob(data['podferry.yaml'])).provider.options).to.eql(provider.options);
+      expect(podOf(objects).spec.volumes[0].secret.secretName).to.equal(metadata.name);
+    }
+  });
+
+  it("takes an operator's labels, annotations, digest and replicas", async () => {
+    const digest = `sha256:${'a'.repeat(64)}`;
+    const objects = await render({
+      replicas: 2,
+      labels: { team: 'hpc' },
+      podLabels: { tier: 'node' },
+      serviceAccount: { annotations: { role: 'r' } },
+      podSecurityContext: { runAsUser: 7 },
+      image: { digest },
+    });
+    for (const { metadata } of objects) expect(metadata.labels).to.include({ team: 'hpc' });
+    const { replicas, selector, template } = ofKind(objects, 'Deployment').spec;
+    expect(replicas).to.equal(2);
+    expect(selector.matchLabels).not.to.have.property('team');
+    expect(template.metadata.labels).to.include({ ...selector.matchLabels, tier: 'node' });
+    expect(template.spec.securityContext).to.include({ runAsUser: 7, runAsNonRoot: true });
+    expect(template.spec.containers[0].image).to.equal(`localhost/podferry@${digest}`);
+    expect(ofKind(objects, 'ServiceAccount').metadata.annotations).to.eql({ role: 'r' });
+  });
+
+  it('stays off virtual nodes under each term of an affinity', async () => {
+    const inZone = (zone) => ({ matchExpressions: [{ key: 'zone', operator: 'In', values: [zone] }] });
+    const required = 'requiredDuringSchedulingIgnoredDuringExecution';
+    const affinity = { nodeAffinity: { [required]: { nodeSelectorTerms: [inZone('a'), inZone('b')] } } };
+    const { nodeSelectorTerms } = podOf(await render({ affinity })).spec.affinity.nodeAffinity[required];
+    const values = nodeSelectorTerms.map(({ matchExpressions }) => matchExpressions.flatMap(({ values }) => values));
+    expect(values).to.eql([
+      ['a', 'virtual-kubelet'],
+      ['b', 'virtual-kubelet'],
+    ]);
+  });
+
+  it('makes a StorageClass when asked, and the default one only when asked for that', async () => {
+    expect(ofKind(await render({}), 'StorageClass')).to.equal(undefined);
+    const objects = await render({ storage: { enabled: true } });
+    const storageClass = ofKind(objects, 'StorageClass');
+    expect(storageClass).to.include({ provisioner: 'podferry/podferry-1', volumeBindingMode: 'WaitForFirstConsumer' });
+    expect(storageClass.metadata).not.to.have.property('annotations');
+    expect(configOf(objects).node.provisionVolumes).to.equal(true);
+    const asDefault = ofKind(await render({ storage: { enabled: true, defaultClass: true } }), 'StorageClass');
+    expect(asDefault.metadata.annotations).to.eql({ 'storageclass.kubernetes.io/is-default-class': 'true' });
+  });
+
+  it('adds a NetworkPolicy for the peers that it is given', async () => {
+    const from = [{ ipBlock: { cidr: '192.0.2.0/24' } }];
+    const { ingress } = ofKind(await render({ networkPolicy: { enabled: true, from } }), 'NetworkPolicy').spec;
+    expect(ingress[0]).to.eql({ from, ports: [{ port: 'kubelet' }] });
+    expect(await refusalOf({ allNamespaces: true, networkPolicy: { enabled: true } })).to.include('networkPolicy.from');
   });
 
   it('refuses a value that it does not know', async () => {

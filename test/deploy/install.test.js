@@ -86,6 +86,7 @@ describe('a deployed node', () => {
     await api(cluster, 'POST', '/api/v1/namespaces', { metadata: { name: namespace, labels: RESTRICTED } });
     await helm(['install', 'hpc', CHART, '--namespace', namespace, '--kubeconfig', cluster.kubeconfig], {
       token: TOKEN,
+      allNamespaces: !settings.namespaces,
       config: { provider: { options: { url: executor.url } }, node: { name: t.node, server, ...settings } },
       nodeSelector: { 'kubernetes.io/hostname': t.node },
       tolerations: [{ operator: 'Exists' }],

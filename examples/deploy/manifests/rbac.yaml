@@ -1,4 +1,5 @@
 # Rendered from ../chart by `npm run refresh`. Edit a copy: see docs/deployment.md.
+# These rights are for all namespaces, so the node can read every Secret in the cluster.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -10,23 +11,23 @@ metadata:
   name: "podferry"
   namespace: "podferry"
   labels:
+    app.kubernetes.io/instance: podferry
     app.kubernetes.io/name: podferry
-    app.kubernetes.io/instance: "podferry"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podferry:podferry:podferry
   labels:
+    app.kubernetes.io/instance: podferry
     app.kubernetes.io/name: podferry
-    app.kubernetes.io/instance: "podferry"
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [create]}
   - {apiGroups: [""], resources: [nodes], resourceNames: ["podferry-1"], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], resourceNames: ["podferry-1"], verbs: [patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}
@@ -39,8 +40,8 @@ kind: ClusterRoleBinding
 metadata:
   name: podferry:podferry:podferry
   labels:
+    app.kubernetes.io/instance: podferry
     app.kubernetes.io/name: podferry
-    app.kubernetes.io/instance: "podferry"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "podferry:podferry:podferry"}
 subjects:
   - {kind: ServiceAccount, name: "podferry", namespace: "podferry"}
@@ -51,8 +52,8 @@ metadata:
   name: podferry:podferry:podferry:lease
   namespace: "kube-node-lease"
   labels:
+    app.kubernetes.io/instance: podferry
     app.kubernetes.io/name: podferry
-    app.kubernetes.io/instance: "podferry"
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["podferry-1"], verbs: [get, update]}
@@ -63,8 +64,8 @@ metadata:
   name: podferry:podferry:podferry:node
   namespace: "default"
   labels:
+    app.kubernetes.io/instance: podferry
     app.kubernetes.io/name: podferry
-    app.kubernetes.io/instance: "podferry"
 rules:
   - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get]}
 ---
@@ -74,8 +75,8 @@ metadata:
   name: podferry:podferry:podferry:lease
   namespace: "kube-node-lease"
   labels:
+    app.kubernetes.io/instance: podferry
     app.kubernetes.io/name: podferry
-    app.kubernetes.io/instance: "podferry"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "podferry:podferry:podferry:lease"}
 subjects:
   - {kind: ServiceAccount, name: "podferry", namespace: "podferry"}
@@ -86,8 +87,8 @@ metadata:
   name: podferry:podferry:podferry:node
   namespace: "default"
   labels:
+    app.kubernetes.io/instance: podferry
     app.kubernetes.io/name: podferry
-    app.kubernetes.io/instance: "podferry"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "podferry:podferry:podferry:node"}
 subjects:
   - {kind: ServiceAccount, name: "podferry", namespace: "podferry"}

@@ -6,8 +6,8 @@ metadata:
   name: "podferry"
   namespace: "podferry"
   labels:
+    app.kubernetes.io/instance: podferry
     app.kubernetes.io/name: podferry
-    app.kubernetes.io/instance: "podferry"
 data:
   podferry.yaml: |
     log:
@@ -29,10 +29,10 @@ metadata:
   name: "podferry"
   namespace: "podferry"
   labels:
+    app.kubernetes.io/instance: podferry
     app.kubernetes.io/name: podferry
-    app.kubernetes.io/instance: "podferry"
 spec:
-  # One process acts for one Node. Pods keep running while it is replaced.
+  # One process acts for the Node, and any other stands by. Pods keep running while they are replaced.
   replicas: 1
   strategy:
     type: Recreate
@@ -43,8 +43,8 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: podferry
         app.kubernetes.io/name: podferry
-        app.kubernetes.io/instance: "podferry"
       annotations:
         checksum/config: "fa035d98e94b9c158e76fe23c03c0a8696adca02a2f239c587c08090209ed3d6"
     spec:
@@ -55,16 +55,23 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
-                matchFields:
-                  - {key: metadata.name, operator: NotIn, values: ["podferry-1"]}
+            - matchExpressions:
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
+              matchFields:
+              - key: metadata.name
+                operator: NotIn
+                values:
+                - podferry-1
       securityContext:
+        fsGroup: 1000
+        runAsGroup: 1000
         runAsNonRoot: true
         runAsUser: 1000
-        runAsGroup: 1000
-        fsGroup: 1000
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: node
           image: "localhost/podferry:0.1.0"
@@ -96,8 +103,10 @@ spec:
               memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/podferry/config, readOnly: true}
             - {name: secret, mountPath: /etc/podferry/secret, readOnly: true}

@@ -1,6 +1,38 @@
-{{- define "podferry.labels" -}}
+{{- define "podferry.selector" -}}
 app.kubernetes.io/name: podferry
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "podferry.labels" -}}
+{{ merge (include "podferry.selector" . | fromYaml) .Values.labels | toYaml }}
+{{- end }}
+
+{{/* The metadata of an object that is named after the release. */}}
+{{- define "podferry.metadata" -}}
+name: {{ .Release.Name | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "podferry.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "podferry.image" -}}
+{{- $image := .Values.image }}
+{{- if $image.digest }}{{ $image.repository }}@{{ $image.digest }}
+{{- else }}{{ $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}
+{{- end }}
+{{- end }}
+
+{{/* Terms are alternatives, so each of the user's gets the rule that keeps the pod off virtual nodes. */}}
+{{- define "podferry.affinity" -}}
+{{- $notVirtual := dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet") }}
+{{- $notItsOwn := dict "key" "metadata.name" "operator" "NotIn" "values" (list (toString .Values.config.node.name)) }}
+{{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $affinity := deepCopy .Values.affinity }}
+{{- $terms := dig "nodeAffinity" $key "nodeSelectorTerms" list $affinity | default (list dict) }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $notVirtual) }}
+{{- $_ := set . "matchFields" (append (.matchFields | default list) $notItsOwn) }}
+{{- end }}
+{{- mergeOverwrite $affinity (dict "nodeAffinity" (dict $key (dict "nodeSelectorTerms" $terms))) | toYaml }}
 {{- end }}
 
 {{/* Objects outside the release's namespace carry it in their name, so that releases cannot collide. */}}
@@ -20,7 +52,18 @@ podferry:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{- if and (has $config.provider.module (list "remote" "interlink")) (include "podferry.secretName" .) (not $ownCredential) }}
 {{- $_ := set $config.provider "options" (set $options "tokenFile" "/etc/podferry/secret/token") }}
 {{- end }}
+{{- if .Values.storage.enabled }}
+{{- $_ := set $config.node "provisionVolumes" true }}
+{{- end }}
 {{- toYaml $config }}
+{{- end }}
+
+{{/* The kind of object that holds the configuration. Any option of an unknown provider may be a credential. */}}
+{{- define "podferry.configKind" -}}
+{{- $provider := .Values.config.provider }}
+{{- $isKnown := has $provider.module (list "remote" "interlink" "memory") }}
+{{- $hasCredential := regexMatch `"(token|clientSecret|refreshToken)":|://[^/"]*@` (toJson $provider.options) }}
+{{- if and $provider.options (or $hasCredential (not $isKnown)) }}Secret{{ else }}ConfigMap{{ end }}
 {{- end }}
 
 {{/* A role and its binding. Takes root, rules, and for a Role its namespace and a suffix for its name. */}}

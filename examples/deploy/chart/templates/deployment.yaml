@@ -1,20 +1,17 @@
 {{- $node := .Values.config.node -}}
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: {{ .Release.Name | quote }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "podferry.labels" . | nindent 4 }}
+metadata: {{- include "podferry.metadata" . | nindent 2 }}
 spec:
-  # One process acts for one Node. Pods keep running while it is replaced.
-  replicas: 1
+  # One process acts for the Node, and any other stands by. Pods keep running while they are replaced.
+  replicas: {{ .Values.replicas }}
   strategy:
     type: Recreate
   selector:
-    matchLabels: {{- include "podferry.labels" . | nindent 6 }}
+    matchLabels: {{- include "podferry.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "podferry.labels" . | nindent 8 }}
+      labels: {{- merge (include "podferry.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         checksum/config: {{ include "podferry.config" . | sha256sum | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
@@ -22,26 +19,14 @@ spec:
       serviceAccountName: {{ .Release.Name | quote }}
       enableServiceLinks: false
       # Whatever it tolerates, this pod never lands on a virtual node, its own least of all.
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
-                matchFields:
-                  - {key: metadata.name, operator: NotIn, values: [{{ $node.name | quote }}]}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+      affinity: {{- include "podferry.affinity" . | nindent 8 }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "topologySpreadConstraints" "priorityClassName" }}
       {{- if $value }}{{ dict $key $value | toYaml | nindent 6 }}{{ end }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 1000
-        runAsGroup: 1000
-        fsGroup: 1000
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
         - name: node
-          image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
+          image: {{ include "podferry.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [node, --config, /etc/podferry/config/podferry.yaml]
           env:
@@ -64,10 +49,7 @@ spec:
             timeoutSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/podferry/config, readOnly: true}
             {{- if include "podferry.secretName" . }}
@@ -76,7 +58,11 @@ spec:
             {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
+          {{- if eq (include "podferry.configKind" .) "Secret" }}
+          secret: {secretName: {{ print .Release.Name "-config" | quote }}, defaultMode: 0440}
+          {{- else }}
           configMap: {name: {{ .Release.Name | quote }}}
+          {{- end }}
         {{- with include "podferry.secretName" . }}
         - name: secret
           secret: {secretName: {{ . | quote }}, defaultMode: 0440}

@@ -1,5 +1,5 @@
 {{- define "podferry.podRules" }}
-- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}
@@ -35,17 +35,30 @@
 {{- end }}
 {{- end }}
 
-{{- $node := .Values.config.node -}}
+{{- define "podferry.clientCaRules" }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
+{{- end }}
+
+{{- $node := .Values.config.node }}
+{{- if and .Values.rbac (not $node.namespaces) (not .Values.allNamespaces) }}
+{{- fail "Say which namespaces the node serves, since it may read their Secrets: set config.node.namespaces={a,b}, or set allNamespaces=true for every Secret in the cluster" }}
+{{- end }}
+{{- if and $node.namespaces .Values.allNamespaces }}
+{{- fail "Set either config.node.namespaces or allNamespaces=true, not both" }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ .Release.Name | quote }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "podferry.labels" . | nindent 4 }}
+metadata: {{- include "podferry.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- if .Values.rbac }}
 {{- include "podferry.grant" (dict "root" . "rules" (include "podferry.clusterRules" $node)) }}
 {{- include "podferry.grant" (dict "root" . "namespace" "kube-node-lease" "suffix" ":lease" "rules" (include "podferry.leaseRules" $node)) }}
 {{- include "podferry.grant" (dict "root" . "namespace" "default" "suffix" ":node" "rules" (include "podferry.defaultRules" $node)) }}
+{{- if and $node.namespaces (not $node.server.clientCaFile) }}
+{{- include "podferry.grant" (dict "root" . "namespace" "kube-system" "suffix" ":client-ca" "rules" (include "podferry.clientCaRules" .)) }}
+{{- end }}
 {{- range $node.namespaces | default list | uniq }}
 {{- include "podferry.grant" (dict "root" $ "namespace" . "suffix" ":pods" "rules" (include "podferry.podRules" .)) }}
 {{- end }}
