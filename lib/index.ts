@@ -1,7 +1,8 @@
+export { optionSchemas } from './common/option-schemas.js';
 export { parseOptions } from './common/options.js';
 export { withPodIP } from './pod-spec/pod-ip.js';
 export { parseQuantity } from './pod-spec/quantity.js';
-export { type ErrorCode, ProviderError } from './provider/errors.js';
+export { type ErrorCode, findProviderError, hasCode, ProviderError } from './provider/errors.js';
 export type * from './provider/pod.js';
 export type * from './provider/provider.js';
 export type * from './provider/report.js';
@@ -22,6 +23,7 @@ export { LeaseController, type LeaseControllerOptions } from './node/registratio
 export { NodeController, type NodeControllerOptions } from './node/registration/node-controller.js';
 export type { NodeSettings, Taint } from './node/registration/settings.js';
 export type { AmendContext, PodAmender } from './node/resolve/amender.js';
+export type { AwsIdentityOptions } from './node/resolve/aws-identity.js';
 export {
   PodGoneError,
   type Token,

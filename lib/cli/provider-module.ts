@@ -9,7 +9,11 @@ import type { Finding, Logger, Provider, ProviderFactory } from '../provider/ind
 export interface ProviderModule {
   default: ProviderFactory<unknown>;
   optionsSchema?: z.ZodType;
-  doctor?(options: unknown, logger: Logger, site: { apiServer: string | undefined }): Promise<Finding[]>;
+  doctor?(
+    options: unknown,
+    logger: Logger,
+    site: { apiServer: string | undefined; waitSeconds?: number },
+  ): Promise<Finding[]>;
 }
 
 /** The providers that come with the package, as this file would import them. */

@@ -1,5 +1,6 @@
 import { closest, distance } from 'fastest-levenshtein';
-import type { z } from 'zod';
+import { z } from 'zod';
+import type { Logger } from '../provider/index.js';
 
 type Path = readonly PropertyKey[];
 type Issue = z.core.$ZodIssue;
@@ -17,7 +18,7 @@ const keyOf = (path: Path): string =>
   path
     .map((key) => (typeof key === 'number' ? `[${key}]` : `.${String(key)}`))
     .join('')
-    .slice(1);
+    .replace(/^\./, '');
 
 function replaceAt(root: unknown, [key, ...rest]: Path, value: unknown): unknown {
   if (key === undefined || !isContainer(root)) return value;
@@ -67,26 +68,36 @@ function unfolded(issue: Issue): Issue[] {
   ];
 }
 
-function describe(issue: Issue, schema: z.ZodType): { path: Path; text: string }[] {
-  if (issue.code !== 'unrecognized_keys') {
-    const text = issue.message
-      .replace(/^Invalid (input|option): /, '')
-      .replace(/^(expected \w+), received undefined$/, 'is required ($1)');
-    return [{ path: issue.path, text }];
-  }
-  const known = keysAt(schema, issue.path);
-  return issue.keys.map((key) => {
-    const nearest =
-      known.find((name) => name.toLowerCase() === key.toLowerCase()) ?? (known.length > 0 ? closest(key, known) : '');
-    const isNear = nearest !== '' && distance(key.toLowerCase(), nearest.toLowerCase()) <= Math.max(2, key.length / 2);
-    return {
-      path: [...issue.path, key],
-      text: `unknown key; ${isNear ? `did you mean "${nearest}"?` : `expected one of: ${known.join(', ')}`}`,
-    };
-  });
+/** The known word that `word` may be a slip for, or else all of them. */
+export function suggestion(word: string, known: readonly string[]): string {
+  const lower = word.toLowerCase();
+  const sameButCase = known.find((name) => name.toLowerCase() === lower);
+  const nearest = sameButCase ?? (known.length > 0 ? closest(word, known) : '');
+  const isNear = nearest !== '' && distance(lower, nearest.toLowerCase()) <= Math.max(2, word.length / 2);
+  return isNear ? `did you mean "${nearest}"?` : `expected one of: ${known.join(', ')}`;
 }
 
-/** `parseOptions` for a part of a larger whole: keys are shown under `prefix`, and `sourceOf` says where each one came from. */
+function textOf(issue: Issue): string {
+  const { message } = (issue.code === 'invalid_key' ? issue.issues[0] : undefined) ?? issue;
+  return message
+    .replace(/^Invalid (input|option): /, '')
+    .replace(/^(expected \w+), received undefined$/, 'is required ($1)');
+}
+
+/** The first thing that is wrong with a value: its place, and what was expected there. It never quotes the value. */
+export function describeIssue(error: z.ZodError): string {
+  const [issue] = error.issues.flatMap(unfolded);
+  if (!issue) return error.message;
+  return issue.path.length === 0 ? textOf(issue) : `${keyOf(issue.path).slice(0, 200)}: ${textOf(issue)}`;
+}
+
+function describe(issue: Issue, schema: z.ZodType): { path: Path; text: string }[] {
+  if (issue.code !== 'unrecognized_keys') return [{ path: issue.path, text: textOf(issue) }];
+  const known = keysAt(schema, issue.path);
+  return issue.keys.map((key) => ({ path: [...issue.path, key], text: `unknown key; ${suggestion(key, known)}` }));
+}
+
+/** `parseOptions` for a part of a whole: keys are shown under `prefix`, and `sourceOf` says where each came from. */
 export function parseSection<T extends z.ZodType>(
   schema: T,
   options: unknown,
@@ -110,9 +121,25 @@ export function parseSection<T extends z.ZodType>(
 }
 
 /**
- * Checks settings against a zod 4 schema and gives them with their defaults. Quoted numbers and booleans are read as meant.
- * The error names `source`, each wrong key, what was expected and the nearest known key. It never quotes a value.
+ * Checks settings against a zod 4 schema and gives them with their defaults. Quoted numbers and booleans are read as
+ * meant. The error names `source`, each wrong key, what was expected and the nearest known key.
  */
 export function parseOptions<T extends z.ZodType>(schema: T, options: unknown, source: string): z.output<T> {
   return parseSection(schema, options, () => source, []);
 }
+
+/** An option that must be a function. */
+export const functionOption = <T>(): z.ZodType<T, T> =>
+  z.custom<T>((value) => typeof value === 'function', 'expected a function');
+
+/** An option that must be an object with these methods, such as a logger. */
+export function objectWithMethods<T>(...methods: (keyof T & string)[]): z.ZodType<T, T> {
+  const lacking = (value: unknown): string[] =>
+    methods.filter((method) => typeof valueAt(value, [method]) !== 'function');
+  return z.custom<T>((value) => lacking(value).length === 0, {
+    error: ({ input }) => `expected an object with the methods ${lacking(input).join(', ')}`,
+  });
+}
+
+/** The `logger` option. */
+export const loggerOption = objectWithMethods<Logger>('debug', 'info', 'warn', 'error');

@@ -1,7 +1,7 @@
 import type { WebSocket } from 'ws';
-import { Heartbeat } from './heartbeat.js';
+import { Heartbeat } from '../common/heartbeat.js';
 import { checked, parseJson } from './input.js';
-import { type Direction, MuxStream } from './mux-stream.js';
+import { type Direction, MuxStream } from '../common/mux-stream.js';
 import { type Control, controlSchema } from './protocol.js';
 
 /** The first byte of a binary message. `data` is a log, or both directions of a forwarded port. */

@@ -22,8 +22,8 @@ export const PATHS = {
 
 export const MAX_CALLS_PER_BATCH = 256;
 export const DEFAULT_HEARTBEAT_SECONDS = 10;
-/** A peer that is silent for so many heartbeats is taken for dead. */
-export const MISSED_HEARTBEATS = 3;
+/** On standard output, the executor prints this line before its first frame. What comes earlier is a login's noise. */
+export const GREETING = '\npodferry-stdio/1\n';
 
 const nothing = z.object({});
 const none = z.null();

@@ -34,8 +34,17 @@ export interface ResolvedPod extends PodRef {
   ephemeralContainers?: ResolvedContainer[];
   /** The volumes that some container mounts. */
   volumes: ResolvedVolume[];
-  /** Logins from `imagePullSecrets`, in the Pod's order. */
+  /** Registry credentials from `imagePullSecrets`, in the Pod's order. */
   pullCredentials: PullCredential[];
+  network?: NetworkRequest;
+}
+
+/** What a pod is to get through `Provider.podNetwork`. Set only for a provider with the matching feature. */
+export interface NetworkRequest {
+  /** `cluster`: an address, Services and DNS of the cluster. `host`: the network of the machine that it runs on. */
+  mode: 'host' | 'cluster';
+  /** The API server's host in the pod's variables, if on the host's network the pod needs a relay to reach it. */
+  apiServerHost?: string;
 }
 
 /** A container whose env, arguments and mounts are final: pass them on as data, never through a shell. */
@@ -73,6 +82,7 @@ export interface Mount {
 export interface VolumeFile {
   /** Relative, without `..`; it may hold folders. */
   path: string;
+  /** Pods that use one Secret or ConfigMap share these bytes, so never change them. */
   data: Uint8Array;
   mode: number;
   /** For a token: when it stops being valid. A newer one comes through `updatePod` before then. */
@@ -86,14 +96,47 @@ export interface FilesVolume {
   files: VolumeFile[];
 }
 
-/** A volume of a kind that the provider declared. It is the provider that decides which host paths and claims to allow. */
+/** A volume of a kind that the provider declared. The provider decides which host paths and claims to allow. */
 export type ResolvedVolume =
   | FilesVolume
   | { kind: 'emptyDir'; name: string; memory: boolean; sizeLimitBytes?: number }
   | { kind: 'hostPath'; name: string; path: string; type: string }
-  | { kind: 'claim'; name: string; claimName: string };
+  | {
+      kind: 'claim';
+      name: string;
+      claimName: string;
+      /** Absent if the node may not read claims, or the volume is of another kind. */
+      source?: ClaimSource;
+    };
 
-/** A login for the images under `registry`. */
+/** What a claim is bound to: a volume from `createVolume`, a `hostPath` or `local` folder, or nothing yet, and why. */
+export type ClaimSource =
+  { kind: 'created'; handle: string } | { kind: 'path'; path: string } | { kind: 'unbound'; message: string };
+
+/** A PersistentVolumeClaim that needs storage. Key everything by `uid`: a name can be reused at once. */
+export interface VolumeRequest {
+  uid: string;
+  namespace: string;
+  name: string;
+  /** The size that it asks for. */
+  bytes: number;
+}
+
+/** Storage that a provider made for a claim. */
+export interface CreatedVolume {
+  /** Names it to the provider from now on, in pods and in `deleteVolume`. At most 128 characters, and no secret. */
+  handle: string;
+  /** Where people find the data. Shown on the PersistentVolume. */
+  location?: string;
+}
+
+/** Names a volume by the UID of the claim that it was made for, and its handle. */
+export interface VolumeRef {
+  uid: string;
+  handle: string;
+}
+
+/** A credential for the images under `registry`. */
 export interface PullCredential {
   /** `host[:port][/path]` without a scheme. Each label of the host may hold `*`. */
   registry: string;
@@ -111,6 +154,6 @@ export interface PodUpdate {
   ephemeralContainers?: ResolvedContainer[];
   /** The Pod as it is now, when an image changed or an ephemeral container was added. */
   pod?: Pod;
-  /** Replaces the pod's logins, for images that are not pulled yet. */
+  /** Replaces the pod's registry credentials, for images that are not pulled yet. */
   pullCredentials?: PullCredential[];
 }

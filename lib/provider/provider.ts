@@ -1,6 +1,7 @@
 import type { Duplex, Readable, Writable } from 'node:stream';
-import type { PodRef, PodUpdate, ResolvedPod } from './pod.js';
-import type { NodeStatus, PodEvent, PodReport, PodStats } from './report.js';
+import type { Configuration } from '@kubernetes/client-node';
+import type { CreatedVolume, PodRef, PodUpdate, ResolvedPod, VolumeRef, VolumeRequest } from './pod.js';
+import type { HeldPod, NodeStatus, PodEvent, PodReport, PodStats } from './report.js';
 
 /** The part of a winston logger that the library uses. Messages are fixed; what varies goes in `fields`. */
 export interface Logger {
@@ -16,6 +17,12 @@ export interface Owner {
   cluster: string;
 }
 
+/** The typed APIs of @kubernetes/client-node, on one set of credentials. A `KubeClient` is one. */
+export interface Clientset {
+  /** An instance of one of that package's API classes: `await client.api(CoreV1Api)`. */
+  api<Api>(apiClass: new (configuration: Configuration) => Api): Promise<Api>;
+}
+
 /** Comes with every call to a provider. */
 export interface Context {
   /** Aborted when the answer is no longer wanted. Work that outlives the call, such as the pod itself, must not depend on it. */
@@ -27,6 +34,8 @@ export interface Context {
    * touch nothing. Absent when the caller knows of none.
    */
   backend?: string;
+  /** The node's own client, with the node's rights. Absent behind the link, which carries no cluster credentials. */
+  client?: Clientset;
   /** Records an event on the pod that the call is about, or on the node if it is about none. */
   event(event: PodEvent): void;
 }
@@ -49,6 +58,7 @@ export interface ListContext extends Context {
  * - `ephemeralStorage`: `ephemeral-storage` limits and `emptyDir.sizeLimit`.
  * - `imageChanges`: a container whose image `updatePod` changes is started again with the new one.
  * - `ephemeralContainers`: those that `updatePod` brings are started, as for `kubectl debug`.
+ * - `apiRelay`, `clusterNetwork`: `ResolvedPod.network`, through `podNetwork`.
  * - `latePodIP`: the provider fills in the pod's IP with `withPodIP`. Without it pods are told the node's address.
  */
 export type Feature =
@@ -68,6 +78,8 @@ export type Feature =
   | 'ephemeralStorage'
   | 'imageChanges'
   | 'ephemeralContainers'
+  | 'apiRelay'
+  | 'clusterNetwork'
   | 'latePodIP';
 
 /** Which part of a container's log to give. */
@@ -150,8 +162,24 @@ export interface Provider {
   attach?(pod: PodRef, container: string, streams: Streams, ctx: Context): Promise<void>;
   /** Opens one TCP connection to a port of the pod. Each direction can end on its own. */
   portForward?(pod: PodRef, port: number, ctx: Context): Promise<Duplex>;
+  /**
+   * Opens the stream that carries a pod's connections to and from the cluster, for a pod whose report has
+   * `wantsNetwork`. It is opened again whenever it breaks. docs/network.md gives the protocol.
+   */
+  podNetwork?(pod: PodRef, ctx: Context): Promise<Duplex>;
+  /** Makes empty storage for a claim. A repeat for the same UID must give the same handle, and keep the data. */
+  createVolume?(claim: VolumeRequest, ctx: Context): Promise<CreatedVolume>;
+  /**
+   * Removes a volume and its data, and succeeds if it is already gone.
+   * Throws `Waiting` while a pod still uses it, or the removal is under way.
+   */
+  deleteVolume?(volume: VolumeRef, ctx: Context): Promise<void>;
   /** Measured CPU and memory of the running pods of `ctx.owner`, for `kubectl top`. */
   stats?(ctx: Context): Promise<PodStats[]>;
+  /** Every pod held, for all owners, for `podferry status`. It changes nothing, and works beside a running executor. */
+  inventory?(): Promise<HeldPod[]>;
+  /** The provider's own series in Prometheus's text format, added to `/metrics` of the process that it runs in. */
+  metrics?(): Promise<string>;
   /** Releases the provider's own timers and sockets and leaves its pods running. Whoever made the provider calls it. */
   close?(): Promise<void>;
 }
@@ -160,8 +188,9 @@ export interface Provider {
 export type ProviderFactory<Options = never> = (options: Options, logger: Logger) => Provider | Promise<Provider>;
 
 /**
- * One finding of `podferry doctor`. A provider module adds its own by exporting `doctor(options, logger, { apiServer }): Promise<Finding[]>`,
- * where `apiServer` is the URL that pods will use, if it is known.
+ * One finding of `podferry doctor`. A provider module adds its own by exporting
+ * `doctor(options, logger, { apiServer, waitSeconds }): Promise<Finding[]>`. `apiServer` is the URL that pods will use,
+ * if it is known, and `waitSeconds` how long the user will wait for a test job, if they said.
  */
 export interface Finding {
   /** What was checked. */

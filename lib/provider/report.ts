@@ -67,6 +67,8 @@ export interface PodReport {
   /** The machine that it runs on. */
   host?: string;
   podIP?: string;
+  /** The pod waits for, or uses, the stream of `podNetwork`. */
+  wantsNetwork?: boolean;
   /** Why nothing has started yet, such as a place in a queue. */
   waiting?: Cause;
   /** The backend ended or refused the pod: once it is done it is Failed, whatever its exit codes. */
@@ -103,4 +105,21 @@ export interface ContainerStats {
 export interface PodStats {
   uid: string;
   containers: ContainerStats[];
+}
+
+/** One row of `podferry status`. */
+export interface HeldPod {
+  uid: string;
+  namespace: string;
+  name: string;
+  /** The owner's node, as far as it is known. */
+  node: string;
+  /** What the backend calls this work: `Slurm job 12`. */
+  job?: string;
+  state: 'preparing' | 'queued' | 'running' | 'ended' | 'unknown';
+  reason?: string;
+  /** RFC 3339. */
+  createdAt: string;
+  /** When a node last asked about this owner's pods, RFC 3339. */
+  lastAskedAt?: string;
 }

@@ -1,8 +1,8 @@
 import type { IncomingMessage } from 'node:http';
 import { messageOf } from '../../common/logger.js';
-import { Heartbeat } from '../heartbeat.js';
+import { Heartbeat, MISSED_HEARTBEATS } from '../../common/heartbeat.js';
 import { checked, parseJson } from '../input.js';
-import { type Line, lineSchema, MISSED_HEARTBEATS, PATHS } from '../protocol.js';
+import { type Line, lineSchema, PATHS } from '../protocol.js';
 import { type Connection, Refused } from './connection.js';
 import { readText } from './http.js';
 

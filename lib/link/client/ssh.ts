@@ -2,7 +2,8 @@ import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
 import type { Readable } from 'node:stream';
 import { backoffMs } from '../../common/time.js';
 import type { Logger } from '../../provider/index.js';
-import { GREETING, Multiplexer } from '../multiplexer.js';
+import { Multiplexer } from '../../common/multiplexer.js';
+import { GREETING } from '../protocol.js';
 import type { SshOptions } from './options.js';
 
 const START_DEADLINE_MS = 120_000;

@@ -3,7 +3,7 @@ import { WebSocket } from 'ws';
 import { withDeadline } from '../../common/time.js';
 import type { Context, Streams, TerminalSize } from '../../provider/index.js';
 import { CallSocket, SOCKET_OPTIONS } from '../call-socket.js';
-import type { Direction, MuxStream } from '../mux-stream.js';
+import type { Direction, MuxStream } from '../../common/mux-stream.js';
 import { type Control, decodeError, PATHS } from '../protocol.js';
 import { type Connection, HANDSHAKE_MS } from './connection.js';
 import { refusalOf } from './exchange.js';

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { Logger, Provider } from '../../provider/index.js';
-import { DEFAULT_HEARTBEAT_SECONDS } from '../protocol.js';
-import { GREETING, Multiplexer } from '../multiplexer.js';
+import { DEFAULT_HEARTBEAT_SECONDS, GREETING } from '../protocol.js';
+import { Multiplexer } from '../../common/multiplexer.js';
 import { Front, SERVER_OPTIONS } from './front.js';
 
 /** A provider that is being served on standard input and output. */

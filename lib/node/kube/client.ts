@@ -1,16 +1,23 @@
 import type { IncomingMessage } from 'node:http';
+import type { Configuration, KubeConfig } from '@kubernetes/client-node';
 import { z } from 'zod';
+import { readText } from '../../common/body.js';
 import { parseOptions } from '../../common/options.js';
 import { pause, withDeadline } from '../../common/time.js';
+import type { Clientset } from '../../provider/index.js';
 import { errorFromReply } from './api-error.js';
-import { Connection } from './connection.js';
+import { ApiConnection, type RawRequest } from './connection.js';
 import { CredentialSource } from './credentials.js';
 import { type Priority, Slots } from './slots.js';
+import { configurationFor, type WholeReply } from './typed-api.js';
 
 /** How to reach the API server. */
 export interface KubeClientOptions {
-  /** A kubeconfig file. Default: `KUBECONFIG`, else the pod's service account, else `~/.kube/config`. */
-  kubeconfig?: string;
+  /**
+   * The path of a kubeconfig file, or a `KubeConfig` of @kubernetes/client-node.
+   * Default: `KUBECONFIG`, else the pod's service account, else `~/.kube/config`.
+   */
+  kubeconfig?: string | KubeConfig;
   /** Default: the kubeconfig's current context. */
   context?: string;
   /** The most API calls in flight at once; watches and the lease are not counted. Default 16. */
@@ -19,13 +26,32 @@ export interface KubeClientOptions {
   requestTimeoutSeconds?: number;
 }
 
+const KUBECONFIG_TEXT = /[\r\n]|^\s*\{/;
+const NOT_A_PATH = "expected a file's path, not its text; in code, pass a KubeConfig that has loaded the text";
+
+/** It goes by a method, since the caller may have another copy of that package. */
+const isKubeConfig = (value: unknown): boolean =>
+  typeof (value as Partial<KubeConfig> | null | undefined)?.applyToHTTPSOptions === 'function';
+const isPath = (value: unknown): boolean => typeof value === 'string' && value !== '' && !KUBECONFIG_TEXT.test(value);
+
+/** The settings that a configuration file can hold. */
 export const kubeClientShape = {
-  kubeconfig: z.string().min(1).optional(),
+  kubeconfig: z.string().min(1).refine(isPath, NOT_A_PATH).optional(),
   context: z.string().min(1).optional(),
   maxRequests: z.number().int().min(1).default(16),
   requestTimeoutSeconds: z.number().positive().default(30),
 };
 
+/** The `kubeconfig` option as code may give it. */
+export const kubeconfigOption = z
+  .custom<string | KubeConfig>((value) => isPath(value) || isKubeConfig(value), {
+    error: ({ input }) => (input && typeof input === 'string' ? NOT_A_PATH : "expected a file's path or a KubeConfig"),
+  })
+  .optional();
+
+const optionsSchema = z.strictObject({ ...kubeClientShape, kubeconfig: kubeconfigOption });
+
+/** How one request to the API server is made. */
 export interface Call {
   signal?: AbortSignal;
   priority?: Priority;
@@ -34,17 +60,6 @@ export interface Call {
 
 const THROTTLED_TRIES = 3;
 const LONGEST_WAIT_IN_PLACE_MS = 10_000;
-
-function textOf(reply: IncomingMessage): Promise<string> {
-  return new Promise((resolve, reject) => {
-    let text = '';
-    reply
-      .setEncoding('utf8')
-      .on('data', (chunk: string) => (text += chunk))
-      .on('end', () => resolve(text))
-      .on('error', reject);
-  });
-}
 
 /** JSON.parse quotes its input when it fails, and that input can be a Secret. */
 export function parseReply<T>(text: string): T {
@@ -57,24 +72,38 @@ export function parseReply<T>(text: string): T {
 
 /**
  * The connection to the API server that the controllers share: one keep-alive pool, a deadline on every call,
- * a bound on calls in flight, and credentials that are read again every 10 s and after a 401. It connects on first use.
+ * a bound on calls in flight, and credentials that are read again every 10 s and after a 401.
+ * It connects on first use.
  */
-export class KubeClient {
+export class KubeClient implements Clientset {
   /** @internal Called each time a call is repeated or given up for a passing reason. */
   onRetry: () => void = () => undefined;
-  readonly #connection: Connection;
+  readonly #connection: ApiConnection;
   readonly #slots: Slots;
   readonly #timeoutMs: number;
 
   constructor(options: KubeClientOptions = {}) {
     const { kubeconfig, context, maxRequests, requestTimeoutSeconds } = parseOptions(
-      z.strictObject(kubeClientShape),
+      optionsSchema,
       options,
       'KubeClient',
     );
-    this.#connection = new Connection(new CredentialSource(kubeconfig, context));
+    this.#connection = new ApiConnection(new CredentialSource(kubeconfig, context));
     this.#slots = new Slots(maxRequests);
     this.#timeoutMs = requestTimeoutSeconds * 1000;
+  }
+
+  /**
+   * One of the typed APIs of @kubernetes/client-node, on this client's credentials, sockets and deadline.
+   *
+   * ```ts
+   * const core = await client.api(CoreV1Api);
+   * const { items } = await core.listNamespacedPod({ namespace: 'default' });
+   * ```
+   */
+  async api<Api>(apiClass: new (configuration: Configuration) => Api): Promise<Api> {
+    if (typeof apiClass !== 'function') throw new TypeError('KubeClient.api: expected a class such as CoreV1Api');
+    return new apiClass(await configurationFor((request) => this.#send(request, {})));
   }
 
   /** Closes its sockets. Stop whatever uses it first. */
@@ -111,7 +140,7 @@ export class KubeClient {
   async stream(path: string, signal: AbortSignal): Promise<IncomingMessage> {
     const reply = await this.#connection.send({ method: 'GET', path, signal });
     if (reply.statusCode === 200) return reply;
-    throw errorFromReply(reply.statusCode ?? 0, reply.headers, await textOf(reply));
+    throw errorFromReply(reply.statusCode ?? 0, reply.headers, await readText(reply));
   }
 
   /** @internal The API server's address, and the PEM that vouches for it. */
@@ -135,32 +164,46 @@ export class KubeClient {
     return this.#slots.isBackedUp();
   }
 
-  #request<T>(method: string, path: string, object: object | undefined, call: Call = {}): Promise<T> {
-    const { signal, priority = 'work', timeoutMs = this.#timeoutMs } = call;
-    const contentType = method === 'PATCH' ? 'application/strategic-merge-patch+json' : 'application/json';
-    const body = object && JSON.stringify(object);
-    const exchange = async (deadline: AbortSignal): Promise<[IncomingMessage, string]> => {
-      const reply = await this.#connection.send({ method, path, contentType, body, signal: deadline });
-      return [reply, await textOf(reply)];
-    };
-    // A throttled call waits in its slot, which slows the others as the server asked.
+  async #request<T>(method: string, path: string, object: object | undefined, call: Call = {}): Promise<T> {
+    const type = method === 'PATCH' ? 'application/strategic-merge-patch+json' : 'application/json';
+    const content = object && { headers: { 'Content-Type': type }, body: JSON.stringify(object) };
+    const { status, headers, text } = await this.#send({ method, path, ...content }, call);
+    if (status < 200 || status >= 300) throw errorFromReply(status, headers, text);
+    return parseReply<T>(text);
+  }
+
+  /** A throttled call waits in its slot, which slows the others as the server asked. */
+  #send(request: Omit<RawRequest, 'signal'>, call: Call): Promise<WholeReply> {
+    const { signal, priority = 'work' } = call;
     return this.#slots.run(priority, signal, async () => {
       for (let tries = 1; ; tries += 1) {
-        const [{ statusCode = 0, headers }, text] = await withDeadline(timeoutMs, signal, exchange).catch(
-          (error: unknown) => {
-            if (signal?.aborted) throw error;
-            this.onRetry();
-            this.dropIdleSockets();
-            throw error;
-          },
-        );
-        if (statusCode >= 200 && statusCode < 300) return parseReply<T>(text);
-        if (statusCode === 429 || statusCode >= 500) this.onRetry();
-        const error = errorFromReply(statusCode, headers, text);
-        const waitMs = error.retryAfterMs ?? 1000;
-        if (statusCode !== 429 || tries === THROTTLED_TRIES || waitMs > LONGEST_WAIT_IN_PLACE_MS) throw error;
+        const reply = await this.#exchange(request, call);
+        if (reply.status === 429 || reply.status >= 500) this.onRetry();
+        if (reply.status !== 429 || tries === THROTTLED_TRIES) return reply;
+        const waitMs = errorFromReply(reply.status, reply.headers, reply.text).retryAfterMs ?? 1000;
+        if (waitMs > LONGEST_WAIT_IN_PLACE_MS) return reply;
         await pause(waitMs, signal);
       }
     });
   }
+
+  async #exchange(request: Omit<RawRequest, 'signal'>, call: Call): Promise<WholeReply> {
+    try {
+      return await withDeadline(call.timeoutMs ?? this.#timeoutMs, call.signal, async (signal) => {
+        const reply = await this.#connection.send({ ...request, signal });
+        return { status: reply.statusCode ?? 0, headers: reply.headers, text: await readText(reply) };
+      });
+    } catch (error) {
+      if (call.signal?.aborted) throw error;
+      this.onRetry();
+      this.dropIdleSockets();
+      throw error;
+    }
+  }
 }
+
+/** The `client` option. It goes by a method, so that two copies of the library agree. */
+export const clientOption = z.custom<KubeClient>(
+  (value) => typeof (value as Partial<KubeClient> | null | undefined)?.create === 'function',
+  'expected a KubeClient; make one with new KubeClient({ kubeconfig }), which also takes a KubeConfig',
+);

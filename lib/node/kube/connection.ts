@@ -14,7 +14,7 @@ const IDLE_SOCKET_MS = 60_000;
 export interface RawRequest {
   method: string;
   path: string;
-  contentType?: string;
+  headers?: Record<string, string>;
   body?: string;
   signal: AbortSignal;
 }
@@ -31,7 +31,7 @@ function agentFor({ server, proxyUrl, tls }: Credentials): http.Agent {
 }
 
 /** One long-lived pool of sockets to the API server, rebuilt when certificates change. */
-export class Connection {
+export class ApiConnection {
   readonly #source: CredentialSource;
   #pool: Pool | undefined;
   #readAt = 0;
@@ -95,7 +95,7 @@ export class Connection {
 
   #sendOn(pool: Pool, request: RawRequest): Promise<IncomingMessage> {
     const { server, headers, tls, proxyUrl } = pool.credentials;
-    const { method, path, contentType, body, signal } = request;
+    const { method, path, body, signal } = request;
     return new Promise((resolve, reject) => {
       const outgoing = (server.protocol === 'http:' ? http : https).request({
         ...(proxyUrl !== undefined && tls),
@@ -109,7 +109,8 @@ export class Connection {
           ...headers,
           Accept: 'application/json',
           'User-Agent': 'podferry',
-          ...(body !== undefined && { 'Content-Type': contentType, 'Content-Length': Buffer.byteLength(body) }),
+          ...request.headers,
+          ...(body !== undefined && { 'Content-Length': Buffer.byteLength(body) }),
         },
       });
       let answered = false;

@@ -1,11 +1,11 @@
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import type { RequestOptions } from 'node:https';
 import { homedir } from 'node:os';
 import { delimiter, dirname, join, resolve } from 'node:path';
 import type { KubeConfig } from '@kubernetes/client-node';
 import { parse } from 'yaml';
-import { messageOf } from '../../common/logger.js';
 import { OptionsError } from '../../common/options.js';
+import { readSetting } from '../../common/setting-file.js';
 
 /** Where the API server is, and how to prove who we are, at this moment. */
 export interface Credentials {
@@ -16,10 +16,9 @@ export interface Credentials {
 }
 
 interface Loaded {
-  texts: string;
   config: KubeConfig;
   /** The client ignores kubectl's `tokenFile` key, so it is read here. */
-  tokenFile: string | undefined;
+  tokenFile?: string;
 }
 
 /** The kubeconfig files in kubectl's order of search; none means in-cluster credentials. */
@@ -36,13 +35,7 @@ function findFiles(kubeconfig: string | undefined): string[] {
   );
 }
 
-function read(file: string): string {
-  try {
-    return readFileSync(file, 'utf8');
-  } catch (error) {
-    throw new OptionsError(`cannot read the kubeconfig: ${messageOf(error)}`);
-  }
-}
+const read = (file: string): string => readSetting('kubeconfig', file);
 
 function tokenFileOf(user: string | undefined, file: string): string[] {
   const { users } = parse(read(file)) as { users?: { name: string; user?: { tokenFile?: string } }[] | null };
@@ -50,7 +43,7 @@ function tokenFileOf(user: string | undefined, file: string): string[] {
   return tokenFile ? [resolve(dirname(file), tokenFile)] : [];
 }
 
-async function load(files: string[], context: string | undefined): Promise<Omit<Loaded, 'texts'>> {
+async function load(files: string[], context: string | undefined): Promise<Loaded> {
   // Loaded late: it takes half a second and 60 MB, which an executor never needs.
   const { KubeConfig } = await import('@kubernetes/client-node');
   const config = new KubeConfig();
@@ -73,23 +66,27 @@ async function load(files: string[], context: string | undefined): Promise<Omit<
   return { config, tokenFile: files.flatMap((file) => tokenFileOf(config.getCurrentUser()?.name, file))[0] };
 }
 
+/** The caller's own object is left on its context. */
+function inContext(config: KubeConfig, context: string | undefined): KubeConfig {
+  return context === undefined
+    ? config
+    : Object.assign(Object.create(config) as KubeConfig, { currentContext: context });
+}
+
 /** Reads credentials anew each time it is asked, so that rotated ones are picked up. */
 export class CredentialSource {
-  readonly #kubeconfig: string | undefined;
+  readonly #kubeconfig: string | KubeConfig | undefined;
   readonly #context: string | undefined;
-  #loaded: Loaded | undefined;
+  #loaded: (Loaded & { texts: string }) | undefined;
 
-  constructor(kubeconfig: string | undefined, context: string | undefined) {
+  constructor(kubeconfig: string | KubeConfig | undefined, context: string | undefined) {
     this.#kubeconfig = kubeconfig;
     this.#context = context;
   }
 
   /** `distrust` also drops what an exec plugin or a token file gave earlier. */
   async read(distrust: boolean): Promise<Credentials> {
-    const files = findFiles(this.#kubeconfig);
-    const texts = files.map(read).join('\n');
-    if (distrust || this.#loaded?.texts !== texts) this.#loaded = { texts, ...(await load(files, this.#context)) };
-    const { config, tokenFile } = this.#loaded;
+    const { config, tokenFile } = await this.#current(distrust);
     const cluster = config.getCurrentCluster();
     if (!cluster) {
       const known = config.contexts.map(({ name }) => name).join(', ') || 'none';
@@ -101,7 +98,7 @@ export class CredentialSource {
     await config.applyToHTTPSOptions(options);
     const { ca, cert, key, servername, rejectUnauthorized = true } = options;
     const headers = { ...options.headers } as Record<string, string>;
-    if (tokenFile !== undefined) headers.Authorization = `Bearer ${readFileSync(tokenFile, 'utf8')}`;
+    if (tokenFile !== undefined) headers.Authorization = `Bearer ${readSetting('tokenFile', tokenFile).trim()}`;
     if (headers.Authorization) headers.Authorization = headers.Authorization.trim();
     return {
       server: new URL(cluster.server),
@@ -109,5 +106,13 @@ export class CredentialSource {
       headers,
       tls: { ca, cert, key, servername, rejectUnauthorized },
     };
+  }
+
+  async #current(distrust: boolean): Promise<Loaded> {
+    if (typeof this.#kubeconfig === 'object') return { config: inContext(this.#kubeconfig, this.#context) };
+    const files = findFiles(this.#kubeconfig);
+    const texts = files.map(read).join('\n');
+    if (distrust || this.#loaded?.texts !== texts) this.#loaded = { texts, ...(await load(files, this.#context)) };
+    return this.#loaded;
   }
 }

@@ -29,7 +29,9 @@ interface Entry {
 
 function fieldPathOf({ spec }: Pod, container: string | undefined): string | undefined {
   if (container === undefined) return undefined;
-  return `spec.${spec.initContainers?.some(({ name }) => name === container) ? 'initContainers' : 'containers'}{${container}}`;
+  const lists = ['initContainers', 'ephemeralContainers'] as const;
+  const list = lists.find((key) => spec[key]?.some(({ name }) => name === container)) ?? 'containers';
+  return `spec.${list}{${container}}`;
 }
 
 /** Writes events in the background, merges repeats, and lets Normal ones yield to the work on pods. */
@@ -77,6 +79,11 @@ export class EventRecorder {
   /** Like a kubelet's, these carry the node's name as its UID, so they outlive the Node object. */
   onNode(event: PodEvent): void {
     this.#record({ kind: 'Node', name: this.#node, uid: this.#node }, event);
+  }
+
+  /** For an object of any other kind, such as a claim. */
+  onObject(subject: { kind: string; name: string; uid: string; namespace?: string }, event: PodEvent): void {
+    this.#record(subject, event);
   }
 
   #record(subject: Entry['subject'], event: PodEvent, suffix?: string): void {

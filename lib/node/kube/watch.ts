@@ -12,6 +12,7 @@ const HEALTHY_WATCH_MS = 1000;
 export interface Watcher<T> {
   path: string;
   fieldSelector?: string;
+  labelSelector?: string;
   /** The server ends each watch after about this long, which bounds how long a dead connection goes unnoticed. */
   timeoutSeconds: number;
   /** Everything there is, at the start and after any gap. */
@@ -64,8 +65,9 @@ class WatchLoop<T extends KubeObject> {
   }
 
   #url(query: Record<string, string>): string {
-    const { path, fieldSelector } = this.#watcher;
-    return `${path}?${new URLSearchParams({ ...query, ...(fieldSelector && { fieldSelector }) }).toString()}`;
+    const { path, fieldSelector, labelSelector } = this.#watcher;
+    const selectors = { ...(fieldSelector && { fieldSelector }), ...(labelSelector && { labelSelector }) };
+    return `${path}?${new URLSearchParams({ ...query, ...selectors }).toString()}`;
   }
 
   async #list(): Promise<string> {

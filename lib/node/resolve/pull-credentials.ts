@@ -3,7 +3,7 @@ import type { Pod, PullCredential } from '../../provider/index.js';
 import type { PodSources } from './pod-sources.js';
 import type { SourceObject } from './watched-objects.js';
 
-const loginsSchema = z.record(
+const credentialsSchema = z.record(
   z.string(),
   z.object({ username: z.string().nullish(), password: z.string().nullish(), auth: z.string().nullish() }),
 );
@@ -23,7 +23,7 @@ export function loginsIn({ data }: SourceObject): PullCredential[] | undefined {
   try {
     const current = data?.['.dockerconfigjson'];
     const config = JSON.parse(decode(current ?? data?.['.dockercfg'] ?? '')) as { auths?: unknown };
-    return Object.entries(loginsSchema.parse(current === undefined ? config : config.auths)).map(
+    return Object.entries(credentialsSchema.parse(current === undefined ? config : config.auths)).map(
       ([key, { username, password, auth }]) => {
         const [user, ...rest] = auth ? decode(auth).split(':') : [username, password];
         return { registry: registryOf(key), username: user ?? '', password: rest.join(':') };
@@ -34,19 +34,19 @@ export function loginsIn({ data }: SourceObject): PullCredential[] | undefined {
   }
 }
 
-/** The logins of `imagePullSecrets`. Like a kubelet, it goes on without the Secrets that are absent or malformed, and names them. */
+/** Reads `imagePullSecrets`. Like a kubelet, it goes on without those that are absent or malformed, and names them. */
 export async function resolvePullCredentials(
   pod: Pod,
   sources: PodSources,
-): Promise<{ logins: PullCredential[]; unusable: string[] }> {
-  const logins: PullCredential[] = [];
+): Promise<{ credentials: PullCredential[]; unusable: string[] }> {
+  const credentials: PullCredential[] = [];
   const unusable: string[] = [];
   for (const { name } of pod.spec.imagePullSecrets ?? []) {
     if (!name) continue;
     const secret = await sources.read('secret', { name, optional: true });
     const found = secret && loginsIn(secret);
-    if (found) logins.push(...found);
+    if (found) credentials.push(...found);
     else unusable.push(name);
   }
-  return { logins, unusable };
+  return { credentials, unusable };
 }

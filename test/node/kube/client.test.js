@@ -100,7 +100,7 @@ describe('KubeClient', () => {
         { kubeconfig: cluster.kubeconfig, context: 'no' },
       ].map((options) => failureOf(whoAmI(open(options)))),
     );
-    expect(failures[0]).to.match(/cannot read the kubeconfig: ENOENT/);
+    expect(failures[0]).to.match(/cannot read "kubeconfig": ENOENT/);
     expect(failures[1]).to.contain('is not a valid kubeconfig').and.not.contain('hunter2');
     expect(failures[2]).to.contain('set "context" to one of: podferry-test');
   });

@@ -1,6 +1,10 @@
-import { MISSED_HEARTBEATS } from './protocol.js';
+/** A peer that is silent for so many heartbeats is taken for dead. */
+export const MISSED_HEARTBEATS = 3;
 
-/** Pings a peer at intervals, and gives up when nothing has come for several. It counts beats, not time, so a stall of our own is no silence. */
+/**
+ * Pings a peer at intervals, and gives up when nothing has come for several.
+ * It counts beats, not time, so a stall of our own is no silence.
+ */
 export class Heartbeat {
   readonly #ping: () => void;
   readonly #giveUp: (reason: Error) => void;
@@ -18,7 +22,7 @@ export class Heartbeat {
     this.#timer = setInterval(() => {
       this.#missed += 1;
       if (this.#missed <= MISSED_HEARTBEATS) this.#ping();
-      else this.#giveUp(new Error(`the link has been silent for ${seconds * MISSED_HEARTBEATS} s`));
+      else this.#giveUp(new Error(`the connection has been silent for ${seconds * MISSED_HEARTBEATS} s`));
     }, seconds * 1000);
   }
 

@@ -1,16 +1,18 @@
 import { Duplex, finished } from 'node:stream';
-import { InvalidInput } from './input.js';
 
 export const PIECE_BYTES = 64 * 1024;
 /** How many pieces may be sent before the first of them is acknowledged. */
 const WINDOW = 16;
 
 export type Direction = 'in' | 'out' | 'both';
-export type LaneSignal = 'data' | 'ack' | 'end';
+export type MuxSignal = 'data' | 'ack' | 'end';
 
-/** One of the byte streams that share a socket or a pipe. It has a window of its own, so a slow reader holds up its writer and nothing else. */
+/**
+ * One of the byte streams that share a socket or a pipe.
+ * It has a window of its own, so a slow reader holds up its writer and nothing else.
+ */
 export class MuxStream extends Duplex {
-  readonly #send: (signal: LaneSignal, piece?: Buffer) => void;
+  readonly #send: (signal: MuxSignal, piece?: Buffer) => void;
   #credit = WINDOW;
   #owed = 0;
   #unsent: { bytes: Buffer; done: () => void } | undefined;
@@ -18,7 +20,7 @@ export class MuxStream extends Duplex {
   #isCut = false;
   #failure: Error | undefined;
 
-  constructor(direction: Direction, send: (signal: LaneSignal, piece?: Buffer) => void) {
+  constructor(direction: Direction, send: (signal: MuxSignal, piece?: Buffer) => void) {
     super({ readable: direction !== 'out', writable: direction !== 'in' } as object);
     this.#send = send;
     // The call reports the failure too, and a stream that nobody has taken up yet must not end the process.
@@ -45,7 +47,7 @@ export class MuxStream extends Duplex {
     return chunk;
   }
 
-  receive(signal: LaneSignal, piece: Buffer = Buffer.alloc(0)): void {
+  receive(signal: MuxSignal, piece: Buffer = Buffer.alloc(0)): void {
     if (signal === 'ack') {
       this.#credit = Math.min(WINDOW, this.#credit + 1);
       this.#pump();
@@ -54,7 +56,7 @@ export class MuxStream extends Duplex {
       if (this.readable) this.push(null);
     } else {
       if (this.#owed >= WINDOW || this.#hasEnd || piece.length > PIECE_BYTES)
-        throw new InvalidInput('the peer sent more than it may');
+        throw new Error('the peer sent more than it may');
       this.#owed += 1;
       if (this.readable && this.push(piece)) this._read();
     }
@@ -69,7 +71,7 @@ export class MuxStream extends Duplex {
     });
   }
 
-  /** The socket is gone. What has arrived can still be read; after it comes the end if that arrived too, or else `error`. */
+  /** The socket is gone. What has arrived can still be read; then comes the end if that arrived, or else `error`. */
   cut(error: Error): void {
     this.#isCut = true;
     this.#pump();
