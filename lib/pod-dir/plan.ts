@@ -2,6 +2,8 @@
 export interface PlannedImage {
   /** A SIF file or a folder. */
   path: string;
+  /** The image as the Pod names it. */
+  reference?: string;
   /** Shown as the container's `imageID`. */
   id?: string;
   entrypoint?: string[];
@@ -13,6 +15,10 @@ export interface PlannedImage {
   workingDir?: string;
   /** `user[:group]`, by name or number. */
   user?: string;
+  /** The image's `VOLUME`s: absolute, clean paths. */
+  volumes?: string[];
+  /** The image's `STOPSIGNAL` as it is written: `SIGQUIT`, `QUIT` or `3`. */
+  stopSignal?: string;
 }
 
 /** A host path that every container sees. The provider has checked that the pod may use it. */
@@ -32,7 +38,7 @@ export interface ApptainerPlan {
   /** More arguments for `apptainer exec`, such as `--nv`. */
   options?: string[];
   binds?: Bind[];
-  /** Whether a container that would be root on a kubelet sees itself as root. If not, it sees the job's account. Default true. */
+  /** Whether a container that would be root on a kubelet is root, or else the job's account. Default true. */
   mappedRoot?: boolean;
 }
 
@@ -50,7 +56,8 @@ export interface RanksPlan {
 
 /**
  * How to run a pod on a host. It is plain data and holds no secret.
- * Images, binds and host paths must be real paths: one that leads through a symbolic link when a container starts is refused.
+ * Images, binds and host paths must be real paths: one that leads through a symbolic link when a container starts
+ * is refused.
  */
 export interface RunPlan {
   launcher: ApptainerPlan | HostPlan;
@@ -60,16 +67,21 @@ export interface RunPlan {
   env?: Record<string, string>;
   /** Variables of the job that containers get too, beneath the pod's. A name may end in `*`. */
   passEnv?: string[];
-  /** A local folder for writable roots and emptyDirs, in which `$NAME` is a variable of the job. Default: the job's `$TMPDIR`, or /tmp. */
+  /**
+   * A local folder for writable roots and emptyDirs, in which `$NAME` is a variable of the job.
+   * Default: the job's `$TMPDIR`, or /tmp.
+   */
   scratch?: string;
   /** A log file is rotated at this size, and five are kept for each run. Default 10 MiB. */
   logBytes?: number;
   /** The pod's IP, on which the runner also listens for the executor. Default: the address of the host's name. */
   address?: string;
+  /** How long the pod waits for a declared port that is taken. Default 120. */
+  portWaitSeconds?: number;
   ranks?: RanksPlan;
   /**
-   * Prints the job's present end, in seconds since 1970. After the time limit's warning the runner asks it, so as to stop
-   * no sooner than the grace period needs. Without it, or if it fails, the pod stops at the warning.
+   * Prints the job's present end, in seconds since 1970. After the time limit's warning the runner asks it, so as to
+   * stop no sooner than the grace period needs. Without it, or if it fails, the pod stops at the warning.
    */
   endTimeCommand?: string[];
 }

@@ -14,9 +14,12 @@ function look(path: string): Finding {
   return found.isFile() && (found.mode & 0o111) !== 0 ? 'runnable' : 'present';
 }
 
-/** Runs commands on the host. Nothing can be mounted there, so `PODFERRY_MOUNTS` maps each mount path to its folder, as JSON. */
+/**
+ * Runs commands on the host. Nothing can be mounted there, so `PODFERRY_MOUNTS` maps each mount path to its folder,
+ * as JSON.
+ */
 export function hostLauncher(plan: RunPlan, helperShell: HelperShell): Launcher {
-  return async ({ container, spec, mounts }) => {
+  return async ({ container, spec, mounts, stopSignal }) => {
     const cwd = container.workingDir ?? mkdtempSync(join(helperShell.scratch, 'home-'));
     const PODFERRY_MOUNTS = JSON.stringify(
       Object.fromEntries(mounts.map(({ destination, source }) => [destination, source])),
@@ -40,8 +43,10 @@ export function hostLauncher(plan: RunPlan, helperShell: HelperShell): Launcher 
     return {
       ...main,
       exited: main.exited.finally(killAll),
-      terminate: () =>
-        signalIfAlive((spec.tty ? findDescendant(main.pid, () => true) : undefined) ?? main.pid, 'SIGTERM'),
+      terminate() {
+        const behindTerminal = spec.tty ? findDescendant(main.pid, () => true) : undefined;
+        signalIfAlive(behindTerminal ?? main.pid, stopSignal ?? 'SIGTERM');
+      },
       kill() {
         // Stopped first, or it could see its children die and exit with a code of its own.
         signalIfAlive(main.pid, 'SIGSTOP');

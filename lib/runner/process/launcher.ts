@@ -1,8 +1,11 @@
 import type { Readable, Writable } from 'node:stream';
-import type { Container, ResolvedContainer, TerminalSize } from '../../provider/index.js';
-import type { Bind } from '../../pod-dir/plan.js';
+import type { Cause, Container, ResolvedContainer, TerminalSize } from '../../provider/index.js';
+import type { Bind, PlannedImage } from '../../pod-dir/plan.js';
 
-/** A container that cannot be made yet. It waits with this reason and is tried again; any other failure is a `StartError`. */
+/**
+ * A container that cannot be made yet. It waits with this reason and is tried again.
+ * Any other failure is a `StartError`.
+ */
 export class CannotCreate extends Error {
   constructor(
     readonly reason: string,
@@ -15,8 +18,21 @@ export class CannotCreate extends Error {
 
 /** A volume as a path on the host. */
 export interface HostMount extends Bind {
-  /** The runner made the source, so no one else can replace it, and mount points may be made in it even if it is read-only. */
+  /** The runner made the source for this pod, and may make mount points in it even if it is read-only. */
   isOwn?: boolean;
+}
+
+/** The network that a pod's containers are on. */
+export interface ContainerNetwork {
+  podIP: string;
+  /** The path of a network namespace, made inside the pod's user namespace. Left out, they share the host's. */
+  netNamespace?: string;
+  /** More lines for /etc/hosts. */
+  hosts?: string[];
+  /** The pod's full name, which comes before its host name in /etc/hosts. */
+  fqdn?: string;
+  /** The text of /etc/resolv.conf. Default: the host's. */
+  resolvConf?: string;
 }
 
 /** One run of a container, as plain data. */
@@ -25,6 +41,10 @@ export interface Launch {
   /** The container in the Pod's spec. */
   spec: Container;
   mounts: HostMount[];
+  /** Default: the plan's image for this container. */
+  image?: PlannedImage;
+  /** What `terminate` sends. Default: SIGTERM. */
+  stopSignal?: number;
 }
 
 /** How a process is wired. */
@@ -55,6 +75,10 @@ export interface Execution extends Process {
 
 /** A container whose command has been started. */
 export interface RunningContainer extends Process {
+  /** The host's folder that holds what the container has written outside its volumes. */
+  writableLayer?: string;
+  /** What the pod's owner should know about this start. */
+  warnings?: Cause[];
   /** Asks the command to end. */
   terminate(): void;
   /** Runs another command inside; follow it with `finishExec`. */

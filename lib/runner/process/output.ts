@@ -10,7 +10,7 @@ const NOT_RUNNABLE = 126;
 /** Takes a process's output as it comes. The process waits for it. */
 export type Sink = (stream: 'stdout' | 'stderr', chunk: Buffer) => Promise<unknown> | void;
 
-/** Something that the process left running may keep the stream open, so after the exit this waits only a second for more. */
+/** Something that the process left running may keep the stream open, so after the exit this waits only a second. */
 function drain(source: Readable, exited: Promise<unknown>, take: (chunk: Buffer) => ReturnType<Sink>): Promise<void> {
   return new Promise((resolve) => {
     let pending: Promise<unknown> = Promise.resolve();
@@ -26,10 +26,15 @@ function drain(source: Readable, exited: Promise<unknown>, take: (chunk: Buffer)
       source.off('data', onData);
       void pending.then(() => resolve());
     };
+    const tick = (): void => {
+      if (source.isPaused()) return;
+      ticks += 1;
+      if (ticks >= DRAIN.ticks) finish();
+    };
     if (source.destroyed) return resolve();
     source.on('data', onData).on('error', finish).once('close', finish).resume();
     void exited.then(() => {
-      if (ticks === 0) timer = setInterval(() => source.isPaused() || ++ticks < DRAIN.ticks || finish(), DRAIN.tickMs);
+      if (ticks === 0) timer = setInterval(tick, DRAIN.tickMs);
     });
   });
 }
@@ -59,9 +64,9 @@ export async function finishExec(execution: Execution, program: string, sink: Si
 /** Runs `copy` with a sink that keeps the start of the output. */
 export async function collect(copy: (sink: Sink) => Promise<number>): Promise<{ code: number; output: string }> {
   let output = '';
-  const code = await copy(
-    (_stream, chunk) => void (output += chunk.toString('utf8', 0, Math.max(0, KEPT_CHARACTERS - output.length))),
-  );
+  const code = await copy((_stream, chunk) => {
+    output += chunk.toString('utf8', 0, Math.max(0, KEPT_CHARACTERS - output.length));
+  });
   return { code, output: output.trim() };
 }
 

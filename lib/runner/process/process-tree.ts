@@ -31,11 +31,17 @@ export function descendants(roots: number[]): number[] {
   return [...found].slice(new Set(roots).size);
 }
 
-/** The first process below `root` that passes the test. Younger processes are tried first, so a busy host is seldom read whole. */
+/**
+ * The first process below `root` that passes the test.
+ * Younger processes are tried first, so a busy host is seldom read whole.
+ */
 export function findDescendant(root: number, test: (pid: number) => boolean): number | undefined {
   const known = new Map<number, boolean>();
   const isBelow = (pid: number): boolean => {
-    if (!known.has(pid)) known.set(pid, pid > 1 && ((parent) => parent === root || isBelow(parent))(parentOf(pid)));
+    if (!known.has(pid)) {
+      const parent = pid > 1 ? parentOf(pid) : 0;
+      known.set(pid, parent === root || (parent > 1 && isBelow(parent)));
+    }
     return known.get(pid) === true;
   };
   const pids = allPids();
@@ -45,7 +51,7 @@ export function findDescendant(root: number, test: (pid: number) => boolean): nu
 }
 
 /** Signals a process, or a group if `pid` is negative, unless it has gone. */
-export function signalIfAlive(pid: number, signal: NodeJS.Signals): void {
+export function signalIfAlive(pid: number, signal: NodeJS.Signals | number): void {
   try {
     process.kill(pid, signal);
   } catch {

@@ -24,7 +24,10 @@ const sizeArguments = ({ rows, columns }: TerminalSize): string[] => [
   String(columns >>> 0),
 ];
 
-/** Runs a command on a new terminal, through util-linux's `script`. That takes shell text, so the arguments travel in variables. */
+/**
+ * Runs a command on a new terminal, through util-linux's `script`.
+ * That takes shell text, so the arguments travel in variables.
+ */
 export function onTerminal(command: Command, size?: TerminalSize, tools = ON_HOST): Command {
   const words = Object.fromEntries(command.argv.map((word, i) => [`PODFERRY_A${i}`, word]));
   const sizing = size ? `${[...tools.stty, ...sizeArguments(size)].join(' ')}; ` : '';

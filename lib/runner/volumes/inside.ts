@@ -13,7 +13,7 @@ import { resolve } from 'node:path';
 import { errnoOf } from '../../pod-dir/files.js';
 
 /** Linux's flag for a descriptor that only names a file: opening it neither reads, blocks nor needs permission. */
-const O_PATH = 0o10000000;
+export const O_PATH = 0o10000000;
 const MAX_LINKS = 40;
 
 /** How to treat a path inside a folder that containers can write. */
@@ -42,11 +42,12 @@ function openOrCreate(path: string, create: InsideOptions['create'], mode: numbe
   return fd;
 }
 
-/** Walks one name at a time from descriptors, and follows links itself, so that no link or rename can lead it out of `root`. */
+/** Walks one name at a time from descriptors and follows links itself, so no link or rename leads it out of `root`. */
 function walk(root: string, trail: number[], path: string, { create, mode = 0o755 }: InsideOptions): void {
   const ahead = segments(path);
   const backTo = (depth: number): void => trail.splice(Math.max(1, depth)).forEach((fd) => closeSync(fd));
-  for (let links = 0, name; (name = ahead.shift()) !== undefined;) {
+  let links = 0;
+  for (let name = ahead.shift(); name !== undefined; name = ahead.shift()) {
     if (name === '..') {
       if (trail.length === 1) throw new Error(`${path} leads out of the volume`);
       backTo(trail.length - 1);
@@ -65,7 +66,7 @@ function walk(root: string, trail: number[], path: string, { create, mode = 0o75
   }
 }
 
-/** Makes `path` inside `root` unless it exists, and gives its real path. Throws if a link on the way leads out of `root`. */
+/** Makes `path` inside `root` unless it exists, and gives its real path. Throws if a link leads out of `root`. */
 export function makeInside(root: string, path: string, options: InsideOptions): string {
   const trail = [openSync(root, O_PATH)];
   try {
@@ -76,7 +77,7 @@ export function makeInside(root: string, path: string, options: InsideOptions): 
   }
 }
 
-/** Looks at a path that held no link when it was checked. A link swapped in since could lead anywhere, so it is refused. */
+/** Looks at a path that held no link when it was checked. One swapped in since could lead anywhere, and is refused. */
 export function statRealPath(path: string): BigIntStats {
   const fd = openSync(path, O_PATH);
   try {

@@ -1,6 +1,7 @@
 import { chmodSync, mkdirSync, mkdtempSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import type { VolumeFile } from '../../provider/index.js';
+import { makeFolder } from './folders.js';
 
 const topName = ({ path }: VolumeFile): string => path.split('/').find((name) => name !== '' && name !== '.') ?? '';
 
@@ -45,9 +46,10 @@ export class ProjectedFolder {
   /** Does nothing if the files are as they were. */
   write(files: VolumeFile[]): void {
     if (files.length === this.#files?.length && files.every((file, i) => isSame(file, this.#files?.[i]))) return;
-    mkdirSync(this.path, { recursive: true });
+    makeFolder(this.path);
     const old = this.#generation;
-    this.#swap(writeFiles(join(this.path, `..${new Date().toISOString().slice(0, 19).replace(/\D/g, '_')}.`), files));
+    const time = new Date().toISOString().slice(0, 19).replace(/\D/g, '_');
+    this.#swap(writeFiles(join(this.path, `..${time}.`), files));
     if (old !== undefined) discard(old);
     this.#link(new Set(files.map(topName)));
     this.#files = files;

@@ -1,9 +1,10 @@
-import { chmodSync, mkdirSync, rmSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { rmSync, statSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
 import type { FilesVolume, Mount, ResolvedContainer, ResolvedVolume } from '../../provider/index.js';
 import { CannotCreate, type HostMount } from '../process/launcher.js';
 import { fileName } from '../../pod-dir/format.js';
+import { makeFolder } from './folders.js';
 import { makeInside, statRealPath } from './inside.js';
 import { ProjectedFolder, writeFiles } from './projected-folder.js';
 
@@ -32,8 +33,14 @@ export class Volumes {
   project({ name, files }: FilesVolume): string {
     const folder = this.#projected.get(name) ?? new ProjectedFolder(join(this.#places.files, fileName(name)));
     this.#projected.set(name, folder);
+    makeFolder(this.#places.files);
     folder.write(files);
     return folder.path;
+  }
+
+  /** Where an `emptyDir` is, once a container has mounted it. */
+  emptyDirPath({ name, memory }: { name: string; memory?: boolean }): string {
+    return join(memory ? this.#places.memory : this.#places.disk, fileName(name));
   }
 
   /** Makes all that the container's next run mounts. Throws `CannotCreate` if it has to wait. */
@@ -56,8 +63,11 @@ export class Volumes {
   #rootOf(volume: ResolvedVolume, snapshots: string | undefined): string {
     try {
       if (volume.kind === 'files') return this.#filesRoot(volume, snapshots);
-      if (volume.kind === 'emptyDir')
-        return sharedFolder(join(volume.memory ? this.#places.memory : this.#places.disk, fileName(volume.name)));
+      if (volume.kind === 'emptyDir') {
+        const folder = this.emptyDirPath(volume);
+        makeFolder(dirname(folder));
+        return sharedFolder(folder);
+      }
       const path = this.#places.hostPaths[volume.name];
       if (path === undefined) throw new Error('the provider gave no host path for it');
       statRealPath(path);
@@ -77,22 +87,22 @@ export class Volumes {
         `the token in ${expired.path} expired at ${expired.expiresAt}; waiting for the node to send a new one`,
       );
     if (snapshots === undefined) return this.project(volume);
-    mkdirSync(snapshots, { recursive: true });
+    makeFolder(this.#places.files);
+    makeFolder(snapshots);
     return writeFiles(join(snapshots, `${volume.name}.`), volume.files);
   }
 }
 
 /** Makes a folder that any user of a container can write, unless it exists. */
 export function sharedFolder(path: string, mode = 0o777): string {
-  if (mkdirSync(path, { recursive: true }) !== undefined) chmodSync(path, mode);
-  return path;
+  return makeFolder(path, mode);
 }
 
 function subPathOf(root: string, { volume, subPath = '' }: Mount, container: string): string {
   try {
     return makeInside(root, subPath, { create: 'folder', mode: statSync(root).mode & 0o7777 });
   } catch (error) {
-    const message = `failed to prepare subPath for volumeMount "${volume}" of container "${container}": ${messageOf(error)}`;
-    throw new CannotCreate('CreateContainerConfigError', message);
+    const failure = `failed to prepare subPath for volumeMount "${volume}" of container "${container}"`;
+    throw new CannotCreate('CreateContainerConfigError', `${failure}: ${messageOf(error)}`);
   }
 }
