@@ -121,6 +121,9 @@ export class ClaimFolders {
 
   #store(): VolumeStore {
     if (this.#volumes) return this.#volumes;
-    throw new ProviderError('NotSupported', 'this site has no folder for volumes: its operator can set volumesDirectory');
+    throw new ProviderError(
+      'NotSupported',
+      'this site has no folder for volumes: its operator can set volumesDirectory',
+    );
   }
 }

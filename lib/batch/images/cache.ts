@@ -1,181 +1,191 @@
 import { randomUUID } from 'node:crypto';
-import { lstat, mkdir, readdir, readFile, rename, rm, rmdir, stat, symlink, utimes, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, readFile, rename, rmdir, stat, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errnoOf } from '../../pod-dir/files.js';
-import { mebibytes } from './download.js';
-import type { ImageConfig } from './inspect.js';
-import { sha256 } from './registry.js';
-
-/** The content of an entry's `image.json`. */
-export interface CachedImage {
-  /** `registry/repository@digest`. */
-  id: string;
-  bytes: number;
-  config: ImageConfig;
-}
+import { z } from 'zod';
+import { errnoOf, writeAtomically } from '../../pod-dir/files.js';
+import { removeTree } from '../../pod-dir/remove-tree.js';
+import { DIGEST, sha256 } from './digest.js';
+import { addHolder, countHolders } from './holders.js';
+import { imageConfigSchema } from './image-config.js';
+import { IntegrityCheck, measure, measuresSchema } from './integrity.js';
+import { checkFitsCache } from './limits.js';
+import { platformSchema } from './manifest.js';
+import { jsonOf } from './replies.js';
+import { SharedWork } from './shared-work.js';
+import { type PullFolders, WorkFolders } from './work-folders.js';
 
 const VERSION = 1;
-/** Longer than any pull: an older work folder was left by a process that died. */
-const ABANDONED_MS = 24 * 3600_000;
-const TIDY_EVERY_MS = 3600_000;
+const IMAGE = 'image';
+const RECORD = 'image.json';
+const HOLDERS = 'holders';
 
-/** For a step that another process on the same cache may have overtaken. */
+const formatSchema = z.object({ version: z.number() });
+const recordSchema = measuresSchema.extend({
+  /** `registry/repository@digest`. */
+  id: z.string(),
+  config: imageConfigSchema,
+  platform: platformSchema.optional(),
+});
+
+/** The content of an entry's `image.json`. */
+type ImageRecord = z.infer<typeof recordSchema>;
+export type CachedImage = ImageRecord & { path: string };
+/** What a pull knows of the image that it made. */
+export type BuiltImage = Pick<ImageRecord, 'id' | 'config' | 'platform'>;
+
+/** For a step that another process on the same cache, or a purge, may have overtaken. */
 const unless =
   (...codes: string[]) =>
   (error: unknown): undefined => {
     if (!codes.includes(errnoOf(error) ?? '')) throw error;
   };
 
-async function sizeOf(path: string): Promise<number> {
-  const info = await lstat(path);
-  let bytes = info.size;
-  if (info.isDirectory()) for (const name of await readdir(path)) bytes += await sizeOf(join(path, name));
-  return bytes;
-}
-
-async function dropDeadLinks(folder: string): Promise<void> {
-  for (const link of ((await readdir(folder).catch(unless('ENOENT'))) ?? []).map((name) => join(folder, name))) {
-    if (!(await stat(link).catch(unless('ENOENT')))) await rm(link, { force: true });
-  }
+/** A damaged file is as good as none, since all of the cache can be fetched again. */
+async function readParsed<T>(file: string, schema: z.ZodType<T>): Promise<T | undefined> {
+  const bytes = await readFile(file).catch(unless('ENOENT', 'ENOTDIR'));
+  return bytes && schema.safeParse(jsonOf(bytes)).data;
 }
 
 /**
- * Converted images on the shared file system. Several processes may use one cache at once, without locks: an entry appears by one rename,
- * and its eviction begins by removing its `holders` folder, which fails while a pod has a link in it.
+ * Converted images on the shared file system. Several processes may use one cache at once, without locks:
+ * an entry appears by one rename, and its eviction begins by removing its `holders` folder,
+ * which fails while a pod has a link in it.
  */
 export class ImageCache {
   readonly #root: string;
   readonly #maxBytes: number;
-  /** By entry: when the links of ended pods were last removed. */
-  readonly #tidiedAt = new Map<string, number>();
+  readonly #work: WorkFolders;
+  readonly #integrity = new IntegrityCheck();
+  readonly #checks = new SharedWork<ImageRecord | undefined>();
+  #hasLooked = false;
+  /** The first two as of this process's last look, which is at its first use and after each pull. */
+  readonly counts = { cachedImages: 0, cachedBytes: 0, damagedImages: 0 };
 
   constructor(root: string, maxBytes: number) {
     this.#root = root;
     this.#maxBytes = maxBytes;
+    this.#work = new WorkFolders(join(root, 'work'));
   }
 
   /** Creates the cache, or checks that this release can read it. */
   async open(): Promise<void> {
     const file = join(this.#root, 'format.json');
-    const text = await readFile(file, 'utf8').catch(unless('ENOENT'));
-    const { version } = text === undefined ? { version: VERSION } : (JSON.parse(text) as { version: unknown });
-    if (version !== VERSION) {
-      throw new Error(
-        `the image cache ${this.#root} has format ${String(version)}, and this release reads format ${VERSION}: upgrade podferry`,
-      );
+    const format = await readParsed(file, formatSchema);
+    if (format && format.version !== VERSION) {
+      const cause = `has format ${format.version}, and this release reads format ${VERSION}`;
+      throw new Error(`the image cache ${this.#root} ${cause}: upgrade podferry`);
     }
-    for (const folder of ['entries', 'grants', 'work'])
+    for (const folder of ['entries', 'grants', 'work']) {
       await mkdir(join(this.#root, folder), { recursive: true, mode: 0o700 });
-    if (text === undefined) await this.#write(file, JSON.stringify({ version }));
+    }
+    if (!format) await writeAtomically(file, JSON.stringify({ version: VERSION }));
+    if (!this.#hasLooked) await this.#list();
   }
 
-  /** The digest that a registry last gave for `request`, which spells out a reference and the login that was used. */
-  granted(request: string): Promise<string | undefined> {
-    return readFile(join(this.#root, 'grants', sha256(request)), 'utf8').catch(unless('ENOENT'));
+  /** The digest that a registry last gave for `request`, which spells out a reference and the credential used. */
+  async granted(request: string): Promise<string | undefined> {
+    const text = await readFile(this.#grant(request), 'utf8').catch(unless('ENOENT'));
+    return text && DIGEST.test(text) ? text : undefined;
   }
 
   async grant(request: string, digest: string): Promise<void> {
-    if ((await this.granted(request)) !== digest)
-      await this.#write(join(this.#root, 'grants', sha256(request)), digest);
+    if ((await this.granted(request)) !== digest) await writeAtomically(this.#grant(request), digest);
   }
 
   async has(key: string): Promise<boolean> {
-    return (await stat(join(this.#entry(key), 'holders')).catch(unless('ENOENT'))) !== undefined;
-  }
-
-  /** Gives the entry, if there is one, and keeps it from eviction for as long as the file `holder` exists. */
-  async hold(key: string, holder: string): Promise<(CachedImage & { path: string }) | undefined> {
     const entry = this.#entry(key);
-    try {
-      await symlink(holder, join(entry, 'holders', sha256(holder))).catch(unless('EEXIST'));
-    } catch (error) {
-      return unless('ENOENT')(error);
-    }
-    if (Date.now() - (this.#tidiedAt.get(entry) ?? 0) > TIDY_EVERY_MS) {
-      this.#tidiedAt.set(entry, Date.now());
-      await dropDeadLinks(join(entry, 'holders'));
-    }
-    await utimes(join(entry, 'image.json'), new Date(), new Date());
-    return { ...(await this.#describe(entry)), path: join(entry, 'image') };
+    const holders = await stat(join(entry, HOLDERS)).catch(unless('ENOENT', 'ENOTDIR'));
+    return holders !== undefined && (await this.#recordIfWhole(entry)) !== undefined;
   }
 
-  /** Adds an entry. `build` makes `image` in the empty folder that it is given. */
-  async add(key: string, id: string, build: (folder: string) => Promise<ImageConfig>): Promise<void> {
-    const work = join(this.#root, 'work', randomUUID());
-    const entry = join(work, 'entry');
-    await mkdir(join(entry, 'holders'), { recursive: true });
-    try {
-      const config = await build(work);
-      const bytes = await sizeOf(join(work, 'image'));
-      if (bytes > this.#maxBytes)
-        throw new Error(
-          `the image has ${mebibytes(bytes)}, more than the image cache's limit of ${mebibytes(this.#maxBytes)}`,
-        );
-      await rename(join(work, 'image'), join(entry, 'image'));
-      await writeFile(join(entry, 'image.json'), JSON.stringify({ id, bytes, config } satisfies CachedImage));
-      await this.#makeRoom(bytes);
-      await rename(entry, this.#entry(key)).catch(unless('ENOTEMPTY', 'EEXIST'));
-      // Mends an entry whose eviction was cut short.
-      await mkdir(join(this.#entry(key), 'holders')).catch(unless('EEXIST'));
-    } finally {
-      await rm(work, { recursive: true, force: true, maxRetries: 3 });
-    }
+  /** Gives the image if it is there and whole, and keeps it from eviction for as long as the file `holder` exists. */
+  async hold(key: string, holder: string, signal: AbortSignal): Promise<CachedImage | undefined> {
+    const entry = this.#entry(key);
+    if (!(await addHolder(join(entry, HOLDERS), holder))) return undefined;
+    const record = await this.#checks.join(entry, () => this.#recordIfWhole(entry), signal);
+    if (!record) return undefined;
+    await utimes(join(entry, RECORD), new Date(), new Date());
+    return { ...record, path: join(entry, IMAGE) };
   }
 
-  /** Evicts the images unused for longest. Those that pods hold stay, even past the limit. */
-  async #makeRoom(bytes: number): Promise<void> {
-    await this.#removeAbandonedWork();
-    const found = await Promise.all(
-      (await readdir(join(this.#root, 'entries'))).map(async (name) => {
-        const path = join(this.#root, 'entries', name);
-        const [image, info] =
-          (await Promise.all([this.#describe(path), stat(join(path, 'image.json'))]).catch(
-            unless('ENOENT', 'ENOTDIR'),
-          )) ?? [];
-        return image && info ? [{ path, bytes: image.bytes, usedAt: info.mtimeMs }] : [];
-      }),
-    );
-    const entries = found.flat().sort((a, b) => a.usedAt - b.usedAt);
-    let excess = entries.reduce((sum, entry) => sum + entry.bytes, bytes) - this.#maxBytes;
-    for (const entry of entries) if (excess > 0 && (await this.#evict(entry.path))) excess -= entry.bytes;
+  /** Adds an entry, or mends it. `build` makes `image` in the folder that it is given. */
+  add(key: string, build: (folders: PullFolders) => Promise<BuiltImage>): Promise<void> {
+    return this.#work.use(sha256(key), async (folders) => {
+      const built = await build(folders);
+      const image = join(folders.folder, IMAGE);
+      const measures = await measure(image);
+      checkFitsCache(measures.bytes, this.#maxBytes);
+      const draft = join(folders.folder, 'entry');
+      await mkdir(join(draft, HOLDERS), { recursive: true });
+      await rename(image, join(draft, IMAGE));
+      await writeAtomically(join(draft, RECORD), JSON.stringify({ ...built, ...measures } satisfies ImageRecord));
+      const entry = this.#entry(key);
+      await this.#makeRoom(measures.bytes, entry);
+      await rename(draft, entry).catch(async (error: unknown) => {
+        unless('ENOTEMPTY', 'EEXIST')(error);
+        await this.#mend(entry, draft);
+      });
+      await this.#list();
+    });
+  }
+
+  /** In place, so that queued jobs find the new image at the path they know, and their holds stay. */
+  async #mend(entry: string, draft: string): Promise<void> {
+    // A purge takes empty folders too, and an eviction may have been cut short.
+    await mkdir(join(entry, HOLDERS)).catch(unless('EEXIST'));
+    if (await this.#recordIfWhole(entry)) return;
+    this.counts.damagedImages += 1;
+    // Running containers may still read what is left of the old image, so it goes when the entry does.
+    await rename(join(entry, IMAGE), join(entry, `damaged-${randomUUID()}`)).catch(unless('ENOENT'));
+    await rename(join(draft, RECORD), join(entry, RECORD));
+    await rename(join(draft, IMAGE), join(entry, IMAGE));
+  }
+
+  async #recordIfWhole(entry: string): Promise<ImageRecord | undefined> {
+    const record = await readParsed(join(entry, RECORD), recordSchema);
+    return record && (await this.#integrity.isWhole(join(entry, IMAGE), record)) ? record : undefined;
+  }
+
+  /** Each entry, the one unused for longest first. One whose record cannot be read has no size. */
+  async #list(): Promise<{ path: string; bytes: number | undefined }[]> {
+    this.#hasLooked = true;
+    const entries = [];
+    for (const name of await readdir(join(this.#root, 'entries'))) {
+      const path = join(this.#root, 'entries', name);
+      const record = await readParsed(join(path, RECORD), recordSchema).catch(() => undefined);
+      const info = await stat(join(path, RECORD)).catch(() => undefined);
+      entries.push({ path, bytes: record?.bytes, usedAt: info?.mtimeMs ?? 0 });
+    }
+    this.counts.cachedImages = entries.length;
+    this.counts.cachedBytes = entries.reduce((sum, { bytes = 0 }) => sum + bytes, 0);
+    return entries.sort((a, b) => a.usedAt - b.usedAt);
+  }
+
+  /** Evicts damaged entries, and those unused for longest. Those that pods hold stay, even past the limit. */
+  async #makeRoom(needed: number, newEntry: string): Promise<void> {
+    const others = (await this.#list()).filter(({ path }) => path !== newEntry);
+    let excess = others.reduce((sum, { bytes = 0 }) => sum + bytes, needed) - this.#maxBytes;
+    for (const { path, bytes } of others) {
+      if (excess <= 0 && bytes !== undefined) continue;
+      // An entry that cannot be evicted is no reason to fail another image's pull.
+      if (await this.#evict(path).catch(() => false)) excess -= bytes ?? 0;
+    }
   }
 
   async #evict(entry: string): Promise<boolean> {
-    const holders = join(entry, 'holders');
-    await dropDeadLinks(holders);
-    if (
-      await rmdir(holders).then(
-        () => false,
-        (error) => errnoOf(error) !== 'ENOENT',
-      )
-    )
-      return false;
-    this.#tidiedAt.delete(entry);
-    const doomed = join(this.#root, 'work', randomUUID());
+    if ((await countHolders(join(entry, HOLDERS))) > 0) return false;
+    await rmdir(join(entry, HOLDERS)).catch(unless('ENOENT'));
+    const doomed = this.#work.unusedPath();
     await rename(entry, doomed).catch(unless('ENOENT'));
-    await rm(doomed, { recursive: true, force: true });
+    await removeTree(doomed);
     return true;
-  }
-
-  async #removeAbandonedWork(): Promise<void> {
-    for (const name of await readdir(join(this.#root, 'work'))) {
-      const path = join(this.#root, 'work', name);
-      const info = await stat(path).catch(unless('ENOENT'));
-      if (info && Date.now() - info.mtimeMs > ABANDONED_MS) await rm(path, { recursive: true, force: true });
-    }
   }
 
   #entry(key: string): string {
     return join(this.#root, 'entries', sha256(key));
   }
 
-  async #describe(entry: string): Promise<CachedImage> {
-    return JSON.parse(await readFile(join(entry, 'image.json'), 'utf8')) as CachedImage;
-  }
-
-  async #write(file: string, text: string): Promise<void> {
-    const draft = join(this.#root, 'work', randomUUID());
-    await writeFile(draft, text, { mode: 0o600 });
-    await rename(draft, file);
+  #grant(request: string): string {
+    return join(this.#root, 'grants', sha256(request));
   }
 }

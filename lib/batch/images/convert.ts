@@ -1,26 +1,92 @@
-import { execFile } from 'node:child_process';
-import { delimiter, dirname } from 'node:path';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtemp, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { delimiter, dirname, join } from 'node:path';
+import { messageOf } from '../../common/logger.js';
+import { removeTree } from '../../pod-dir/remove-tree.js';
 
-/** mksquashfs would take every core of a shared host. */
-const CORES = 2;
+/** Runs Apptainer with these arguments in `folder`, and throws its error output. */
+export type RunApptainer = (args: string[], folder: string, signal: AbortSignal) => Promise<void>;
+
+// Left alone, mksquashfs takes a quarter of the machine's memory, and every core.
+const MEMORY_LIMIT = '-mem 1G';
+const LOGIN_NODE_LIMITS = `${MEMORY_LIMIT} -processors 2`;
+const LIMITS_OPTION = '--mksquashfs-args';
+/** Stands first on the PATH of a program that lacks that option, and runs the next mksquashfs on it. */
+const LIMITING_SCRIPT = `#!/bin/sh\nPATH=$PODFERRY_PATH\nexec mksquashfs "$@" ${LOGIN_NODE_LIMITS}\n`;
 const ERROR_CHARACTERS = 1500;
 
-/** Runs `apptainer build` on this host. */
-export function convertHere(program: string, args: string[], folder: string, signal: AbortSignal): Promise<void> {
-  // Apptainer finds its helpers through PATH.
-  const PATH = [...(program.includes('/') ? [dirname(program)] : []), process.env.PATH].join(delimiter);
-  const { HOME, LD_LIBRARY_PATH, TMPDIR, APPTAINER_TMPDIR } = process.env;
-  const gentle = args.includes('--sandbox') ? args : args.toSpliced(1, 0, `--mksquashfs-args=-processors ${CORES}`);
-  const options = {
-    cwd: folder,
-    signal,
-    env: { PATH, HOME, LD_LIBRARY_PATH, TMPDIR, APPTAINER_TMPDIR },
-    maxBuffer: 2 ** 26,
+async function run(
+  program: string,
+  args: string[],
+  options: { cwd: string; env: NodeJS.ProcessEnv },
+  signal: AbortSignal,
+): Promise<void> {
+  signal.throwIfAborted();
+  // In a process group of its own, so that an abort reaches mksquashfs too.
+  const child = spawn(program, args, { ...options, detached: true, stdio: ['ignore', 'ignore', 'pipe'] });
+  const kill = (): void => {
+    if (child.pid && child.exitCode === null && child.signalCode === null) process.kill(-child.pid, 'SIGKILL');
   };
-  return new Promise(
-    (resolve, reject) =>
-      void execFile(program, gentle, options, (error, _output, errors) =>
-        error ? reject(new Error(errors.trim().slice(-ERROR_CHARACTERS) || error.message)) : resolve(),
-      ),
-  );
+  let errors = '';
+  child.stderr.setEncoding('utf8').on('data', (text: string) => {
+    errors = (errors + text).slice(-ERROR_CHARACTERS);
+  });
+  signal.addEventListener('abort', kill);
+  await once(child, 'close').finally(() => signal.removeEventListener('abort', kill));
+  if (child.exitCode === 0) return;
+  throw new Error(`${program} ended with ${child.signalCode ?? `code ${child.exitCode}`}: ${errors.trim()}`);
+}
+
+/** Runs the program on this host, with a temporary folder that is removed however it ends. */
+function runHere(program: string, tmpDirectory: string | undefined): RunApptainer {
+  return async (args, folder, signal) => {
+    const { HOME, LD_LIBRARY_PATH, APPTAINER_TMPDIR, SINGULARITY_TMPDIR } = process.env;
+    const parent = tmpDirectory ?? (APPTAINER_TMPDIR || SINGULARITY_TMPDIR || tmpdir());
+    // Apptainer finds its helpers through PATH.
+    const helpers = [...(program.includes('/') ? [dirname(program)] : []), process.env.PATH].join(delimiter);
+    const hasLimits = args.some((arg) => arg.startsWith(LIMITS_OPTION));
+    if (!hasLimits) await writeFile(join(folder, 'mksquashfs'), LIMITING_SCRIPT, { mode: 0o700 });
+    const temporary = await mkdtemp(join(parent, 'podferry-convert-'));
+    const env = {
+      HOME,
+      LD_LIBRARY_PATH,
+      PATH: hasLimits ? helpers : [folder, helpers].join(delimiter),
+      PODFERRY_PATH: helpers,
+      TMPDIR: temporary,
+      APPTAINER_TMPDIR: temporary,
+      SINGULARITY_TMPDIR: temporary,
+    };
+    await run(program, args, { cwd: folder, env }, signal).finally(() => removeTree(temporary));
+  };
+}
+
+/** Builds images with whichever Apptainer or SingularityCE a site has. */
+export class Converter {
+  readonly #run: RunApptainer;
+  readonly #limits: string;
+  /** Apptainer before 1.4 and SingularityCE do not, which shows at the first try. */
+  #knowsLimitsOption = true;
+
+  constructor(convert: string | RunApptainer, tmpDirectory: string | undefined) {
+    const isHere = typeof convert === 'string';
+    this.#run = isHere ? runHere(convert, tmpDirectory) : convert;
+    this.#limits = isHere ? LOGIN_NODE_LIMITS : MEMORY_LIMIT;
+  }
+
+  /** Makes `image` in the folder, from a source that is named relative to it. */
+  async build(source: string, format: 'sif' | 'directory', folder: string, signal: AbortSignal): Promise<void> {
+    const build = (...options: string[]): Promise<void> =>
+      this.#run(['build', '--disable-cache', ...options, 'image', source], folder, signal);
+    if (format === 'directory') return build('--sandbox', '--fix-perms');
+    if (!this.#knowsLimitsOption) return build();
+    try {
+      await build(`${LIMITS_OPTION}=${this.#limits}`);
+    } catch (error) {
+      if (!/unknown flag/i.test(messageOf(error))) throw error;
+      this.#knowsLimitsOption = false;
+      await build();
+    }
+  }
 }

@@ -1,100 +1,87 @@
-import { mkdir, writeFile } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
-import { type Descriptor, DIGEST, type Repository } from './registry.js';
-
-interface Manifest {
-  mediaType?: string;
-  manifests?: (Descriptor & { platform?: { os: string; architecture: string } })[];
-  config?: Descriptor;
-  layers?: Descriptor[];
-}
+import { saveBlob } from './blob.js';
+import type { Descriptor } from './digest.js';
+import { checkFitsCache, mebibytes, UnusableImageError } from './limits.js';
+import { findImage, platformSchema } from './manifest.js';
+import type { Platform } from './platform.js';
+import type { Repository } from './registry.js';
+import { jsonOf } from './replies.js';
 
 export interface Download {
   repository: Repository;
   digest: string;
-  /** An empty folder to download into. */
-  folder: string;
-  /** As registries spell it: `amd64`, `arm64`. */
+  /** The folder for blobs, with what an earlier try left of them. */
+  blobs: string;
   architecture: string;
   maxBytes: number;
   signal: AbortSignal;
   progress: (text: string) => void;
+  onArrival: (bytes: number) => void;
 }
 
-/** What was downloaded, by its name in the folder: a finished SIF file, or an OCI layout that is still to be converted. */
-export type Downloaded = { sif: string } | { layout: string; config: string };
+/** The files of a finished SIF image, or of an OCI image's layers, the lowest first. */
+export type Downloaded = { sif: string } | { layers: string[]; config: unknown; platform: Platform };
 
 const SIF_LAYER = /^application\/vnd\.sylabs\.sif\.layer/;
+const IMAGE_LAYER = /^application\/(vnd\.(oci\.image\.layer|docker\.image\.rootfs)\.|octet-stream$)/;
 const PARALLEL_LAYERS = 3;
-const LAYOUT = 'layout';
+const LARGEST_CONFIGURATION = 8 * 2 ** 20;
 
-export const mebibytes = (bytes: number): string => `${Math.ceil(bytes / 2 ** 20)} MiB`;
+const fileOf = (blob: Descriptor, { blobs }: Download): string => join(blobs, blob.digest.replace(':', '-'));
 
-/** Digests become file names and sizes become limits, so neither is taken on trust. */
-function checked<T extends Descriptor>(descriptor: T | undefined): T {
-  if (descriptor && DIGEST.test(descriptor.digest) && Number.isSafeInteger(descriptor.size) && descriptor.size >= 0)
-    return descriptor;
-  throw new Error('the manifest is not that of an OCI or Docker image with sha256 digests');
-}
+const platformIn = (configuration: unknown): Platform => platformSchema.safeParse(configuration).data ?? {};
 
-const blobPath = (digest: string): string => join(LAYOUT, 'blobs', digest.replace(':', '/'));
-
-async function manifestForPlatform({
-  repository,
-  digest,
-  architecture,
-  signal,
-}: Download): Promise<{ digest: string; bytes: Buffer }> {
-  const bytes = await repository.manifest(digest, signal);
-  const { manifests } = JSON.parse(bytes.toString()) as Manifest;
-  if (!manifests) return { digest, bytes };
-  const match = manifests.find(({ platform }) => platform?.os === 'linux' && platform.architecture === architecture);
-  if (!match) throw new Error(`the image has no variant for linux/${architecture}`);
-  return { digest: match.digest, bytes: await repository.manifest(checked(match).digest, signal) };
-}
-
-async function saveBlobs(
-  blobs: Descriptor[],
-  { repository, folder, maxBytes, signal, progress }: Download,
-): Promise<void> {
-  const distinct = [...new Map(blobs.map((blob) => [blob.digest, blob])).values()];
-  const total = distinct.reduce((sum, blob) => sum + blob.size, 0);
-  if (total > maxBytes)
-    throw new Error(`the image has ${mebibytes(total)}, more than the image cache's limit of ${mebibytes(maxBytes)}`);
+async function saveLayers(layers: Descriptor[], request: Download): Promise<void> {
+  const { repository, maxBytes, signal, progress, onArrival } = request;
+  const distinct = [...new Map(layers.map((layer) => [layer.digest, layer])).values()];
+  const total = distinct.reduce((sum, layer) => sum + layer.size, 0);
+  checkFitsCache(total, maxBytes);
   let received = 0;
-  const count = (bytes: number): void => {
-    received += bytes;
-    progress(`downloaded ${Math.floor((received / total) * 10) * 10}% of ${mebibytes(total)}`);
+  const save = (blob: Descriptor): Promise<void> => {
+    let counted = 0;
+    const onBytes = (saved: number, arrived: number): void => {
+      received += saved - counted;
+      counted = saved;
+      onArrival(arrived);
+      progress(`downloaded ${Math.floor((received / Math.max(total, 1)) * 10) * 10}% of ${mebibytes(total)}`);
+    };
+    return saveBlob({ repository, blob, file: fileOf(blob, request), signal, onBytes });
   };
-  await mkdir(join(folder, LAYOUT, 'blobs', 'sha256'), { recursive: true });
   const limit = pLimit(PARALLEL_LAYERS);
-  const save = (blob: Descriptor): Promise<void> =>
-    repository.saveBlob(blob, join(folder, blobPath(blob.digest)), count, signal);
-  // Every transfer is awaited, so that none still writes when the folder is removed.
-  const results = await Promise.allSettled(distinct.map((blob) => limit(save, blob)));
+  // Every transfer is awaited, so that none still writes when the folder is moved.
+  const results = await Promise.allSettled(distinct.map((layer) => limit(save, layer)));
   for (const result of results) if (result.status === 'rejected') throw result.reason;
 }
 
-/** Fetches an image here, so that converting it needs neither a network nor a login. */
-export async function download(request: Download): Promise<Downloaded> {
-  const { digest, bytes } = await manifestForPlatform(request);
-  const manifest = JSON.parse(bytes.toString()) as Manifest;
-  const layers = (manifest.layers ?? []).map(checked);
-  const sif = layers.find((layer) => SIF_LAYER.test(layer.mediaType));
-  if (sif) {
-    await saveBlobs([sif], request);
-    return { sif: blobPath(sif.digest) };
+async function readConfiguration(blob: Descriptor, request: Download): Promise<unknown> {
+  const { repository, signal, onArrival } = request;
+  if (blob.size > LARGEST_CONFIGURATION) {
+    throw new UnusableImageError(`the image's configuration is larger than ${mebibytes(LARGEST_CONFIGURATION)}`);
   }
-  const config = checked(manifest.config);
-  await saveBlobs([config, ...layers], request);
-  const entry = {
-    mediaType: manifest.mediaType ?? 'application/vnd.oci.image.manifest.v1+json',
-    digest,
-    size: bytes.length,
+  const file = fileOf(blob, request);
+  await saveBlob({ repository, blob, file, signal, onBytes: (_saved, arrived) => onArrival(arrived) });
+  return jsonOf(await readFile(file));
+}
+
+/** Fetches an image here, so that converting it needs neither a network nor a credential. */
+export async function download(request: Download): Promise<Downloaded> {
+  const { repository, digest, architecture, signal } = request;
+  const source = {
+    manifest: (each: string) => repository.manifest(each, signal),
+    platformOf: async (config: Descriptor) => platformIn(await readConfiguration(config, request)),
   };
-  await writeFile(join(request.folder, blobPath(digest)), bytes);
-  await writeFile(join(request.folder, LAYOUT, 'index.json'), JSON.stringify({ schemaVersion: 2, manifests: [entry] }));
-  await writeFile(join(request.folder, LAYOUT, 'oci-layout'), JSON.stringify({ imageLayoutVersion: '1.0.0' }));
-  return { layout: LAYOUT, config: blobPath(config.digest) };
+  const manifest = await findImage(source, digest, architecture);
+  const all = manifest.layers ?? [];
+  const sif = all.find(({ mediaType = '' }) => SIF_LAYER.test(mediaType));
+  if (sif) {
+    await saveLayers([sif], request);
+    return { sif: fileOf(sif, request) };
+  }
+  const layers = all.filter(({ mediaType }) => !mediaType || IMAGE_LAYER.test(mediaType));
+  if (layers.length === 0) throw new UnusableImageError('it is not a container image: it has no layer of files');
+  const config = await readConfiguration(manifest.config, request);
+  await saveLayers(layers, request);
+  return { layers: layers.map((layer) => fileOf(layer, request)), config, platform: platformIn(config) };
 }

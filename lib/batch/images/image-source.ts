@@ -1,12 +1,13 @@
 import { realpath } from 'node:fs/promises';
 import { ProviderError } from '../../provider/index.js';
 import type { PlannedImage } from '../../pod-dir/plan.js';
-import { convertHere } from './convert.js';
+import { Converter } from './convert.js';
 import { inspect } from './inspect.js';
-import { Puller, type PullRequest } from './puller.js';
-import { canonical, parseReference } from './reference.js';
+import { describePlatform, HOST_ARCHITECTURE, rankOf } from './platform.js';
+import { type ImageStatistics, Puller, type PullRequest } from './puller.js';
+import { canonical, isUnder, nameOf, parseReference, type Reference } from './reference.js';
 
-/** An image that is already on the shared file system. What is given here replaces what the image says of itself. */
+/** An image that is already on the shared file system. What is given here replaces what it says of itself. */
 export interface LocalImage {
   /** A SIF file or a folder. */
   path: string;
@@ -24,12 +25,18 @@ export interface ImageOptions {
   directory?: string;
   /** Past this size, the images unused for longest are evicted. Default 200 GiB. */
   maxBytes?: number;
+  /** The most that one image's layers may unpack to. Default: 64 GiB, or `maxBytes` if that is less. */
+  maxUnpackedBytes?: number;
   /** `directory` is for compute nodes that cannot mount a SIF file. Default `sif`. */
   format?: 'sif' | 'directory';
-  /** Of the compute nodes, as registries spell it: `amd64`, `arm64`. Default: this host's. */
+  /** Of the compute nodes, as registries spell it: `amd64`, `amd64/v3`, `arm64`. Default: this host's. */
   architecture?: string;
   /** Each `host[:port]` that is spoken to over plain HTTP, as loopback addresses always are. */
   insecureRegistries?: string[];
+  /** Each `host[:port][/path]` from which pods may pull, with `*` for a label of the host. Default: any. */
+  allowedRegistries?: string[];
+  /** Where images are unpacked while this host converts them. Default: `APPTAINER_TMPDIR`, `TMPDIR` or /tmp. */
+  tmpDirectory?: string;
   /**
    * The Apptainer program that converts images on this host; default `apptainer`. Or a function that runs Apptainer
    * with these arguments in `folder`, as in a job, and throws its error output. It needs no network.
@@ -37,17 +44,31 @@ export interface ImageOptions {
   convert?: string | ((args: string[], folder: string, signal: AbortSignal) => Promise<void>);
 }
 
-export interface ImageRequest extends PullRequest {
+export interface ImageRequest extends Omit<PullRequest, 'architecture'> {
   prefix: string;
   /** Gives the real path of an image that the pod names by path, if it may use it. */
   checkPath: (path: string) => Promise<string>;
+  /** Of this pod's compute nodes, where it is not that of the options. */
+  architecture?: string;
+  warn?: (warning: { reason: string; message: string }) => void;
 }
 
-const ARCHITECTURES: Record<string, string> = { x64: 'amd64', ppc64: 'ppc64le' };
+const DEFAULT_MAX_BYTES = 200 * 2 ** 30;
+const DEFAULT_MAX_UNPACKED_BYTES = 64 * 2 ** 30;
+/** A path or a URL, to which no prefix is added. */
+const WHOLE_NAME = /^(\/|\w+:\/\/)/;
 
 function spelling(name: string): string {
   const reference = parseReference(name);
   return reference ? canonical(reference) : name;
+}
+
+function referenceIn(name: string): Reference {
+  const reference = parseReference(name);
+  if (reference) return reference;
+  const message =
+    'is neither an absolute path nor a reference like registry/name:tag, which may begin with docker:// or oras://';
+  throw new ProviderError('Waiting', message, { reason: 'InvalidImageName' });
 }
 
 async function describe({ path, entrypoint, cmd, env, workingDir }: LocalImage): Promise<PlannedImage> {
@@ -63,37 +84,55 @@ async function describe({ path, entrypoint, cmd, env, workingDir }: LocalImage):
   };
 }
 
-/** Turns the image that a container names into one on the shared file system: by alias, by path, or from a registry. */
+/** Turns the image that a container names into one on the shared file system: by alias, by path, or by a pull. */
 export class ImageSource {
   readonly #aliases: Map<string, string | LocalImage>;
+  readonly #architecture: string;
+  readonly #allowedRegistries: string[] | undefined;
   readonly #puller: Puller;
 
   constructor(directory: string, options: ImageOptions) {
-    const { maxBytes = 200 * 2 ** 30, format = 'sif', insecureRegistries = [], convert = 'apptainer' } = options;
+    const { maxBytes = DEFAULT_MAX_BYTES, format = 'sif', insecureRegistries = [], convert = 'apptainer' } = options;
+    const { maxUnpackedBytes = Math.min(maxBytes, DEFAULT_MAX_UNPACKED_BYTES) } = options;
+    const converter = new Converter(convert, options.tmpDirectory);
     this.#aliases = new Map(Object.entries(options.aliases ?? {}).map(([name, target]) => [spelling(name), target]));
-    this.#puller = new Puller({
-      directory,
-      maxBytes,
-      format,
-      insecureRegistries,
-      architecture: options.architecture ?? ARCHITECTURES[process.arch] ?? process.arch,
-      convert: typeof convert === 'string' ? (...call) => convertHere(convert, ...call) : convert,
-    });
+    this.#architecture = options.architecture ?? HOST_ARCHITECTURE;
+    this.#allowedRegistries = options.allowedRegistries;
+    this.#puller = new Puller({ directory, maxBytes, maxUnpackedBytes, format, insecureRegistries, converter });
+  }
+
+  statistics(): ImageStatistics {
+    return this.#puller.statistics();
   }
 
   async get(name: string, request: ImageRequest): Promise<PlannedImage> {
     const alias = this.#aliases.get(spelling(name));
     if (typeof alias === 'object') return describe(alias);
     if (alias?.startsWith('/')) return describe({ path: alias });
-    const full = alias ?? (/^(\/|\w+:\/\/)/.test(name) ? name : request.prefix + name);
+    if (alias !== undefined) return this.#pull(referenceIn(alias), request);
+    const full = WHOLE_NAME.test(name) ? name : request.prefix + name;
     if (full.startsWith('/')) return describe({ path: await request.checkPath(full) });
-    const reference = parseReference(full);
-    if (!reference) {
-      const message =
-        'is neither an absolute path nor a reference like registry/name:tag, which may begin with docker:// or oras://';
-      throw new ProviderError('Waiting', message, { reason: 'InvalidImageName' });
+    const reference = referenceIn(full);
+    this.#checkAllowed(reference);
+    return this.#pull(reference, request);
+  }
+
+  #checkAllowed(reference: Reference): void {
+    const allowed = this.#allowedRegistries;
+    if (!allowed || isUnder(reference, allowed)) return;
+    const rule = allowed.length === 0 ? 'no registry' : `only ${allowed.join(', ')}`;
+    throw new Error(`${nameOf(reference)} is not allowed: this site pulls from ${rule} (allowedRegistries)`);
+  }
+
+  async #pull(reference: Reference, request: ImageRequest): Promise<PlannedImage> {
+    const architecture = request.architecture ?? this.#architecture;
+    const { path, id, config, platform } = await this.#puller.get(reference, { ...request, architecture });
+    // As on a kubelet it is still run, since the node may emulate the other, or the label be wrong.
+    if (platform?.architecture && rankOf(platform, architecture) === undefined) {
+      const built = `Image ${canonical(reference)} is built for ${describePlatform(platform)}`;
+      const message = `${built}, and may not run on this pod's compute nodes, which are linux/${architecture}`;
+      request.warn?.({ reason: 'ImagePlatformMismatch', message });
     }
-    const { path, id, config } = await this.#puller.get(reference, request);
     return { ...config, path: await realpath(path), id };
   }
 }

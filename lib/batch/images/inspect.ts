@@ -1,18 +1,6 @@
-import { access, type FileHandle, open, stat } from 'node:fs/promises';
+import { type FileHandle, open, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { PlannedImage } from '../../pod-dir/plan.js';
-
-/** What an image says about how to run it. */
-export type ImageConfig = Omit<PlannedImage, 'path' | 'id'>;
-
-/** The `config` object of an OCI image. */
-export interface OciConfig {
-  Entrypoint?: string[] | null;
-  Cmd?: string[] | null;
-  Env?: string[] | null;
-  WorkingDir?: string;
-  User?: string;
-}
+import { fromOci, type ImageConfig } from './image-config.js';
 
 const RUNSCRIPT = '/.singularity.d/runscript';
 const NATIVE: ImageConfig = { entrypoint: [RUNSCRIPT], native: true };
@@ -23,34 +11,20 @@ const DESCRIPTOR = { size: 585, type: 0, used: 4, offset: 17, length: 25, name: 
 const DEFINITION_FILE = 0x4001;
 const LARGEST_PART = 2 ** 20;
 
-export function fromOci(config: OciConfig): ImageConfig {
-  return {
-    entrypoint: config.Entrypoint ?? [],
-    cmd: config.Cmd ?? [],
-    env: config.Env ?? [],
-    workingDir: config.WorkingDir || undefined,
-    user: config.User || undefined,
-  };
-}
-
 /** The part of the file whose offset and length stand in `table` at the two positions. */
 async function readPart(file: FileHandle, table: Buffer, offsetAt: number, lengthAt: number): Promise<Buffer> {
   const length = Math.min(Number(table.readBigUInt64LE(lengthAt)), LARGEST_PART);
-  const { buffer, bytesRead } = await file.read(
-    Buffer.alloc(length),
-    0,
-    length,
-    Number(table.readBigUInt64LE(offsetAt)),
-  );
+  const offset = Number(table.readBigUInt64LE(offsetAt));
+  const { buffer, bytesRead } = await file.read(Buffer.alloc(length), 0, length, offset);
   if (bytesRead < length) throw new Error('the SIF file is cut short');
   return buffer;
 }
 
 async function inspectSif(file: FileHandle, header: Buffer): Promise<ImageConfig> {
   const table = await readPart(file, header, HEADER.tableOffset, HEADER.tableSize);
-  const descriptors = Array.from({ length: Math.floor(table.length / DESCRIPTOR.size) }, (_, index) =>
-    table.subarray(index * DESCRIPTOR.size),
-  ).filter((descriptor) => descriptor[DESCRIPTOR.used] !== 0);
+  const length = Math.floor(table.length / DESCRIPTOR.size);
+  const slots = Array.from({ length }, (_, index) => table.subarray(index * DESCRIPTOR.size));
+  const descriptors = slots.filter((slot) => slot[DESCRIPTOR.used] !== 0);
   const textOf = async (wanted: (descriptor: Buffer) => boolean): Promise<string> => {
     const found = descriptors.find(wanted);
     return found ? (await readPart(file, found, DESCRIPTOR.offset, DESCRIPTOR.length)).toString() : '';
@@ -59,21 +33,20 @@ async function inspectSif(file: FileHandle, header: Buffer): Promise<ImageConfig
     (descriptor) => descriptor.toString('latin1', DESCRIPTOR.name, DESCRIPTOR.name + 16) === 'oci-config.json\0',
   );
   if (oci === '') return NATIVE;
-  const config = fromOci(JSON.parse(oci) as OciConfig);
+  const config = fromOci(JSON.parse(oci));
   // A definition file that starts from an OCI image keeps that image's configuration, and may replace parts of it.
   const definition = await textOf((descriptor) => descriptor.readInt32LE(DESCRIPTOR.type) === DEFINITION_FILE);
   if (/^\s*%runscript/m.test(definition)) return { ...config, entrypoint: NATIVE.entrypoint, cmd: [], native: true };
   return { ...config, native: /^\s*%\w/m.test(definition) };
 }
 
-/** Reads how to run the SIF file, SquashFS file or folder at `path`. It takes a few small reads and starts no program. */
+/** Reads how to run a SIF file, SquashFS file or folder. It takes a few small reads and starts no program. */
 export async function inspect(path: string): Promise<ImageConfig> {
   const info = await stat(path);
-  if (info.isDirectory())
-    return access(join(path, RUNSCRIPT)).then(
-      () => NATIVE,
-      () => ({ ...NATIVE, entrypoint: [] }),
-    );
+  if (info.isDirectory()) {
+    const runscript = await stat(join(path, RUNSCRIPT)).catch(() => undefined);
+    return runscript ? NATIVE : { ...NATIVE, entrypoint: [] };
+  }
   if (!info.isFile()) throw new Error(`${path} is neither a file nor a folder`);
   const file = await open(path);
   try {

@@ -19,7 +19,8 @@ const LONGEST_REFERENCE = 512;
 
 /** Reads `[docker://|oras://][host/]name[:tag][@digest]`. Gives nothing for any other text. */
 export function parseReference(text: string): Reference | undefined {
-  const [, name, tag = 'latest', digest] = (text.length <= LONGEST_REFERENCE ? PARTS.exec(text) : null) ?? [];
+  if (text.length > LONGEST_REFERENCE) return undefined;
+  const [, name, tag = 'latest', digest] = PARTS.exec(text) ?? [];
   if (name === undefined) return undefined;
   const [first = '', ...rest] = name.split('/');
   const hasHost = rest.length > 0 && (/[.:A-Z]/.test(first) || first === 'localhost');
@@ -44,7 +45,16 @@ function hostMatches(pattern: string, host: string): boolean {
   return literals.length <= 8 && new RegExp(`^${literals.join('[^.:]*')}$`).test(host);
 }
 
-/** The logins that apply to an image, the most specific first, as a kubelet tries them. */
+/** Whether the image lies under one of these `host[:port][/path]`, in whose host `*` stands for part of a label. */
+export function isUnder(reference: Reference, places: string[]): boolean {
+  return places.some((place) => {
+    const [host = '', ...path] = place.replace(HUB_NAMES, DOCKER_HUB).split('/').filter(Boolean);
+    const components = reference.repository.split('/');
+    return hostMatches(host, reference.registry) && path.every((part, index) => part === components[index]);
+  });
+}
+
+/** The credentials that apply to an image, the most specific first, as a kubelet tries them. */
 export function credentialsFor(reference: Reference, credentials: PullCredential[]): PullCredential[] {
   return credentials
     .filter(({ registry }) => {

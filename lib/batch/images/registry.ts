@@ -1,186 +1,123 @@
-import { createHash } from 'node:crypto';
-import { createWriteStream, existsSync, readFileSync } from 'node:fs';
-import { Agent } from 'node:https';
-import type { Readable } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
-import { rootCertificates } from 'node:tls';
-import type { AxiosResponse } from 'axios';
-import { messageOf } from '../../common/logger.js';
+import { z } from 'zod';
+import { retry } from '../../common/retry.js';
+import { pause } from '../../common/time.js';
 import type { PullCredential } from '../../provider/index.js';
+import { DIGEST, digestOf } from './digest.js';
 import { DOCKER_HUB, type Reference } from './reference.js';
+import { jsonOf, parseChallenges, refusalOf } from './replies.js';
+import { LOOPBACK, PassingPullError, readDocument, type RegistryReply, type Transport } from './transport.js';
 
-/** How a manifest names a blob or another manifest. */
-export interface Descriptor {
-  mediaType: string;
-  digest: string;
-  size: number;
-}
-
-const MANIFEST_TYPES = [
+const ACCEPTED_TYPES = [
   'application/vnd.oci.image.index.v1+json',
   'application/vnd.docker.distribution.manifest.list.v2+json',
   'application/vnd.oci.image.manifest.v1+json',
   'application/vnd.docker.distribution.manifest.v2+json',
+  '*/*',
 ].join(', ');
-export const DIGEST = /^sha256:[0-9a-f]{64}$/;
-const LARGEST_DOCUMENT = 4 * 2 ** 20;
-const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/;
-const IDLE_MS = 60_000;
-const SYSTEM_CA_FILES = [
-  '/etc/ssl/certs/ca-certificates.crt',
-  '/etc/pki/tls/certs/ca-bundle.crt',
-  '/etc/ssl/ca-bundle.pem',
-];
+const RETRIES = 4;
+/** A registry that asks for more patience than this is left to the pod's back-off, which shows the cause. */
+const LONGEST_WAIT_MS = 20_000;
 
-export const sha256 = (data: string | Uint8Array): string => createHash('sha256').update(data).digest('hex');
+const tokenSchema = z.object({ token: z.string().nullish(), access_token: z.string().nullish() });
 
-let agent: Agent | undefined;
-
-/** Node ignores the system's authorities, which is where a site puts the one of its own registry. */
-function trustingAgent(): Agent {
-  const files = [process.env.SSL_CERT_FILE, process.env.NODE_EXTRA_CA_CERTS, ...SYSTEM_CA_FILES];
-  agent ??= new Agent({
-    ca: [...rootCertificates, ...files.flatMap((file) => (file && existsSync(file) ? readFileSync(file, 'utf8') : []))],
-  });
-  return agent;
+/** Repeats a transfer after a passing fault, no sooner than the registry asks. */
+export function withRetries<T>(transfer: () => Promise<T>, signal: AbortSignal): Promise<T> {
+  let waitedMs = 0;
+  const onFailure = async (error: unknown): Promise<void> => {
+    if (!(error instanceof PassingPullError)) throw error;
+    waitedMs += error.waitMs;
+    if (waitedMs > LONGEST_WAIT_MS) throw error;
+    await pause(error.waitMs, signal);
+  };
+  return retry(transfer, { firstMs: 200, maxMs: 2000, retries: RETRIES, signal, onFailure });
 }
 
-/** The chunks of a body, which must neither stall nor grow past `limit`. */
-async function* chunksOf(body: Readable, limit: number): AsyncGenerator<Buffer> {
-  const idle = setTimeout(() => body.destroy(new Error(`the registry sent nothing for ${IDLE_MS / 1000} s`)), IDLE_MS);
-  let size = 0;
-  try {
-    for await (const chunk of body as AsyncIterable<Buffer>) {
-      size += chunk.length;
-      if (size > limit) throw new Error(`the registry sent more than the ${limit} bytes expected`);
-      idle.refresh();
-      yield chunk;
-    }
-  } finally {
-    clearTimeout(idle);
-  }
-}
-
-async function readAll(response: AxiosResponse<Readable>): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  for await (const chunk of chunksOf(response.data, LARGEST_DOCUMENT)) chunks.push(chunk);
-  return Buffer.concat(chunks);
-}
-
-function refusal(status: number, what: string): Error {
-  if (status === 401 || status === 403)
-    return new Error(`access to ${what} was denied (${status}): the image does not exist, or needs imagePullSecrets`);
-  if (status === 404) return new Error(`${what} was not found (404)`);
-  return new Error(`the registry answered ${status} for ${what}`);
-}
-
-/** One repository of a registry, read with one login or with none. The login never leaves this process. */
+/** One repository of a registry, read with one credential or with none. The credential is never stored. */
 export class Repository {
-  readonly #url: string;
+  readonly #transport: Transport;
+  readonly #url: URL;
   readonly #reference: Reference;
   readonly #basic: string | undefined;
   #authorization: string | undefined;
 
-  constructor(reference: Reference, login: PullCredential | undefined, isInsecure: boolean) {
+  constructor(transport: Transport, reference: Reference, credential: PullCredential | undefined, isInsecure: boolean) {
     const host = reference.registry === DOCKER_HUB ? 'registry-1.docker.io' : reference.registry;
-    this.#url = `${isInsecure || LOOPBACK.test(host) ? 'http' : 'https'}://${host}/v2/${reference.repository}`;
+    const scheme = isInsecure || LOOPBACK.test(host) ? 'http' : 'https';
+    const pair = credential && Buffer.from(`${credential.username}:${credential.password}`);
+    this.#transport = transport;
+    this.#url = new URL(`${scheme}://${host}/v2/${reference.repository}/`);
     this.#reference = reference;
-    this.#basic = login && `Basic ${Buffer.from(`${login.username}:${login.password}`).toString('base64')}`;
+    this.#basic = pair && `Basic ${pair.toString('base64')}`;
   }
 
-  /** The digest that the reference stands for now. Succeeding proves that the login may read the image. */
+  /** The digest that the reference stands for now. Succeeding proves that the credential may read the image. */
   async resolve(signal: AbortSignal): Promise<string> {
     const { tag, digest } = this.#reference;
-    // Docker Hub does not count a HEAD against its pull limit.
-    const response = await this.#get('HEAD', `manifests/${digest ?? tag}`, signal);
-    response.data.resume();
-    const named = digest ?? String(response.headers['docker-content-digest']);
-    return DIGEST.test(named)
-      ? named
-      : `sha256:${sha256(await readAll(await this.#get('GET', `manifests/${tag}`, signal)))}`;
+    const path = `manifests/${digest ?? tag}`;
+    // Docker Hub does not count a HEAD against its pull limit. But not all serve it, and its refusals give no cause.
+    const head = await this.#request('HEAD', path, signal).catch(() => undefined);
+    head?.body.destroy();
+    const named = digest ?? String(head?.headers['docker-content-digest']);
+    if (head && DIGEST.test(named)) return named;
+    const bytes = await this.#document(path, signal);
+    return digest ?? digestOf(bytes);
   }
 
   async manifest(digest: string, signal: AbortSignal): Promise<Buffer> {
-    const bytes = await readAll(await this.#get('GET', `manifests/${digest}`, signal));
-    if (`sha256:${sha256(bytes)}` !== digest) throw new Error(`the manifest does not match its digest ${digest}`);
+    const bytes = await this.#document(`manifests/${digest}`, signal);
+    if (digestOf(bytes) !== digest) throw new Error(`the manifest does not match its digest ${digest}`);
     return bytes;
   }
 
-  async saveBlob(blob: Descriptor, file: string, onBytes: (count: number) => void, signal: AbortSignal): Promise<void> {
-    const { data } = await this.#get('GET', `blobs/${blob.digest}`, signal);
-    const hash = createHash('sha256');
-    await pipeline(
-      async function* () {
-        for await (const chunk of chunksOf(data, blob.size)) {
-          hash.update(chunk);
-          onBytes(chunk.length);
-          yield chunk;
-        }
-      },
-      createWriteStream(file),
-      { signal },
-    ).finally(() => data.destroy());
-    if (`sha256:${hash.digest('hex')}` !== blob.digest)
-      throw new Error(`a layer does not match its digest ${blob.digest}`);
+  /** Asks for a blob from this byte on. A registry may send all of it instead, with the status 200. */
+  blob(digest: string, from: number, signal: AbortSignal): Promise<RegistryReply> {
+    return this.#request('GET', `blobs/${digest}`, signal, from > 0 ? { Range: `bytes=${from}-` } : {});
   }
 
-  async #get(method: 'GET' | 'HEAD', path: string, signal: AbortSignal): Promise<AxiosResponse<Readable>> {
-    const send = (): Promise<AxiosResponse<Readable>> =>
-      this.#send(method, `${this.#url}/${path}`, this.#authorization, signal);
-    let response = await send();
-    if (response.status === 401) {
-      response.data.destroy();
-      this.#authorization = await this.#answer(String(response.headers['www-authenticate']), signal);
-      response = await send();
-    }
-    if (response.status === 200) return response;
-    response.data.destroy();
-    throw refusal(response.status, `${this.#reference.repository}/${path}`);
+  #document(path: string, signal: AbortSignal): Promise<Buffer> {
+    return withRetries(async () => readDocument(await this.#request('GET', path, signal)), signal);
   }
 
-  /** The Authorization header that meets a challenge. */
-  async #answer(challenge: string, signal: AbortSignal): Promise<string | undefined> {
-    const field = (name: string): string | undefined => new RegExp(`\\b${name}="([^"]*)"`, 'i').exec(challenge)?.[1];
-    if (!/^bearer /i.test(challenge)) return this.#basic;
-    const realm = new URL(field('realm') ?? '', this.#url);
-    if (realm.protocol !== 'https:' && this.#url.startsWith('https:'))
-      throw new Error('the registry asks for a login over plain HTTP');
-    realm.searchParams.set('service', field('service') ?? this.#reference.registry);
-    realm.searchParams.set('scope', `repository:${this.#reference.repository}:pull`);
-    const response = await this.#send('GET', realm.href, this.#basic, signal);
-    const body = (await readAll(response)).toString();
-    if (response.status !== 200) throw refusal(response.status, this.#reference.repository);
-    // Not JSON.parse, whose errors quote the text.
-    const token = /"(?:access_)?token"\s*:\s*"([^"]+)"/.exec(body)?.[1];
-    if (token === undefined) throw new Error("the registry's login service gave no token");
-    return `Bearer ${token.replaceAll('\\/', '/')}`;
-  }
-
-  async #send(
-    method: string,
-    url: string,
-    authorization: string | undefined,
+  async #request(
+    method: 'GET' | 'HEAD',
+    path: string,
     signal: AbortSignal,
-  ): Promise<AxiosResponse<Readable>> {
-    const { default: axios } = await import('axios');
-    const proxy = LOOPBACK.test(new URL(url).host) ? false : undefined;
-    const outcome = await axios
-      .request<Readable>({
-        method,
-        url,
-        signal,
-        proxy,
-        headers: { Accept: MANIFEST_TYPES, 'Accept-Encoding': 'identity', Authorization: authorization },
-        responseType: 'stream',
-        decompress: false,
-        validateStatus: null,
-        timeout: IDLE_MS,
-        maxRedirects: 5,
-        httpsAgent: trustingAgent(),
-      })
-      .catch(messageOf);
-    // The error itself holds the request, and so the login.
-    if (typeof outcome === 'string') throw new Error(`cannot reach ${new URL(url).origin}: ${outcome}`);
-    return outcome;
+    more: Record<string, string> = {},
+  ): Promise<RegistryReply> {
+    const request = { method, url: new URL(path, this.#url), headers: { Accept: ACCEPTED_TYPES, ...more }, signal };
+    let reply = await this.#transport.send({ ...request, authorization: this.#authorization });
+    if (reply.status === 401) {
+      reply.body.destroy();
+      const { url, headers } = reply;
+      // The credential is for this registry, and not for a host to which it redirects.
+      const basic = url.origin === this.#url.origin ? this.#basic : undefined;
+      const authorization = await this.#answer(headers['www-authenticate'] ?? '', url, basic, signal);
+      if (url.origin === this.#url.origin) this.#authorization = authorization;
+      reply = await this.#transport.send({ ...request, url, authorization });
+    }
+    if (reply.status === 200 || (reply.status === 206 && more.Range)) return reply;
+    throw await refusalOf(reply, `${this.#reference.repository}/${path}`);
+  }
+
+  /** The Authorization header that meets the challenges that came from `url`. */
+  async #answer(header: string, url: URL, basic: string | undefined, signal: AbortSignal): Promise<string | undefined> {
+    const { registry, repository } = this.#reference;
+    const bearer = parseChallenges(header).get('bearer');
+    if (!bearer) return basic;
+    const named = bearer.get('realm');
+    if (!named || !URL.canParse(named, url.href)) throw new Error('the registry names no token service');
+    const realm = new URL(named, url);
+    if (realm.protocol !== 'https:' && this.#url.protocol === 'https:') {
+      throw new Error('the registry asks for a credential over plain HTTP');
+    }
+    realm.searchParams.set('service', bearer.get('service') ?? registry);
+    const scopes = new Set([...(bearer.get('scope')?.split(' ') ?? []), `repository:${repository}:pull`]);
+    for (const scope of scopes) if (scope) realm.searchParams.append('scope', scope);
+    const reply = await this.#transport.send({ method: 'GET', url: realm, authorization: basic, signal });
+    if (reply.status !== 200) throw await refusalOf(reply, repository);
+    const granted = tokenSchema.safeParse(jsonOf(await readDocument(reply))).data;
+    const token = granted?.access_token || granted?.token;
+    if (!token) throw new Error("the registry's token service gave no token");
+    return `Bearer ${token}`;
   }
 }

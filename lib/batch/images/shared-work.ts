@@ -1,6 +1,6 @@
-import { LONGEST_TIMER_MS, withDeadline } from '../../common/time.js';
+import { untilAborted } from '../../common/time.js';
 
-type Progress = (text: string) => void;
+export type Progress = (text: string) => void;
 
 interface Running<T> {
   result: Promise<T>;
@@ -8,7 +8,7 @@ interface Running<T> {
   callers: Set<{ progress?: Progress }>;
 }
 
-/** Lets all who want the same thing at the same time share one piece of work, which is abandoned when the last of them leaves. */
+/** Lets all who want the same thing at once share one piece of work, which is abandoned when the last leaves. */
 export class SharedWork<T> {
   readonly #running = new Map<string, Running<T>>();
 
@@ -23,7 +23,7 @@ export class SharedWork<T> {
     const caller = { progress };
     running.callers.add(caller);
     try {
-      return await withDeadline(LONGEST_TIMER_MS, signal, () => running.result);
+      return await untilAborted(signal, running.result);
     } finally {
       running.callers.delete(caller);
       if (running.callers.size === 0) {
