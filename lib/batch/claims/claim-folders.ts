@@ -1,5 +1,7 @@
+import { lstat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { messageOf } from '../../common/logger.js';
+import { ifAbsent } from '../../pod-dir/files.js';
 import {
   type CreatedVolume,
   findProviderError,
@@ -36,7 +38,6 @@ function notMounted(volume: string, cause: string): ProviderError {
 }
 
 const isRefused = (error: unknown): boolean => findProviderError(error)?.reason === 'PathNotAllowed';
-const isNoFolder = (error: unknown): boolean => messageOf(error).includes('hostPath type check failed');
 
 /** Finds the folder behind each claim, and makes and removes those of provisioned volumes. */
 export class ClaimFolders {
@@ -97,11 +98,7 @@ export class ClaimFolders {
   /** Beside `namespace/*`, the volume may be a dummy that only lets the claim bind. */
   async #ofBoundPath(path: string, byName: string | undefined, prepare: ClaimUse['prepare']): Promise<string> {
     if (byName === undefined) return prepare(path, 'Directory');
-    try {
-      return await prepare(byName, 'Directory');
-    } catch (error) {
-      if (!isNoFolder(error)) throw error;
-    }
+    if (await lstat(byName).catch(ifAbsent)) return prepare(byName, 'Directory');
     try {
       return await prepare(path, 'Directory');
     } catch (error) {

@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import type { Headers } from 'tar-stream';
+import type { Header } from 'tar-stream';
 import { UnusableImageError } from './limits.js';
 
 /** The member of a layer that holds a file's content. Hard links share it. */
@@ -61,10 +61,10 @@ export class FileTree {
   #files = 0;
   #nameBytes = 0;
 
-  apply(header: Headers, origin: Origin): void {
+  apply(header: Header, origin: Origin): void {
     const { dir, base } = posix.parse(posix.resolve('/', header.name));
     this.#layer = origin.layer;
-    this.#count(header.name.length + (header.linkname?.length ?? 0));
+    this.#count(header.name.length + (header.linkname ?? '').length);
     if (base === '') return;
     const { folder } = this.#enter(dir);
     if (base === OPAQUE) hideContent(folder, origin.layer);
@@ -106,9 +106,9 @@ export class FileTree {
     return this.#enter(dir).folder.children.get(base);
   }
 
-  #nodeFor(header: Headers, origin: Origin, before: TreeNode | undefined): TreeNode {
+  #nodeFor(header: Header, origin: Origin, before: TreeNode | undefined): TreeNode {
     const { layer } = origin;
-    const { name, type, mode = 0o755, mtime } = header;
+    const { name, type, mode, mtime } = header;
     const target = header.linkname ?? '';
     switch (type) {
       case 'file':

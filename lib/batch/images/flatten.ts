@@ -1,7 +1,9 @@
 import { createHash } from 'node:crypto';
 import { createWriteStream } from 'node:fs';
+import type { Readable } from 'node:stream';
+import { setImmediate } from 'node:timers/promises';
 import { pipeline } from 'node:stream/promises';
-import { type Headers, pack, type Pack } from 'tar-stream';
+import { pack, type Pack } from 'tar-stream';
 import { messageOf } from '../../common/logger.js';
 import type { Descriptor } from './digest.js';
 import { FileTree, type TreeNode } from './file-tree.js';
@@ -13,10 +15,10 @@ const FOLDERS_IT_MAKES = ['/dev', '/proc', '/sys', '/etc', '/home', '/root', '/t
 const PATHS_IT_FILLS = ['/.singularity.d', '/etc/hosts', '/etc/resolv.conf'];
 const LINKS_IT_MAKES = ['/singularity', '/apptainer', '/environment', '/.run', '/.exec', '/.test', '/.shell'];
 
-/** What may lie between two members' contents. A long header is held in memory. */
-const LARGEST_GAP = 64 * 2 ** 20;
+const NAMES_AT_A_TIME = 200;
 const EPOCH = new Date(0);
 
+type NewHeader = Parameters<Pack['entry']>[0];
 /** By layer, and by the index of a member in it: the paths that its content has in the end. */
 type Survivors = Map<number, string[]>[];
 
@@ -28,20 +30,17 @@ function checkNotSparse({ header }: LayerEntry): void {
 async function readTree(layers: string[], maxBytes: number, signal: AbortSignal): Promise<FileTree> {
   const tree = new FileTree();
   let bytes = 0;
-  let nextMemberBy = LARGEST_GAP;
   const onBytes = (count: number): void => {
     bytes += count;
     if (bytes > maxBytes) {
       throw new UnusableImageError(`the image unpacks to more than the limit of ${mebibytes(maxBytes)}`);
     }
-    if (bytes > nextMemberBy) throw new UnusableImageError('a layer holds too much that belongs to no file');
   };
   for (const [layer, file] of layers.entries()) {
     let index = 0;
     try {
       for await (const entry of entriesOf(file, signal, onBytes)) {
         checkNotSparse(entry);
-        nextMemberBy = bytes + (entry.header.size ?? 0) + LARGEST_GAP;
         tree.apply(entry.header, { layer, index });
         index += 1;
       }
@@ -60,13 +59,13 @@ function makeSafeToConvert(tree: FileTree): void {
 }
 
 /** Devices are left out: an ordinary account cannot make them, and each container gets its own `/dev`. */
-function headerOf(name: string, node: TreeNode): Headers | undefined {
+function headerOf(name: string, node: TreeNode): NewHeader | undefined {
   if (node.type === 'directory') return { name, type: node.type, mode: node.mode, mtime: node.mtime };
   if (node.type === 'symlink') return { name, type: node.type, mode: 0o777, linkname: node.target };
   return node.type === 'fifo' ? { name, type: node.type, mode: node.mode } : undefined;
 }
 
-function addEmpty(archive: Pack, header: Headers): Promise<void> {
+function addEmpty(archive: Pack, header: NewHeader): Promise<void> {
   return new Promise((resolve, reject) => {
     const done = (error?: Error | null): void => (error ? reject(error) : resolve());
     archive.entry({ ...header, mtime: header.mtime ?? EPOCH }, done).on('error', reject);
@@ -76,7 +75,11 @@ function addEmpty(archive: Pack, header: Headers): Promise<void> {
 async function addNames(archive: Pack, tree: FileTree): Promise<Survivors> {
   const survivors: Survivors = [];
   await addEmpty(archive, { name: './', type: 'directory', mode: 0o755 });
+  let count = 0;
   for (const [path, node] of tree.walk()) {
+    count += 1;
+    // Nothing here waits for the disk, so the process would answer no one meanwhile.
+    if (count % NAMES_AT_A_TIME === 0) await setImmediate();
     const header = headerOf(path, node);
     if (header) await addEmpty(archive, header);
     if (node.type !== 'file') continue;
@@ -132,7 +135,8 @@ export async function flatten(
       yield chunk;
     }
   }
-  const writing = pipeline(archive, measure, createWriteStream(file, { highWaterMark: 2 ** 20 }), { signal });
+  const output = createWriteStream(file, { highWaterMark: 2 ** 20 });
+  const writing = pipeline(archive as unknown as Readable, measure, output, { signal });
   fill(archive, tree, layers, signal).catch((error: unknown) => archive.destroy(error as Error));
   await writing;
   return { mediaType: 'application/vnd.oci.image.layer.v1.tar', digest: `sha256:${hash.digest('hex')}`, size };

@@ -1,13 +1,14 @@
 import { createReadStream } from 'node:fs';
 import { open } from 'node:fs/promises';
-import { pipeline as pipe, type Readable } from 'node:stream';
+import { pipeline as pipe, type Readable, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import { setImmediate } from 'node:timers/promises';
 import { createGunzip } from 'node:zlib';
 import { Decompress } from 'fzstd';
-import { extract, type Headers } from 'tar-stream';
+import { extract, type Header } from 'tar-stream';
 
 /** One member of a layer. Its content must be read, or left alone, before the next is asked for. */
-export type LayerEntry = Readable & { header: Headers & { pax?: Record<string, string> | null } };
+export type LayerEntry = Readable & { header: Header };
 
 const TAR_BLOCK = 512;
 /** Four bytes of zstd can stand for 128 KiB, and all that one slice stands for is in memory at once. */
@@ -21,6 +22,7 @@ async function* unzstd(input: AsyncIterable<Buffer>): AsyncGenerator<Uint8Array>
   for await (const chunk of input) {
     for (let at = 0; at < chunk.length; at += ZSTD_SLICE) {
       decoder.push(chunk.subarray(at, at + ZSTD_SLICE));
+      if (output.length > 0) await setImmediate();
       yield* output.splice(0);
     }
   }
@@ -50,18 +52,19 @@ async function* tarOf(file: string, onBytes: (count: number) => void): AsyncGene
   if (size % TAR_BLOCK > 0) yield Buffer.alloc(TAR_BLOCK - (size % TAR_BLOCK));
 }
 
-/** The members of a layer, plain or packed with gzip or zstd. `onBytes` hears of all that is unpacked, and may throw. */
+/** The members of a plain, gzip or zstd layer. `onBytes` hears of all that is unpacked, and may throw. */
 export async function* entriesOf(
   file: string,
   signal: AbortSignal,
   onBytes: (count: number) => void = ignore,
 ): AsyncGenerator<LayerEntry> {
-  const entries = extract({ allowUnknownFormat: true });
+  // tar-stream's types lack this option, and describe streams of its own, which work with Node's.
+  const entries = extract({ allowUnknownFormat: true } as object) as unknown as Writable & AsyncIterable<LayerEntry>;
   // A failure destroys `entries`, and so comes out of the loop.
   const feeding = pipeline(tarOf(file, onBytes), entries, { signal }).catch(ignore);
   try {
     for await (const entry of entries) {
-      yield entry.on('error', ignore);
+      yield entry;
       entry.resume();
     }
   } finally {

@@ -167,7 +167,15 @@ export class Puller {
     const onArrival = (bytes: number): void => {
       this.#counts.downloadedBytes += bytes;
     };
-    const request = { repository, digest, architecture, maxBytes: this.#settings.maxBytes, signal, progress, onArrival };
+    const request = {
+      repository,
+      digest,
+      architecture,
+      maxBytes: this.#settings.maxBytes,
+      signal,
+      progress,
+      onArrival,
+    };
     try {
       await this.#cache.add(key, async ({ folder, blobs }) => {
         const downloaded = await download({ ...request, blobs });

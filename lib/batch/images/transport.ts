@@ -104,7 +104,10 @@ export class Transport {
     this.#guard.check(url);
     const { default: axios } = await import('axios');
     const { lookup } = this.#guard;
-    this.#agents ??= { httpAgent: new HttpAgent({ lookup }), httpsAgent: new HttpsAgent({ lookup, ca: authorities() }) };
+    this.#agents ??= {
+      httpAgent: new HttpAgent({ lookup }),
+      httpsAgent: new HttpsAgent({ lookup, ca: authorities() }),
+    };
     const response = await axios
       .request<Readable>({
         ...this.#agents,
