@@ -9,7 +9,7 @@ import { type ListenSettings, objectionTo } from '../link/executor/options.js';
 import { checkCluster } from './cluster-checks.js';
 import { loadConfig } from './config.js';
 import { EXIT } from './exit.js';
-import type { ConfigFlags } from './flags.js';
+import type { DoctorFlags } from './flags.js';
 import { createProvider, type ProviderModule } from './provider-module.js';
 import { bothSections } from './sections.js';
 
@@ -64,10 +64,10 @@ async function checkProvider(
   module: ProviderModule,
   options: unknown,
   logger: Logger,
-  apiServer: string | undefined,
+  site: { apiServer: string | undefined; waitSeconds: number | undefined },
 ): Promise<Finding[]> {
   try {
-    return await (module.doctor?.(options, logger, { apiServer }) ?? tryProvider(module, options, logger));
+    return await (module.doctor?.(options, logger, site) ?? tryProvider(module, options, logger));
   } catch (error) {
     const fix = 'check provider.options, and that the backend is up';
     return [{ check: 'provider', ok: false, detail: messageOf(error), fix }];
@@ -80,7 +80,7 @@ function addressForPods(node: Settings | undefined): string | undefined {
 }
 
 /** Prints each finding as soon as it is known, and fails if any does. */
-export async function runDoctor(flags: ConfigFlags & { apiServer?: string }): Promise<void> {
+export async function runDoctor(flags: DoctorFlags): Promise<void> {
   const { config, module, logger } = await loadConfig(flags, bothSections);
   const findings: Finding[] = [];
   const report = (found: Finding[]): void => {
@@ -97,7 +97,7 @@ export async function runDoctor(flags: ConfigFlags & { apiServer?: string }): Pr
   if (cluster) report(cluster.findings);
   else console.log('skip  API server and permissions: the settings have no node section');
   const apiServer = flags.apiServer ?? addressForPods(config.node) ?? cluster?.server;
-  report(await checkProvider(module, config.provider.options, logger, apiServer));
+  report(await checkProvider(module, config.provider.options, logger, { apiServer, waitSeconds: flags.wait }));
 
   const failed = findings.filter(({ ok }) => !ok).length;
   console.log(

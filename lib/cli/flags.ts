@@ -13,3 +13,18 @@ export interface ConfigFlags {
   interlinkConfig?: string;
   assignments: Assignment[];
 }
+
+export interface DoctorFlags extends ConfigFlags {
+  apiServer?: string;
+  wait?: number;
+}
+
+export interface StatusFlags extends ConfigFlags {
+  output: 'table' | 'json';
+}
+
+export interface SandboxFlags {
+  provider: 'slurm' | 'process' | 'memory';
+  dir?: string;
+  as?: string;
+}

@@ -7,6 +7,9 @@ type JsonSchema = z.core.JSONSchema.JSONSchema;
 
 const PATH_KEY = /^(kubeconfig|file|dir|directory)$|[a-z](File|Dir|Directory)$/;
 
+/** Without this key a node serves every namespace, so with no value it is an error, where others count as absent. */
+export const NEVER_EMPTY = 'namespaces';
+
 export const isMapping = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype;
 
@@ -58,7 +61,7 @@ export class Outline {
     if (!isMapping(value)) return value;
     return Object.fromEntries(
       Object.entries(value)
-        .filter(([name, child]) => child !== null || !this.keys.includes(name))
+        .filter(([name, child]) => child !== null || !this.keys.includes(name) || name === NEVER_EMPTY)
         .map(([name, child]) => [name, this.at(name).interpret(child, this.isTable ? '' : name, folder)]),
     );
   }

@@ -1,4 +1,4 @@
-import { isMapping, type Outline } from './outline.js';
+import { isMapping, NEVER_EMPTY, type Outline } from './outline.js';
 import type { Assignment } from './flags.js';
 import { Bare, parseYaml } from './yaml-text.js';
 
@@ -75,6 +75,7 @@ export function assign(
   }
   const mapping = isMapping(data) ? { ...data } : {};
   if (rest.length === 0 && text === '') {
+    if (key === NEVER_EMPTY) return { ...mapping, [key]: null };
     delete mapping[key];
     return mapping;
   }

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
-import { Command, Option } from 'commander';
-import type { Assignment, ConfigFlags } from './flags.js';
+import { Command, InvalidArgumentError, Option } from 'commander';
+import type { Assignment, ConfigFlags, SandboxFlags, StatusFlags } from './flags.js';
 import { manifest } from './manifest.js';
 
 type Shortcut = [flags: string, key: string, description: string];
@@ -52,6 +52,61 @@ const withNodeSettings = (command: Command): Command =>
 const typedPath = (path: string): string =>
   resolve(process.env.npm_lifecycle_event === 'sandbox' ? (process.env.INIT_CWD ?? '') : '', path);
 
+function seconds(text: string): number {
+  if (!/^\d+$/.test(text)) throw new InvalidArgumentError('expected a whole number of seconds.');
+  return Number(text);
+}
+
+function addServices(program: Command): void {
+  withNodeSettings(program.command('node'))
+    .description('run a virtual node until SIGTERM or SIGINT; its pods keep running')
+    .action(async (flags: ConfigFlags) => (await import('./node.js')).runNode(flags));
+
+  configurable(program.command('executor'), EXECUTOR)
+    .description('serve a provider to remote nodes until SIGTERM or SIGINT; its pods keep running')
+    .option('--stdio', 'serve the node that started this process over SSH, in place of listening')
+    .action(async (flags: ConfigFlags) => (await import('./executor.js')).runExecutor(flags));
+}
+
+function addInspections(program: Command): void {
+  withNodeSettings(program.command('doctor'))
+    .description('check all that these settings depend on, and give the fix for each failure')
+    .option('--api-server <url>', 'the API server as pods will reach it, where the settings have no node section')
+    .option('--wait <seconds>', 'how long a test job may wait in the queue', seconds)
+    .action(async (flags: ConfigFlags) => (await import('./doctor.js')).runDoctor(flags));
+
+  withNodeSettings(program.command('status'))
+    .description('print the pods with their job, state, reason and age')
+    .addOption(new Option('-o, --output <format>', 'how to print them').choices(['table', 'json']).default('table'))
+    .action(async (flags: StatusFlags) => (await import('./status.js')).runStatus(flags));
+
+  withNodeSettings(program.command('config'))
+    .description('print the settings in force, with secrets hidden')
+    .action(async (flags: ConfigFlags) => (await import('./show-config.js')).runConfig(flags));
+}
+
+function addAuthoringTools(program: Command): void {
+  program
+    .command('init')
+    .description('write a plugin project that passes the provider contract')
+    .argument('<dir>', 'a new or empty folder')
+    .action(async (dir: string) => (await import('./init.js')).runInit(dir));
+
+  const provider = new Option('--provider <name>', 'what runs the pods').choices(['slurm', 'process', 'memory']);
+  program
+    .command('sandbox')
+    .description('run a real control plane and a node on this machine until SIGTERM or SIGINT')
+    .addOption(provider.default('slurm'))
+    .option('--dir <dir>', 'the folder for its state, logs and sandbox.json (default: a temporary one)', typedPath)
+    .option('--as <user>', "for root: run Slurm's jobs and the executor as this ordinary account")
+    .action(async (flags: SandboxFlags) => (await import('../testing/sandbox.js')).runSandbox(flags));
+
+  program
+    .command('demo')
+    .description('start a sandbox, run one pod as a Slurm job, show its log and clean up')
+    .action(async () => (await import('../testing/demo.js')).runDemo());
+}
+
 /** The command line. Each command loads its code when it runs, so that help is instant and the executor stays small. */
 export function buildProgram(): Command {
   const program = new Command('podferry')
@@ -61,47 +116,8 @@ export function buildProgram(): Command {
     // A mistyped flag can carry a secret.
     .configureOutput({ outputError: (text, write) => write(text.replace(/(unknown option '[^=']*)=.*'/s, "$1'")) })
     .showHelpAfterError('(add --help for usage)');
-
-  withNodeSettings(
-    program.command('node').description('run a virtual node until SIGTERM or SIGINT; its pods keep running'),
-  ).action(async (flags: ConfigFlags) => (await import('./node.js')).runNode(flags));
-
-  configurable(
-    program
-      .command('executor')
-      .description('serve a provider to remote nodes until SIGTERM or SIGINT; its pods keep running'),
-    EXECUTOR,
-  )
-    .option('--stdio', 'serve the node that started this process over SSH, in place of listening')
-    .action(async (flags: ConfigFlags) => (await import('./executor.js')).runExecutor(flags));
-
-  withNodeSettings(
-    program.command('doctor').description('check all that these settings depend on, and give the fix for each failure'),
-  )
-    .option('--api-server <url>', 'the API server as pods will reach it, where the settings have no node section')
-    .action(async (flags: ConfigFlags) => (await import('./doctor.js')).runDoctor(flags));
-
-  program
-    .command('init')
-    .description('write a plugin project that passes the provider contract')
-    .argument('<dir>', 'a new or empty folder')
-    .action(async (dir: string) => (await import('./init.js')).runInit(dir));
-
-  program
-    .command('sandbox')
-    .description('run a real control plane and a node on this machine until SIGTERM or SIGINT')
-    .addOption(
-      new Option('--provider <name>', 'what runs the pods').choices(['slurm', 'process', 'memory']).default('slurm'),
-    )
-    .option('--dir <dir>', 'the folder for its state, logs and sandbox.json (default: a temporary one)')
-    .action(async ({ provider, dir }: { provider: 'slurm' | 'process' | 'memory'; dir?: string }) =>
-      (await import('../testing/sandbox.js')).runSandbox({ provider, dir: dir && typedPath(dir) }),
-    );
-
-  program
-    .command('demo')
-    .description('start a sandbox, run one pod as a Slurm job, show its log and clean up')
-    .action(async () => (await import('../testing/demo.js')).runDemo());
-
+  addServices(program);
+  addInspections(program);
+  addAuthoringTools(program);
   return program;
 }

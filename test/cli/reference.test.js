@@ -22,7 +22,7 @@ const rowsOf = (page) =>
 
 describe('the reference pages', () => {
   const bench = workbench();
-  const rows = rowsOf(readRepo('docs/configuration.md'));
+  const rows = rowsOf(readRepo('docs/configuration.md') + readRepo('docs/commands.md'));
   const named = (pattern) => rows.map(({ name }) => name).filter((name) => pattern.test(name));
   const { properties } = jsonSchemaOf(configSchema(bothSections));
   const leaves = ['provider', 'node', 'log'].flatMap((section) => leavesOf(properties[section], section));
