@@ -25,6 +25,18 @@ export interface Projection {
 const decoded = (values: Source['data'], encoding: BufferEncoding): [string, Buffer][] =>
   Object.entries(values ?? {}).map(([key, value]) => [key, Buffer.from(value, encoding)]);
 
+/** A watch gives all pods the same object, so they share its bytes too. */
+const contents = new WeakMap<Source, Map<string, Buffer>>();
+
+function contentOf(kind: SourceKind, source: Source): Map<string, Buffer> {
+  const known = contents.get(source);
+  if (known) return known;
+  const data = decoded(source.data, kind === 'secret' ? 'base64' : 'utf8');
+  const content = new Map([...decoded(source.binaryData, 'base64'), ...data]);
+  contents.set(source, content);
+  return content;
+}
+
 /**
  * The files that a Secret or ConfigMap gives a volume. Throws the kubelet's message for an item whose key is absent.
  */
@@ -34,10 +46,7 @@ export function projectFiles(
   { items, optional }: Projection,
   defaultMode = DEFAULT_FILE_MODE,
 ): VolumeFile[] {
-  const bytes = new Map([
-    ...decoded(source.binaryData, 'base64'),
-    ...decoded(source.data, kind === 'secret' ? 'base64' : 'utf8'),
-  ]);
+  const bytes = contentOf(kind, source);
   if (!items?.length) return [...bytes].map(([path, data]) => ({ path, data, mode: defaultMode }));
   return items.flatMap(({ key, path, mode = defaultMode }) => {
     const data = bytes.get(key);

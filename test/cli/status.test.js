@@ -18,7 +18,10 @@ describe('podferry status', () => {
       { ...common, uid: '1', name: 'fit', node: 'hpc', state: 'queued', reason: 'A\x1bB', lastAskedAt: hoursAgo(0) },
     ];
     const methods = 'createPod() {}, deletePod() {}, listPods() {}';
-    const module = bench.write('held.mjs', `export default () => ({ ${methods}, inventory: () => (${JSON.stringify(held)}) });`);
+    const module = bench.write(
+      'held.mjs',
+      `export default () => ({ ${methods}, inventory: () => (${JSON.stringify(held)}) });`,
+    );
 
     const { stdout } = await bench.run(['status', '--provider', module]);
     expect(stdout.split('\n').slice(0, 3)).to.eql([
@@ -26,10 +29,15 @@ describe('podferry status', () => {
       'physics     fit    -       queued     A B      3d',
       'physics     old    job 7   running!   -        3d',
     ]);
-    expect(stdout).to.include('The node renamed has not asked about 1 of these pods for 5h').and.not.include('node hpc');
+    expect(stdout)
+      .to.include('The node renamed has not asked about 1 of these pods for 5h')
+      .and.not.include('node hpc');
 
     const json = JSON.parse((await bench.run(['status', '--provider', module, '-o', 'json'])).stdout);
-    expect(json).to.eql([{ ...held[1], unattended: false }, { ...held[0], unattended: true }]);
+    expect(json).to.eql([
+      { ...held[1], unattended: false },
+      { ...held[0], unattended: true },
+    ]);
   });
 
   it('says what to do for a provider without an inventory', async () => {
@@ -95,7 +103,10 @@ describe('podferry config', () => {
   });
 
   it('never takes an empty list of namespaces for all', async () => {
-    const file = bench.write('empty.yaml', 'provider: {module: memory}\nnode:\n  name: a\n  namespaces:\n  # - physics\n');
+    const file = bench.write(
+      'empty.yaml',
+      'provider: {module: memory}\nnode:\n  name: a\n  namespaces:\n  # - physics\n',
+    );
     const emptied = ['--provider', 'memory', '--name', 'a', '--set', 'node.namespaces='];
     for (const args of [['-c', file], emptied]) {
       const { code, stderr } = await bench.run(['config', ...args]);

@@ -95,8 +95,8 @@ export class NodeMetrics implements Telemetry {
     this.#certificateEnd.set(timeMs / 1000);
   }
 
-  /** Everything, in Prometheus' text format. */
-  text(): Promise<string> {
+  /** The node's series and those of its provider, in Prometheus' text format. */
+  async text(): Promise<string> {
     const pods = this.#view.pods();
     for (const phase of PHASES) {
       const inPhase = pods.filter((pod) => (pod.status?.phase ?? 'Pending') === phase);
@@ -110,7 +110,8 @@ export class NodeMetrics implements Telemetry {
     const { user, system } = process.cpuUsage();
     this.#cpu.reset();
     this.#cpu.inc((user + system) / 1e6);
-    return this.#registry.metrics();
+    const texts = await Promise.all([this.#registry.metrics(), this.#view.provider.metrics?.()]);
+    return texts.join('');
   }
 
   #gauge(name: string, help: string, labelNames: string[] = []): Gauge {

@@ -1,15 +1,20 @@
 import { webcrypto } from 'node:crypto';
 import { once } from 'node:events';
+import { Agent } from 'node:https';
 import { connect } from 'node:tls';
 import * as x509 from '@peculiar/x509';
+import axios from 'axios';
 import { expect } from 'chai';
 import { VirtualNode } from 'podferry';
 import { MemoryProvider } from 'podferry/testing';
+import { silentLogger } from '#lib/common/logger.js';
+import { requestCertificate } from '#lib/node/server/certificate-request.js';
 import { ALGORITHM, newKey } from '#lib/node/server/x509.js';
 import { createAuthority } from '#lib/testing/cluster/authority.js';
 import { Workspace } from '#lib/testing/host/workspace.js';
 import {
   api,
+  freePort,
   openNamespace,
   ready,
   sh,
@@ -71,6 +76,51 @@ describe('certificates', () => {
       await until('the old CA to be refused', async () => (await bench.get('/healthz', { as })).status === 401);
       expect((await bench.get('/healthz')).status).to.equal(200);
     });
+  });
+
+  it('also trusts the client CA that the API server publishes', async () => {
+    const other = await createAuthority();
+    const separate = await startControlPlane();
+    const path = '/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication';
+    const published = await until('the ConfigMap', () => api(separate, 'GET', path));
+    await api(separate, 'PATCH', path, { data: { 'client-ca-file': published.data['client-ca-file'] + other.cert } });
+    const server = { port: await freePort() };
+    const node = new VirtualNode({
+      name: 'hpc',
+      kubeconfig: separate.kubeconfig,
+      address: '127.0.0.1',
+      server,
+      provider: new MemoryProvider(),
+    });
+    const httpsAgent = new Agent({ ...(await other.issue(ADMIN)), rejectUnauthorized: false });
+    try {
+      await node.start();
+      const isLetIn = () =>
+        axios.get(`https://127.0.0.1:${server.port}/healthz`, { httpsAgent, proxy: false, validateStatus: null });
+      await until('a client of that CA to be let in', async () => (await isLetIn()).status === 200);
+    } finally {
+      await node.stop();
+      await separate.stop();
+    }
+  });
+
+  it('warns of a request that is approved and not signed', async () => {
+    const events = [];
+    const approved = { type: 'Approved', lastUpdateTime: new Date(Date.now() - 120_000).toISOString() };
+    const statuses = [{ conditions: [approved] }, { conditions: [approved] }, { certificate: btoa('issued') }];
+    const client = {
+      create: async () => ({ metadata: { name: 'csr' } }),
+      get: async () => ({ status: statuses.shift() }),
+    };
+    const context = (signal) => ({ signal, logger: silentLogger, event: (event) => events.push(event) });
+    const { cert } = await requestCertificate(
+      client,
+      { name: 'hpc', address: '127.0.0.1', context },
+      new AbortController().signal,
+    );
+    expect(cert).to.equal('issued');
+    expect(events.map(({ reason }) => reason)).to.eql(['CertificateRequested', 'CertificateNotIssued']);
+    expect(events[1].message).to.match(/approved, but .* EKS.* server.certFile/);
   });
 
   it('runs pods while its request waits, and once approved is trusted by an API server that checks', async () => {
