@@ -1,5 +1,5 @@
 # The image of the node. From the root of a checkout:
-#   docker build -f examples/deploy/Dockerfile -t REGISTRY/podferry:0.1.0 .
+#   docker build -f examples/deploy/Dockerfile -t REGISTRY/podferry:0.2.0 .
 FROM node:24-bookworm-slim AS build
 WORKDIR /opt/podferry
 COPY package.json package-lock.json ./

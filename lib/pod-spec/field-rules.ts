@@ -110,7 +110,13 @@ export const CONTAINER: FieldRules = {
   },
   securityContext: { fields: CONTAINER_SECURITY },
   restartPolicy: refuse({ feature: 'restartRules', label: ownRestartPolicy }),
-  restartPolicyRules: refuse({ feature: 'restartRules' }),
+  restartPolicyRules: [
+    refuse({ feature: 'restartRules' }),
+    refuse({
+      when: (rules: { action: string }[]) => rules.some(({ action }) => action !== 'Restart'),
+      label: () => 'an action of restartPolicyRules other than Restart',
+    }),
+  ],
 };
 
 export const INIT_CONTAINER: FieldRules = {

@@ -112,6 +112,9 @@ describe('the fields of the Pod API', () => {
     const runsOnce = podWith({ restartPolicy: 'Always' }, { restartPolicy: 'Never' });
     expect(refused(runsOnce, ['restarts'])).to.include('restartPolicy: Never on a container');
     expect(refused(runsOnce)).to.equal(undefined);
+    const ruled = (action) => podWith({}, { restartPolicy: 'Never', restartPolicyRules: [{ action }] });
+    expect(refused(ruled('Restart'))).to.equal(undefined);
+    expect(refused(ruled('RestartAllContainers'))).to.include('other than Restart');
     const asRoot = podWith({}, { securityContext: { runAsUser: 0 } });
     expect(ignoredFields(asRoot, [])).to.eql(['securityContext.runAsUser']);
   });

@@ -74,7 +74,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: node
-          image: "localhost/podferry:0.1.0"
+          image: "localhost/podferry:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [node, --config, /etc/podferry/config/podferry.yaml]
           env:

@@ -79,11 +79,17 @@ describe('certificates', () => {
   });
 
   it('also trusts the client CA that the API server publishes', async () => {
-    const other = await createAuthority();
+    const { keys, key } = await newKey();
+    const name = 'O=system:masters, CN=admin';
+    const ownCa = await x509.X509CertificateGenerator.createSelfSigned(
+      { name, keys, signingAlgorithm: ALGORITHM },
+      webcrypto,
+    );
+    const cert = ownCa.toString('pem');
     const separate = await startControlPlane();
     const path = '/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication';
     const published = await until('the ConfigMap', () => api(separate, 'GET', path));
-    await api(separate, 'PATCH', path, { data: { 'client-ca-file': published.data['client-ca-file'] + other.cert } });
+    await api(separate, 'PATCH', path, { data: { 'client-ca-file': published.data['client-ca-file'] + cert } });
     const server = { port: await freePort() };
     const node = new VirtualNode({
       name: 'hpc',
@@ -92,7 +98,7 @@ describe('certificates', () => {
       server,
       provider: new MemoryProvider(),
     });
-    const httpsAgent = new Agent({ ...(await other.issue(ADMIN)), rejectUnauthorized: false });
+    const httpsAgent = new Agent({ cert, key, rejectUnauthorized: false });
     try {
       await node.start();
       const isLetIn = () =>
