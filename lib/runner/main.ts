@@ -1,21 +1,33 @@
-// The program that a job runs, bundled into runner.cjs: one file loads in a fraction of the time, and an upgrade cannot change half of it.
-// The bundle turns each `import()` into a `require`, which spares it the start of Node's module loader.
-// `runner.cjs POD_DIRECTORY` runs a pod, and `runner.cjs --rank FOLDER` one rank of a container.
-import { existsSync, realpathSync } from 'node:fs';
+// The program that a job runs: `runner.cjs POD_DIRECTORY` runs a pod, and `runner.cjs --rank FOLDER` one rank of a
+// container. It is bundled into one file, which loads in a fraction of the time and cannot be half upgraded. The
+// bundle turns each `import()` into a `require`, which spares it the start of Node's module loader.
+import { access } from 'node:fs/promises';
+import { resolve } from 'node:path';
 import { messageOf } from '../common/logger.js';
+import { LOG_THREADS } from '../pod-dir/logs/writer.js';
 import { PodRunner } from './supervisor/pod-runner.js';
 
+/** For the files besides logs: the status, the heartbeat, updates and the like. */
+const OTHER_THREADS = 6;
+
+/** Node makes its threads at the first call that needs one. The variable is not meant for the runner's children. */
+function startThreads(): void {
+  process.env.UV_THREADPOOL_SIZE = String(LOG_THREADS + OTHER_THREADS);
+  access('/').catch(() => undefined);
+  delete process.env.UV_THREADPOOL_SIZE;
+}
+
 async function runPod(directory: string): Promise<number> {
-  if (!existsSync(directory))
-    throw new Error(
-      `${directory} is not on this host: the pod was deleted, or the folder is not on a shared file system`,
-    );
-  const runner = new PodRunner(realpathSync(directory));
+  startThreads();
+  const runner = new PodRunner(resolve(directory));
   // SIGURG is ignored by default, so one that comes before this line does no harm.
   process.on('SIGURG', () => runner.warn());
   for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.on(signal, () => runner.terminate(signal));
   process.on('uncaughtException', (error) => runner.crash(error));
-  return (await runner.run()) ? 0 : 1;
+  const { isWell, isStuck } = await runner.run();
+  // An ordinary exit would wait for the thread that hangs.
+  if (isStuck) process.kill(process.pid, 'SIGKILL');
+  return isWell ? 0 : 1;
 }
 
 async function main([first, folder = '']: string[]): Promise<number> {
@@ -24,7 +36,8 @@ async function main([first, folder = '']: string[]): Promise<number> {
   process.umask(0o022);
   // Without a listener, SIGUSR1 would open Node's debugger to everyone on the host.
   process.on('SIGUSR1', () => undefined);
-  return first === '--rank' ? (await import('./ranks/rank.js')).runRank(folder) : runPod(first);
+  if (first === '--rank') return (await import('./ranks/rank.js')).runRank(folder);
+  return runPod(first);
 }
 
 main(process.argv.slice(2)).then(

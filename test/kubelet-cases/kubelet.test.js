@@ -1,4 +1,5 @@
-// Each case in groups/ acts as a user and returns what it saw. recorded/ holds what it saw on a real kubelet 1.34.3 with containerd.
+// Each case in groups/ acts as a user and returns what it saw.
+// recorded/ holds what it saw on a real kubelet 1.34.3 with containerd.
 import { readFileSync } from 'node:fs';
 import { expect } from 'chai';
 import { inNamespace, sharedSandbox, together } from '../support/index.js';

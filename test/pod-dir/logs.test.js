@@ -1,8 +1,10 @@
-import { readdirSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, renameSync } from 'node:fs';
+import { join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import { install } from '@sinonjs/fake-timers';
 import { expect } from 'chai';
 import fc from 'fast-check';
+import { readLogFolder } from '#lib/pod-dir/logs/disk-access.js';
 import { openLog } from '#lib/pod-dir/logs/reader.js';
 import { LogWriter } from '#lib/pod-dir/logs/writer.js';
 import { tempDir, until } from '../support/index.js';
@@ -10,11 +12,18 @@ import { tempDir, until } from '../support/index.js';
 const read = (folder, options, isRunning = async () => false) =>
   openLog(folder, { attempt: 0, previous: false, follow: false, timestamps: false, ...options }, isRunning);
 
-async function openWriter({ folder = tempDir(), attempt = 0, rotateBytes = 1e9 } = {}) {
-  const log = new LogWriter(folder, attempt, rotateBytes, (error) => expect.fail(error));
-  const write = log.stream();
+/** `write` waits until the disk has its text, and `stream` does not. */
+async function openWriter({ folder = tempDir(), attempt = 0, rotateBytes = 1e9, ...options } = {}) {
+  const troubles = [];
+  const onTrouble = (message) => troubles.push(message);
+  const log = new LogWriter({ folder, attempt, rotateBytes, bufferBytes: 1e6, onTrouble, ...options });
+  const stream = log.stream();
+  const write = async (data) => {
+    await stream(Buffer.from(data, 'latin1'));
+    await log.synced();
+  };
   await log.open();
-  return { folder, log, write: (data) => write(Buffer.from(data, 'latin1')) };
+  return { folder, log, stream, write, troubles };
 }
 
 describe("the runner's logs", () => {
@@ -28,8 +37,8 @@ describe("the runner's logs", () => {
     fc.assert(
       fc.asyncProperty(fc.array(piece, { maxLength: 12 }), fc.nat(6), async (pieces, tailLines) => {
         const whole = pieces.join('');
-        const { folder, log, write } = await openWriter({ rotateBytes: whole.length / 2 + 500 });
-        for (const each of pieces) await write(each);
+        const { folder, log, stream } = await openWriter({ rotateBytes: whole.length / 2 + 500 });
+        for (const each of pieces) await stream(Buffer.from(each, 'latin1'));
         await log.close();
         const lines = whole.match(/[^\n]*\n|[^\n]+/g) ?? [];
         const logged = async (options) => (await buffer(await read(folder, options))).toString('latin1');
@@ -85,18 +94,57 @@ describe("the runner's logs", () => {
     );
   });
 
-  it('follows across rotations, shows an unfinished line, and ends with the run', async () => {
+  it('follows across rotations, holds an unfinished line back, and ends with the run', async () => {
     const { folder, log, write } = await openWriter({ rotateBytes: 1 });
-    let [isRunning, seen] = [true, ''];
+    const seen = [];
+    let isRunning = true;
     await write('old\n');
     const followed = await read(folder, { follow: true, tailLines: 0 }, async () => isRunning);
-    const finished = followed.forEach((chunk) => (seen += chunk));
+    const finished = followed.forEach((chunk) => seen.push(chunk));
     await write('one\nprompt> ');
-    await until('the unfinished line', () => seen === 'one\nprompt> ');
+    await until('the finished line', () => seen.join('') === 'one\n');
     await write('last');
     await log.close();
     isRunning = false;
     await finished;
-    expect(seen).to.equal('one\nprompt> last');
+    expect(seen.join('')).to.equal('one\nprompt> last');
+  });
+
+  it('keeps the newest output while its folder is away, marks the gap, and never makes the folder anew', async () => {
+    const pod = join(tempDir(), 'pod');
+    mkdirSync(pod);
+    const { folder, log, stream, write, troubles } = await openWriter({
+      folder: join(pod, 'logs/main'),
+      rotateBytes: 1,
+      bufferBytes: 300_000,
+    });
+    await write('before\n');
+    renameSync(pod, `${pod}.away`);
+    for (let line = 0; line < 100; line++) await stream(Buffer.from(`${line} ${'x'.repeat(10_000)}\n`));
+    expect(existsSync(pod)).to.equal(false);
+    renameSync(`${pod}.away`, pod);
+    await log.close();
+    await log.synced();
+    const lines = (await text(await read(folder))).replaceAll(/ x+/g, '').trim().split('\n');
+    const gap = lines.findIndex((line) => /^podferry: \d+ bytes of output were lost/.test(line));
+    expect(lines.slice(0, 2)).to.eql(['before', '0']);
+    expect(lines.slice(gap + 1)).to.eql(Array.from({ length: 28 }, (_, i) => String(72 + i)));
+    expect(troubles.join()).to.match(/cannot be written at present: ENOENT.*Output is being lost/);
+  });
+
+  it('leaves threads for other work while reads of logs hang', async () => {
+    const hung = [];
+    let begun = 0;
+    const hang = () => {
+      begun += 1;
+      return new Promise((resolve) => hung.push(resolve));
+    };
+    const reads = [1, 2, 3, 4, 5].map(() => readLogFolder('/stuck', hang));
+    expect(await readLogFolder('/other', async () => 'read')).to.equal('read');
+    expect(begun).to.equal(1);
+    for (const each of reads) {
+      (await until('the next read', () => hung.pop()))();
+      await each;
+    }
   });
 });

@@ -3,7 +3,7 @@ import { readdirSync, realpathSync } from 'node:fs';
 import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { PodStore } from '#lib/batch/store/pod-store.js';
-import { findTool, launch, tempDir, testImages, until } from '../support/index.js';
+import { findTool, launch, sh, tempDir, testImages, until } from '../support/index.js';
 
 export const files = (name, content, rest = {}) => ({
   kind: 'files',
@@ -12,6 +12,8 @@ export const files = (name, content, rest = {}) => ({
 });
 export const emptyDir = (name, memory = false) => ({ kind: 'emptyDir', name, memory });
 export const at = (volume, path, rest = {}) => ({ volume, path, readOnly: false, ...rest });
+/** A container that runs JavaScript on the host. */
+export const node = (code, rest) => sh('', { command: [process.execPath, '--eval', code], ...rest });
 export const exec = (script) => ({ exec: { command: ['sh', '-c', script] } });
 
 const resolveContainer = ({
@@ -25,7 +27,7 @@ const resolveContainer = ({
   podIPMarker,
 }) => ({ name, image, command, args, env, workingDir, mounts, podIPMarker });
 
-/** A resolved pod from containers that hold both the spec's fields and the resolved ones (`env` as an object, `mounts`). */
+/** A resolved pod from containers that hold the spec's fields and the resolved ones (`env` as an object, `mounts`). */
 export function resolvedPod({ containers, initContainers = [], volumes = [], restartPolicy = 'Never', ...spec }) {
   const ref = { uid: randomUUID(), namespace: 'test', name: 'p' };
   const specOf = (container) => ({ ...container, env: container.specEnv, mounts: undefined });
@@ -58,9 +60,11 @@ class Trial {
     Object.assign(this, { directory, pod, scratch });
   }
 
-  start({ before = [], env } = {}) {
-    const [program, ...args] = [...before, ...this.directory.runnerCommand()];
-    this.runner = launch(program, args, { env: { PATH: process.env.PATH, ...env }, cwd: '/' });
+  /** `before` goes before the runner's command, and `program` stands in for its bundle. */
+  start({ before = [], env, program } = {}) {
+    const [nodejs, bundle, ...rest] = this.directory.runnerCommand();
+    const [first, ...args] = [...before, nodejs, program ?? bundle, ...rest];
+    this.runner = launch(first, args, { env: { PATH: process.env.PATH, ...env }, cwd: '/' });
     return this;
   }
 
@@ -114,7 +118,8 @@ class Trial {
       () => `${pattern} in the log: ${log}`,
       async () => {
         const status = await this.directory.status();
-        if (pattern.test((log = await this.log(name).catch(() => '')))) return log;
+        log = await this.log(name).catch(() => '');
+        if (pattern.test(log)) return log;
         if (status?.done)
           throw new Error(`the pod ended without ${pattern} in the log: ${log} ${JSON.stringify(status)}`);
       },
@@ -131,7 +136,11 @@ class Trial {
     };
     const seen = { stdout: '', stderr: '' };
     const left = new AbortController();
-    for (const stream of ['stdout', 'stderr']) streams[stream].on('data', (chunk) => (seen[stream] += chunk));
+    for (const stream of ['stdout', 'stderr']) {
+      streams[stream].on('data', (chunk) => {
+        seen[stream] += chunk;
+      });
+    }
     streams.resize?.write(size);
     const result = command
       ? this.directory.exec(name, command, streams, left.signal)
@@ -154,7 +163,7 @@ class Trial {
   }
 }
 
-/** Inside a `describe`: gives functions that store a pod and run one. Runners that are left get killed after the suite. */
+/** Inside a `describe`: gives functions that store a pod and run one. Runners left are killed after the suite. */
 export function trials(defaultLauncher) {
   const all = [];
   after(() => Promise.all(all.map(({ runner }) => runner?.kill('SIGKILL') && runner.exited)));

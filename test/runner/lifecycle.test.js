@@ -46,6 +46,7 @@ describe("the runner through a pod's life", () => {
 
   it('starts sidecars in order and stops them in reverse, after the app', async () => {
     const { path, note, words } = journal();
+    const afterHook = `until grep -q b-hook ${path}; do sleep 0.1; done`;
     const sidecar = (name) =>
       sh(
         `trap "sleep 0.2; ${note(`${name}-term`)}; exit 0" TERM; ${note(name)}; touch up; while :; do sleep 0.1; done`,
@@ -61,11 +62,7 @@ describe("the runner through a pod's life", () => {
         sh(note('init'), { name: 'init' }),
         { ...sidecar('b'), lifecycle: { preStop: exec(note('b-hook')) } },
       ],
-      containers: [
-        sh(
-          `trap "until grep -q b-hook ${path}; do sleep 0.1; done; ${note('main-term')}; exit 0" TERM; echo up; while :; do sleep 0.1; done`,
-        ),
-      ],
+      containers: [sh(`trap "${afterHook}; ${note('main-term')}; exit 0" TERM; echo up; while :; do sleep 0.1; done`)],
     });
     await trial.logged(/up/);
     await trial.directory.stop(60);
@@ -75,12 +72,13 @@ describe("the runner through a pod's life", () => {
 
   it('restarts a sidecar under Never, and stops it when an init container fails', async () => {
     const { path, note } = journal();
+    const failOnce = `[ -s ${path} ] || { ${note('first')}; exit 1; }`;
     const { containers, ends } = await run({
       initContainers: [
-        sh(
-          `[ -s ${path} ] || { ${note('first')}; exit 1; }; trap "exit 0" TERM; ${note('second')}; while :; do sleep 0.1; done`,
-          { name: 'side', restartPolicy: 'Always' },
-        ),
+        sh(`${failOnce}; trap "exit 0" TERM; ${note('second')}; while :; do sleep 0.1; done`, {
+          name: 'side',
+          restartPolicy: 'Always',
+        }),
         sh(`until grep -q second ${path}; do sleep 0.1; done; exit 3`, { name: 'init' }),
       ],
       containers: [sh('true')],
@@ -132,12 +130,12 @@ describe("the runner through a pod's life", () => {
     ['SIGTERM', 'Terminated'],
     ['SIGURG', 'TimeLimit'],
   ]) {
-    it(`stops gracefully on ${signal}, and fails the pod as ${reason} though it exits 0`, async () => {
+    it(`stops gracefully on ${signal}, and fails the pod as disrupted by ${reason} though it exits 0`, async () => {
       const trial = await start({ restartPolicy: 'Always', containers: [sh(`trap "exit 0" TERM; echo up; ${IDLE}`)] });
       await trial.logged(/up/);
       trial.runner.kill(signal);
       const { ends, failure } = await trial.done();
-      expect([ends.main.exitCode, failure.reason]).to.eql([0, reason]);
+      expect([ends.main.exitCode, failure.reason, failure.disruption]).to.eql([0, reason, true]);
     });
   }
 
@@ -229,14 +227,21 @@ describe("the runner through a pod's life", () => {
       const sent = await trial.status(({ done }) => done);
       expect([sent.containers[0].state.terminated.exitCode, reasons(sent)]).to.eql([
         5,
-        ['main Created', 'main FailedLogWrite'],
+        ['main Created', 'main FailedLogWrite', 'main FailedLogWrite'],
       ]);
       execFileSync('prlimit', ['--pid', String(trial.runner.pid), '--fsize=unlimited']);
       expect(await trial.runner.exited).to.equal(0);
       expect(await new PodStore(store.path).open(trial.pod.uid).status()).to.eql(sent);
+      expect((await trial.log()).split('\n')).to.have.length(1001);
     } finally {
       await watch.close();
     }
+  });
+
+  it("reports what the job's script says of the job", async () => {
+    const env = { PODFERRY_HOST: 'c7', PODFERRY_DETAILS: 'job-id=12\naccount=\npartition=a=b' };
+    const { host, details } = await run({ containers: [sh('true')] }, { env });
+    expect([host, details]).to.eql(['c7', { 'job-id': '12', partition: 'a=b' }]);
   });
 
   it('fails the pod with the cause when it cannot set up', async () => {

@@ -1,7 +1,8 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
-import { createServer as createHttp2Server } from 'node:http2';
 import { createServer as createHttpsServer } from 'node:https';
+import { createServer as createTcpServer } from 'node:net';
+import { fileURLToPath } from 'node:url';
 import { expect } from 'chai';
 import { createAuthority } from '#lib/testing/cluster/authority.js';
 import { IDLE, freePort, sh, together, until } from '../support/index.js';
@@ -9,14 +10,9 @@ import { exec, onHost, trials } from './harness.js';
 
 const quick = (probe) => ({ periodSeconds: 1, timeoutSeconds: 20, failureThreshold: 1, ...probe });
 
-/** Answers gRPC health checks: the service `up` is serving, and any other is not. */
-function healthService(stream) {
-  stream.on('data', (request) => {
-    stream.respond({ ':status': 200, 'content-type': 'application/grpc' }, { waitForTrailers: true });
-    stream.on('wantTrailers', () => stream.sendTrailers({ 'grpc-status': '0' }));
-    stream.end(Buffer.from([0, 0, 0, 0, 2, 0x08, request.subarray(7).toString() === 'up' ? 1 : 2]));
-  });
-}
+const GRPC_SERVER = fileURLToPath(new URL('grpc-server.js', import.meta.url));
+/** An action must name the host to reach a server of the test's own. */
+const host = '127.0.0.1';
 
 describe("the runner's probes and hooks", () => {
   const { start } = trials(onHost);
@@ -35,12 +31,16 @@ describe("the runner's probes and hooks", () => {
       requests.push({ url, headers });
       if (url !== '/hang')
         response
-          .writeHead(Number(/\d{3}/.exec(url) ?? 200), url.startsWith('/302') ? { location: url.slice(4) } : {})
+          .writeHead(Number(/\d{3}/.exec(url) ?? 200), url.startsWith('/30') ? { location: url.slice(4) } : {})
           .end();
     };
     ports.http = await listen(createServer(answer));
     ports.https = await listen(createHttpsServer(await (await createAuthority()).issue({ user: 'stranger' }), answer));
-    ports.grpc = await listen(createHttp2Server().on('stream', healthService));
+    const replying = (text) =>
+      createTcpServer((socket) => socket.on('error', () => undefined).once('data', () => socket.end(text)));
+    ports.bare = await listen(replying('HTTP/1.1 200 OK\n\nfine\n'));
+    ports.wordy = await listen(replying(`HTTP/1.0 200\r\nCookie: ${'x'.repeat(40_000)}\r\n\r\n`));
+    ports.grpc = await freePort();
   });
   after(() =>
     servers.forEach((server) => {
@@ -50,17 +50,21 @@ describe("the runner's probes and hooks", () => {
   );
 
   it('judges readiness by each kind of probe', async () => {
-    const get = (path, rest) => ({ httpGet: { port: 'web', path, ...rest } });
+    const get = (path, rest) => ({ httpGet: { host, port: 'web', path, ...rest } });
     const passing = {
       http: get('ok?a=b', {
         httpHeaders: [
           { name: 'Host', value: 'site' },
           { name: 'X-Mine', value: 'yes' },
+          { name: 'Accept', value: '' },
         ],
       }),
       https: get('/', { port: ports.https, scheme: 'HTTPS' }),
+      bare: get('/', { port: ports.bare }),
+      wordy: get('/', { port: ports.wordy }),
+      unfollowed: get('/300/500'),
       redirect: get('/302/204'),
-      tcp: { tcpSocket: { port: 'web' } },
+      tcp: { tcpSocket: { host, port: 'web' } },
       grpc: { grpc: { port: ports.grpc, service: 'up' } },
       exec: { exec: { command: ['test', '$(V)', '=', 'literal'] } },
     };
@@ -79,10 +83,16 @@ describe("the runner's probes and hooks", () => {
       sh('sleep 1000', {
         name,
         readinessProbe: quick([probe].flat()[0]),
-        ports: [{ name: 'web', containerPort: ports.http }],
+        // The test's server holds the TCP port, and a pod that declared it would not start.
+        ports: [{ name: 'web', containerPort: ports.http, protocol: 'UDP' }],
         specEnv: [{ name: 'V', value: 'literal' }],
       });
-    const trial = await start({ containers: Object.entries({ ...passing, ...failing }).map(container) });
+    const command = [process.execPath, GRPC_SERVER, String(ports.grpc)];
+    const startupProbe = quick({ tcpSocket: { port: ports.grpc }, failureThreshold: 90 });
+    const trial = await start({
+      initContainers: [sh('', { name: 'server', command, restartPolicy: 'Always', startupProbe })],
+      containers: Object.entries({ ...passing, ...failing }).map(container),
+    });
     await Promise.all([
       ...Object.keys(passing).map((name) => trial.container(({ ready }) => ready, name)),
       ...Object.entries(failing).map(async ([name, [, cause]]) => {
@@ -92,11 +102,13 @@ describe("the runner's probes and hooks", () => {
         expect(await trial.running(name)).to.include({ started: true, ready: false });
       }),
     ]);
-    expect(requests.find(({ url }) => url === '/ok?a=b').headers).to.include({
-      host: 'site',
-      'x-mine': 'yes',
-      'user-agent': 'kube-probe/1.34',
-    });
+    expect(requests.find(({ url }) => url === '/ok?a=b').headers)
+      .to.include({
+        host: 'site',
+        'x-mine': 'yes',
+        'user-agent': 'kube-probe/1.34',
+      })
+      .and.not.have.property('accept');
   });
 
   it('holds liveness back until the startup probe passes, and counts to the thresholds', async () => {
@@ -121,7 +133,7 @@ describe("the runner's probes and hooks", () => {
 
   it('runs HTTP and sleep hooks', async () => {
     const lifecycle = {
-      postStart: { httpGet: { port: ports.http, path: '/500-hook' } },
+      postStart: { httpGet: { host, port: ports.http, path: '/500-hook' } },
       preStop: { sleep: { seconds: 1 } },
     };
     const trial = await start({ containers: [sh(IDLE, { lifecycle })] });
@@ -132,16 +144,17 @@ describe("the runner's probes and hooks", () => {
     expect(Date.parse((await trial.done()).ends.main.finishedAt) - asked).to.be.at.least(990);
   });
 
-  it('warns of a declared port that is taken', async () => {
-    const declared = [
-      { containerPort: await freePort() },
-      { containerPort: ports.http, protocol: 'UDP' },
-      { containerPort: ports.http },
+  it('asks again over HTTP, without credentials, when an HTTPS hook gets a plain answer', async () => {
+    const httpHeaders = [
+      { name: 'Authorization', value: 'secret' },
+      { name: 'X-Mine', value: 'yes' },
     ];
-    const { events } = await (await start({ containers: [sh('true', { ports: declared })] })).done();
-    const warnings = events.filter(({ reason }) => reason === 'PortInUse');
-    expect(warnings.map(({ message }) => message.split(' on ')[0])).to.eql([
-      `Port ${ports.http}/TCP is already in use`,
-    ]);
+    const postStart = { httpGet: { host, port: ports.http, path: '/fallback', scheme: 'HTTPS', httpHeaders } };
+    const trial = await start({ containers: [sh(IDLE, { lifecycle: { postStart } })] });
+    await trial.container(({ started }) => started);
+    expect((await trial.event('LifecycleHTTPFallback')).type).to.equal('Warning');
+    expect(requests.find(({ url }) => url === '/fallback').headers)
+      .to.include({ 'x-mine': 'yes', 'user-agent': 'kube-lifecycle/1.34' })
+      .and.not.have.property('authorization');
   });
 });

@@ -5,13 +5,16 @@ import { install } from '@sinonjs/fake-timers';
 import { expect } from 'chai';
 import { oomKills } from '#lib/runner/supervisor/oom.js';
 import { StatusBoard } from '#lib/runner/supervisor/status-board.js';
+import { parseSignal } from '#lib/runner/supervisor/stop-signal.js';
 import { SupervisedContainer } from '#lib/runner/supervisor/supervised-container.js';
 import { sh, tempDir } from '../support/index.js';
-import { resolvedPod } from './harness.js';
+import { onHost, resolvedPod } from './harness.js';
 
 describe("the runner's restarts, by a driven clock", () => {
   let clock;
-  beforeEach(() => (clock = install({ now: 0, toFake: ['Date', 'setTimeout', 'clearTimeout'] })));
+  beforeEach(() => {
+    clock = install({ now: 0, toFake: ['Date', 'setTimeout', 'clearTimeout'] });
+  });
   afterEach(() => clock.uninstall());
 
   /** Runs a container whose runs last so many seconds and fail; gives the waits between them, and what it reported. */
@@ -22,34 +25,32 @@ describe("the runner's restarts, by a driven clock", () => {
       async ({ containers: [{ state } = {}] }) => state?.waiting && messages.add(state.waiting.message),
     );
     const waits = [];
-    let [endedMs, exit] = [];
+    let endedMs;
+    let exit;
     const launcher = async () => {
       if (endedMs !== undefined) waits.push((Date.now() - endedMs) / 1000);
-      return {
-        stdout: Readable.from([]),
-        stderr: Readable.from([]),
-        exited: new Promise((resolve) => (exit = resolve)),
-        release: () => '',
-      };
+      const exited = new Promise((resolve) => {
+        exit = resolve;
+      });
+      return { stdout: Readable.from([]), stderr: Readable.from([]), exited, release: () => '' };
     };
-    const logs = { folder: tempDir(), rotateBytes: 1000 };
+    const log = { stream: () => undefined, close: async () => true };
     const container = new SupervisedContainer(resolved.pod.spec.containers[0], 'Always', {
-      resolved,
+      inbox: { orders: { resolved, plan: { launcher: onHost() } } },
       board,
       launcher,
-      logs,
+      network: {},
+      logs: { open: async () => log },
       volumes: { mountsFor: () => [] },
-      imageID: () => undefined,
     });
     container.begin();
     for (const [attempt, seconds] of runSeconds.entries()) {
-      for (
-        let report;
-        !(report = board.status.containers[0])?.state.running || report.restartCount < attempt;
-        await new Promise(setImmediate)
-      ) {
+      for (;;) {
+        const [report] = board.status.containers;
+        if (report?.state.running && report.restartCount >= attempt) break;
         await board.flush();
         if (report?.state.waiting) clock.next();
+        await new Promise(setImmediate);
       }
       endedMs = clock.tick(seconds * 1000);
       if (attempt === runSeconds.length - 1) container.stop(0, new Promise(() => undefined));
@@ -83,6 +84,13 @@ describe("the runner's restarts, by a driven clock", () => {
       board.event({ type: 'Warning', reason: 'Unhealthy', message: 'x'.repeat(2000) });
     expect(board.status.events).to.have.length(50);
     expect(board.status.events.at(-1)).to.include({ sequence: 5 + 119, message: 'x'.repeat(1024) });
+  });
+});
+
+describe('the name of a stop signal', () => {
+  it('is read as container runtimes read it', () => {
+    const names = { SIGQUIT: 3, quit: 3, 9: 9, 'SIGRTMIN+3': 37, 'RTMAX-1': 63, SIGNONE: undefined, 0: undefined };
+    for (const [name, number] of Object.entries(names)) expect(parseSignal(name), name).to.equal(number);
   });
 });
 

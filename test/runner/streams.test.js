@@ -1,6 +1,6 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { connect, createServer } from 'node:net';
+import { connect } from 'node:net';
 import { PassThrough, Readable, Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -9,7 +9,7 @@ import { expect } from 'chai';
 import { procFile } from '#lib/runner/process/process-tree.js';
 import { RunnerClient } from '#lib/batch/control/runner-client.js';
 import { IDLE, freePort, sh, together, until } from '../support/index.js';
-import { inApptainer, onHost, trials } from './harness.js';
+import { inApptainer, node, onHost, trials } from './harness.js';
 
 const MIB = 1024 * 1024;
 const failureOf = (promise) =>
@@ -27,14 +27,14 @@ describe("the runner's streams", () => {
     return trial;
   };
   let idle;
-  before(
-    async () =>
-      (idle = await idlePod(sh(`echo up; ${IDLE}`, { workingDir: '/work', securityContext: { runAsUser: 1000 } }))),
-  );
+  before(async () => {
+    idle = await idlePod(sh(`echo up; ${IDLE}`, { workingDir: '/work', securityContext: { runAsUser: 1000 } }));
+  });
 
   it("runs a command as the container's user, in its namespaces and working directory", async () => {
     const script =
-      'echo $(id -u) $(pwd) $(hostname) $(cat /proc/1/comm) $(cat /dev/stdin); echo oops > /dev/stderr; echo to-log > /proc/1/fd/1; exit 9';
+      'echo $(id -u) $(pwd) $(hostname) $(cat /proc/1/comm) $(cat /dev/stdin); ' +
+      'echo oops > /dev/stderr; echo to-log > /proc/1/fd/1; exit 9';
     expect(await idle.exec(['sh', '-c', script], { stdin: Readable.from([Buffer.from('in')]) })).to.eql({
       code: 9,
       stdout: '1000 /work p sh in\n',
@@ -70,7 +70,9 @@ describe("the runner's streams", () => {
     const [sent, received] = [createHash('sha256'), createHash('sha256')];
     let blocks = 0;
     let release;
-    const released = new Promise((resolve) => (release = resolve));
+    const released = new Promise((resolve) => {
+      release = resolve;
+    });
     const stdin = new Readable({ read: () => void stdin.push(blocks++ < 100 ? sent.update(block) && block : null) });
     const stdout = new Writable({
       write: (chunk, _encoding, done) => void released.then(() => done(void received.update(chunk))),
@@ -143,22 +145,23 @@ describe("the runner's streams", () => {
   });
 
   it('forwards a port, each direction ending on its own', async () => {
-    const server = createServer({ allowHalfOpen: true }, (socket) => {
-      let size = 0;
-      socket
-        .on('data', (chunk) => (size += chunk.length))
-        .on('end', () => socket.end(`got ${size}`))
-        .write('hello ');
-    });
-    await once(server.listen(0, '127.0.0.1'), 'listening');
-    const connection = await idle.directory.portForward(server.address().port).finally(() => server.close());
+    const port = await freePort();
+    const server = `
+      const count = (socket) => {
+        let size = 0;
+        socket.on('data', (chunk) => (size += chunk.length)).on('end', () => socket.end('got ' + size)).write('hello ');
+      };
+      net.createServer({ allowHalfOpen: true }, count).listen(${port}, '127.0.0.1', () => console.log('up'));`;
+    const trial = await idlePod(node(server), { launcher: onHost });
+    const connection = await trial.directory.portForward(port);
     expect(await text(connection.end(Buffer.alloc(MIB)))).to.equal(`hello got ${MIB}`);
     expect((await failureOf(idle.directory.portForward(await freePort()))).message).to.include('ECONNREFUSED');
   });
 
   it('measures CPU and memory, of processes that have ended too', async () => {
     const burn =
-      'sh -c "until [ \\$(cut -d\\  -f14 /proc/\\$\\$/stat) -ge 20 ]; do i=0; while [ \\$((i+=1)) -lt 9999 ]; do :; done; done"';
+      'sh -c "until [ \\$(cut -d\\  -f14 /proc/\\$\\$/stat) -ge 20 ]; ' +
+      'do i=0; while [ \\$((i+=1)) -lt 9999 ]; do :; done; done"';
     const trial = await idlePod(
       sh(`${burn}; dd if=/dev/zero bs=40M count=1 | (head -c 1 >/dev/null; echo up; sleep 1000)`),
     );

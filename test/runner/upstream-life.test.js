@@ -27,7 +27,9 @@ describe("upstream cases on Slurm: a pod's life", () => {
   let sandbox;
   const concurrently = together(8);
   const it = (title, body) => concurrently(title, () => inNamespace(sandbox, sandbox.node, body));
-  before(async () => (sandbox = await sharedSandbox()));
+  before(async () => {
+    sandbox = await sharedSandbox();
+  });
 
   for (const [restartPolicy, last, finished] of [
     ['Never', 'true', ended],
@@ -205,7 +207,8 @@ describe("upstream cases on Slurm: a pod's life", () => {
 
   it("the security context gives the user, the root's mode and no escalation", async (t) => {
     const script =
-      'echo $(id -u) $(touch /file 2>/dev/null && echo writable || echo read-only) $(grep NoNewPrivs /proc/1/status | cut -f2)';
+      'echo $(id -u) $(touch /file 2>/dev/null && echo writable || echo read-only) ' +
+      '$(grep NoNewPrivs /proc/1/status | cut -f2)';
     const contexts = {
       nobody: { runAsUser: 65534, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true },
       root: { runAsUser: 0, privileged: false, readOnlyRootFilesystem: false },

@@ -3,7 +3,7 @@ import { ended, mount, sh } from '../support/index.js';
 
 export const field = (fieldPath) => ({ fieldRef: { fieldPath } });
 
-/** One pod for all its cases. Each case's script runs in a shell of its own, with the paths of its `mounted` volumes as $0, $1. */
+/** One pod for all its cases. Each script has a shell of its own, with its `mounted` volumes' paths as $0, $1. */
 async function runAll(t, name, spec, cases) {
   const all = (key) => cases.flatMap(({ parts }) => parts[key] ?? []);
   const own = cases.map(({ parts: { mounted = [], subPath } }, i) =>
@@ -26,14 +26,18 @@ async function runAll(t, name, spec, cases) {
   return { pod: await t.wait(ended, name), outputs: (await t.logs('main', [], name)).split('---\n') };
 }
 
-/** Gives a function that adds a test to the pod called `name`: a title, a script, its output (or a function of the Pod) and its parts of the spec. */
+/**
+ * Gives a function that adds a test to the pod called `name`: a title, a script, its output (or a function of the
+ * Pod) and its parts of the spec.
+ */
 export function inCases(it, namespace, name, spec) {
   const cases = [];
   let run;
   return (title, script, expected, parts = {}) => {
     const index = cases.push({ script, parts }) - 1;
     it(title, async () => {
-      const { pod, outputs } = await (run ??= runAll(namespace(), name, spec, cases));
+      run ??= runAll(namespace(), name, spec, cases);
+      const { pod, outputs } = await run;
       expect(outputs[index]?.trimEnd()).to.equal(typeof expected === 'function' ? expected(pod) : expected);
     });
   };

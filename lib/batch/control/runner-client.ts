@@ -1,8 +1,9 @@
 import type { Duplex, Readable } from 'node:stream';
 import { type ContainerStats, ProviderError, type Streams } from '../../provider/index.js';
+import { untilAborted } from '../../common/time.js';
 import type { Endpoint } from '../../pod-dir/format.js';
-import { Channel, frame, jsonFrame, jsonOf, readFrames, send } from '../../pod-dir/control/frames.js';
-import type { Reply, Request, StreamChoice } from '../../pod-dir/control/messages.js';
+import { FrameKind, frame, jsonFrame, jsonOf, readFrames, send } from '../../pod-dir/control/frames.js';
+import type { ControlReply, ControlRequest, StreamChoice } from '../../pod-dir/control/messages.js';
 import { dial } from '../../pod-dir/control/secure-socket.js';
 
 const ANSWER_MS = 10_000;
@@ -13,12 +14,12 @@ const choiceOf = (streams: Streams): StreamChoice => ({
 });
 
 /** Passes output on until the reply comes. */
-async function awaitReply(socket: Duplex, { stdout, stderr }: Streams = {}): Promise<Reply> {
+async function awaitReply(socket: Duplex, { stdout, stderr }: Streams = {}): Promise<ControlReply> {
   for await (const next of readFrames(socket)) {
-    if (next.channel === Channel.stdout && stdout) await send(stdout, next.data);
-    if (next.channel === Channel.stderr && stderr) await send(stderr, next.data);
-    if (next.channel !== Channel.message) continue;
-    const { error, ...reply } = jsonOf<Reply>(next);
+    if (next.kind === FrameKind.stdout && stdout) await send(stdout, next.data);
+    if (next.kind === FrameKind.stderr && stderr) await send(stderr, next.data);
+    if (next.kind !== FrameKind.message) continue;
+    const { error, ...reply } = jsonOf<ControlReply>(next);
     if (error) throw error.code ? new ProviderError(error.code, error.message) : new Error(error.message);
     return reply;
   }
@@ -36,10 +37,12 @@ function forward<T>(source: Readable, socket: Duplex, toFrame: (chunk: T) => Buf
 }
 
 function sendInput(socket: Duplex, { stdin, resize }: Streams): void {
-  if (resize) forward(resize, socket, (size) => jsonFrame(size, Channel.resize));
+  if (resize) forward(resize, socket, (size) => jsonFrame(size, FrameKind.resize));
   if (!stdin) return;
-  const end = (): void => void send(socket, frame(Channel.stdin));
-  forward(stdin, socket, (chunk: Buffer) => frame(chunk.length > 0 ? Channel.stdin : Channel.ping, Buffer.from(chunk)));
+  const end = (): void => void send(socket, frame(FrameKind.stdin));
+  forward(stdin, socket, (chunk: Buffer) =>
+    frame(chunk.length > 0 ? FrameKind.stdin : FrameKind.ping, Buffer.from(chunk)),
+  );
   if (stdin.readableEnded) end();
   else stdin.once('end', end);
 }
@@ -78,6 +81,11 @@ export class RunnerClient {
     return (await this.#ask({ do: 'portForward', port })).socket;
   }
 
+  /** Opens a stream of plain bytes to the pod's network. */
+  async network(): Promise<Duplex> {
+    return (await this.#ask({ do: 'network' })).socket;
+  }
+
   async exec(container: string, command: string[], streams: Streams, signal: AbortSignal): Promise<number> {
     const { exitCode } = await this.#stream({ do: 'exec', container, command, ...choiceOf(streams) }, streams, signal);
     if (exitCode === undefined) throw new Error("the pod's runner gave no exit code");
@@ -90,7 +98,7 @@ export class RunnerClient {
     });
   }
 
-  async #ask(request: Request): Promise<{ socket: Duplex; reply: Reply }> {
+  async #ask(request: ControlRequest): Promise<{ socket: Duplex; reply: ControlReply }> {
     const socket = await dial(this.#endpoint, this.#key);
     const timer = setTimeout(() => socket.destroy(), ANSWER_MS);
     try {
@@ -104,18 +112,14 @@ export class RunnerClient {
     }
   }
 
-  async #stream(request: Request, streams: Streams, signal: AbortSignal): Promise<Reply> {
+  async #stream(request: ControlRequest, streams: Streams, signal: AbortSignal): Promise<ControlReply> {
     const socket = await dial(this.#endpoint, this.#key);
-    let onAbort = (): void => undefined;
-    const aborted = new Promise<never>((_resolve, reject) => (onAbort = () => reject(signal.reason as Error)));
-    signal.addEventListener('abort', onAbort);
     try {
       signal.throwIfAborted();
       socket.write(jsonFrame(request));
       sendInput(socket, streams);
-      return await Promise.race([awaitReply(socket, streams), aborted]);
+      return await untilAborted(signal, awaitReply(socket, streams));
     } finally {
-      signal.removeEventListener('abort', onAbort);
       socket.destroy();
     }
   }

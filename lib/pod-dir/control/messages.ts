@@ -8,15 +8,15 @@ export interface StreamChoice {
 }
 
 /** The first frame of a connection from executor to runner. */
-export type Request =
-  | { do: 'refresh' | 'abandon' | 'stats' }
+export type ControlRequest =
+  | { do: 'refresh' | 'abandon' | 'stats' | 'network' }
   | { do: 'stop'; graceSeconds: number }
   | { do: 'portForward'; port: number }
   | ({ do: 'exec'; container: string; command: string[] } & StreamChoice)
   | ({ do: 'attach'; container: string } & StreamChoice);
 
-/** The runner's last frame. After that of a port-forward, the connection carries plain bytes. */
-export interface Reply {
+/** The runner's last frame. After that for `portForward` or `network`, the connection carries plain bytes. */
+export interface ControlReply {
   error?: { message: string; code?: ErrorCode };
   exitCode?: number;
   stats?: ContainerStats[];

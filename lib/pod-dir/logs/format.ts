@@ -3,13 +3,18 @@ import { join } from 'node:path';
 import { ifAbsent } from '../files.js';
 
 /*
- * A log is a run of records, one per line of the file: `TIME F text` for text that ended in a newline, `TIME P text` for text that did not.
- * TIME is RFC 3339 with nine fractional digits. Run 3 of a container is in 3.0.log, 3.1.log and so on; files are never renamed.
+ * A log is a run of records, one per line of the file: `TIME F text` for text that ended in a newline, `TIME P text`
+ * for text that did not. TIME is RFC 3339 with nine fractional digits. Run 3 of a container is in 3.0.log, 3.1.log and
+ * so on; files are never renamed.
  */
 
 export const NEWLINE = 0x0a;
 export const TIME_BYTES = 30;
 export const PREFIX_BYTES = TIME_BYTES + 3;
+/** The most text in one record. */
+export const RECORD_BYTES = 16 * 1024;
+/** The logs of a container's latest runs are kept. */
+export const KEPT_RUNS = 3;
 
 /** One record, with its text as the container wrote it. */
 export interface LogRecord {

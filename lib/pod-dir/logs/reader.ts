@@ -1,9 +1,11 @@
-import { open } from 'node:fs/promises';
+import { constants } from 'node:fs';
+import { type FileHandle, open } from 'node:fs/promises';
 import { Readable } from 'node:stream';
 import { pause } from '../../common/time.js';
 import { ProviderError } from '../../provider/errors.js';
 import type { LogOptions } from '../../provider/index.js';
 import { ifAbsent } from '../files.js';
+import { readLogFolder } from './disk-access.js';
 import { type LogRecord, NEWLINE, listParts, logTime, parseRecord, partPath } from './format.js';
 
 /** Larger than any record. */
@@ -27,31 +29,34 @@ class LogFiles {
   }
 
   parts(): Promise<number[]> {
-    return listParts(this.#folder, this.#attempt);
+    return readLogFolder(this.#folder, () => listParts(this.#folder, this.#attempt));
   }
 
   async size(part: number): Promise<number> {
-    const file = await open(partPath(this.#folder, this.#attempt, part)).catch(ifAbsent);
-    if (!file) return 0;
-    try {
-      return (await file.stat()).size;
-    } finally {
-      await file.close();
+    const stats = await this.#withFile(part, (file) => file.stat());
+    return stats?.size ?? 0;
+  }
+
+  /** The whole lines within a range; the first is cut if the range starts inside it. Nothing if the file is gone. */
+  async lines({ part, offset }: Position, length = BLOCK_BYTES): Promise<Buffer[] | undefined> {
+    const read = await this.#withFile(part, (file) => file.read(Buffer.allocUnsafe(length), 0, length, offset));
+    if (!read) return undefined;
+    const block = read.buffer.subarray(0, read.bytesRead);
+    const lines: Buffer[] = [];
+    for (let start = 0; ;) {
+      const end = block.indexOf(NEWLINE, start) + 1;
+      if (end === 0) return lines;
+      lines.push(block.subarray(start, end));
+      start = end;
     }
   }
 
-  /** The whole lines within a range; the first is cut if the range starts inside it. Nothing if the file has been rotated away. */
-  async lines({ part, offset }: Position, length = BLOCK_BYTES): Promise<Buffer[] | undefined> {
-    const file = await open(partPath(this.#folder, this.#attempt, part)).catch(ifAbsent);
-    if (!file) return undefined;
-    const { buffer, bytesRead } = await file
-      .read(Buffer.allocUnsafe(length), 0, length, offset)
-      .finally(() => file.close());
-    const block = buffer.subarray(0, bytesRead);
-    const lines: Buffer[] = [];
-    for (let start = 0, end; (end = block.indexOf(NEWLINE, start) + 1) > 0; start = end)
-      lines.push(block.subarray(start, end));
-    return lines;
+  #withFile<T>(part: number, use: (file: FileHandle) => Promise<T>): Promise<T | undefined> {
+    const path = partPath(this.#folder, this.#attempt, part);
+    return readLogFolder(this.#folder, async () => {
+      const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK).catch(ifAbsent);
+      return file && use(file).finally(() => file.close());
+    });
   }
 }
 
@@ -95,7 +100,7 @@ function formatter({ timestamps, sinceTime }: LogOptions): (record: LogRecord) =
   };
 }
 
-/** Gives the records from `at` to the present end, and moves `at` there. A later file means that the one before it is complete. */
+/** Gives the records from `at` to the present end, and moves `at` there. A file is complete once a later one exists. */
 async function* readOn(files: LogFiles, at: Position): AsyncGenerator<LogRecord[]> {
   for (let parts = await files.parts(); ;) {
     const lines = await files.lines(at);

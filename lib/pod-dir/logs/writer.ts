@@ -1,134 +1,171 @@
-import { type FileHandle, mkdir, open, rm } from 'node:fs/promises';
-import { listParts, partPath } from './format.js';
+import { EventEmitter, once } from 'node:events';
+import pLimit from 'p-limit';
+import { messageOf } from '../../common/logger.js';
+import { retry } from '../../common/retry.js';
+import { withDeadline } from '../../common/time.js';
+import { LineCutter } from './line-cutter.js';
+import { OutputBuffer } from './output-buffer.js';
+import { RotatingFile } from './rotating-file.js';
 
-const RECORD_BYTES = 16 * 1024;
-const KEPT_PARTS = 5;
-const KEPT_RUNS = 3;
-/** How long the start of a line waits for its end. */
-const PARTIAL_MS = 500;
+/** While the disk keeps up, a container waits for it once this much is buffered, and nothing is lost. */
+const HIGH_WATER_BYTES = 128 * 1024;
+/** A container waits no longer for one step of the disk. From then on the buffer takes its output. */
+const STALL_MS = 2000;
+/** The end of a run is reported without the end of its log, if one step of the disk takes longer than this. */
+const END_STALL_MS = 5000;
+const BLOCK_BYTES = 256 * 1024;
+const SYNC_MS = 1000;
 
-/** Cuts one output stream into records. Text is handled as latin1, which keeps every byte. */
-class LineCutter {
-  readonly #append: (records: string) => Promise<void>;
-  #rest = '';
-  #timer: NodeJS.Timeout | undefined;
+/** Logs that hang take at most so many of Node's threads. */
+export const LOG_THREADS = 12;
+const onLogThread = pLimit(LOG_THREADS);
 
-  constructor(append: (records: string) => Promise<void>) {
-    this.#append = append;
-  }
-
-  write(chunk: Buffer): Promise<void> {
-    const time = now();
-    const lines = (this.#rest + chunk.toString('latin1')).split('\n');
-    this.#rest = lines.pop() ?? '';
-    const written = this.#append(lines.map((line) => records(time, line, 'F')).join(''));
-    if (lines.length > 0) this.#cancelTimer();
-    if (this.#rest.length >= RECORD_BYTES) return this.flush();
-    if (this.#rest !== '') this.#timer ??= setTimeout(() => void this.flush(), PARTIAL_MS);
-    return written;
-  }
-
-  flush(): Promise<void> {
-    const rest = this.#rest;
-    this.#rest = '';
-    this.#cancelTimer();
-    return this.#append(rest === '' ? '' : records(now(), rest, 'P'));
-  }
-
-  #cancelTimer(): void {
-    clearTimeout(this.#timer);
-    this.#timer = undefined;
-  }
+/** Where and how one run's log is kept. */
+export interface LogWriterOptions {
+  folder: string;
+  attempt: number;
+  rotateBytes: number;
+  /** How much output is kept while the disk takes none. */
+  bufferBytes: number;
+  /** Hears, in a sentence, that the log is behind or incomplete. */
+  onTrouble(message: string): void;
 }
 
-const now = (): string => `${new Date().toISOString().slice(0, -1)}000000Z`;
-
-function records(time: string, text: string, lastTag: 'F' | 'P'): string {
-  if (text.length <= RECORD_BYTES) return `${time} ${lastTag} ${text}\n`;
-  return `${time} P ${text.slice(0, RECORD_BYTES)}\n${records(time, text.slice(RECORD_BYTES), lastTag)}`;
-}
-
-/** Writes the log of one run of a container. Output that cannot be written is dropped and reported: it never ends the container. */
+/** Writes the log of one run of a container through a bounded buffer, so that the disk never holds the container up. */
 export class LogWriter {
-  readonly #folder: string;
-  readonly #attempt: number;
-  readonly #rotateBytes: number;
-  readonly #onFailure: (error: unknown) => void;
+  readonly #options: LogWriterOptions;
+  readonly #file: RotatingFile;
+  readonly #buffer: OutputBuffer;
   readonly #cutters: LineCutter[] = [];
-  #file: FileHandle | undefined;
-  #part = 0;
-  #size = 0;
-  #failing = false;
-  #queue: Promise<void> = Promise.resolve();
+  readonly #progress = new EventEmitter().setMaxListeners(0);
+  readonly #abandoned = new AbortController();
+  /** Settles when the steps so far are done. It never rejects. */
+  #steps: Promise<void> = Promise.resolve();
+  #waitingSteps = 0;
+  #stepStartMs = 0;
+  #block: Buffer | undefined;
+  #isDraining = false;
+  #isDropping = false;
+  #isSynced = true;
+  #syncTimer: NodeJS.Timeout | undefined;
 
-  constructor(folder: string, attempt: number, rotateBytes: number, onFailure: (error: unknown) => void) {
-    this.#folder = folder;
-    this.#attempt = attempt;
-    this.#rotateBytes = rotateBytes;
-    this.#onFailure = onFailure;
+  constructor(options: LogWriterOptions) {
+    this.#options = options;
+    this.#file = new RotatingFile(options.folder, options.attempt, options.rotateBytes);
+    this.#buffer = new OutputBuffer(Math.max(options.bufferBytes, 2 * HIGH_WATER_BYTES));
   }
 
-  /** Makes the empty log, and removes that of an old run. */
-  open(): Promise<void> {
-    return this.#enqueue(async () => {
-      const old = this.#attempt - KEPT_RUNS;
-      for (const part of old < 0 ? [] : await listParts(this.#folder, old))
-        await rm(partPath(this.#folder, old, part), { force: true });
-      await this.#currentFile();
-    });
+  /** Makes the empty log. Like `close`, it does not wait for a disk that stalls. */
+  async open(): Promise<void> {
+    this.#enqueue(() => this.#untilDone(() => this.#file.create()));
+    await this.#waitUntil(() => this.#waitingSteps === 0, STALL_MS);
   }
 
   /** A way in for one stream, whose lines stay whole among those of others. It resolves when more may be given. */
-  stream(): (chunk: Buffer) => Promise<void> {
-    const cutter = new LineCutter((text) =>
-      text === '' ? this.#queue : this.#enqueue(() => this.#append(Buffer.from(text, 'latin1'))),
-    );
+  stream(): (chunk: Buffer) => Promise<unknown> {
+    const cutter = new LineCutter((text) => this.#add(text));
     this.#cutters.push(cutter);
-    return (chunk) => cutter.write(chunk);
+    return (chunk) => {
+      cutter.write(chunk);
+      return this.#waitUntil(() => this.#buffer.bytes < HIGH_WATER_BYTES, STALL_MS);
+    };
   }
 
-  async close(): Promise<void> {
-    await Promise.all(this.#cutters.map((cutter) => cutter.flush()));
-    await this.#enqueue(async () => this.#file?.close());
+  /** Tells whether the whole log is written. If not, the writing goes on. */
+  async close(): Promise<boolean> {
+    for (const cutter of this.#cutters) cutter.end();
+    this.#enqueue(async () => {
+      this.#block = undefined;
+      await onLogThread(() => this.#file.close()).catch((error: unknown) => this.#tellFailure(error));
+    });
+    const isWhole = await this.#waitUntil(() => this.#waitingSteps === 0, END_STALL_MS);
+    if (!isWhole) this.#options.onTrouble('The end of the log is not written yet, because the disk does not take it');
+    return isWhole;
   }
 
-  #enqueue(step: () => Promise<void>): Promise<void> {
-    this.#queue = this.#queue.then(step).then(
-      () => void (this.#failing = false),
-      (error: unknown) => {
-        if (!this.#failing) this.#onFailure(error);
-        this.#failing = true;
-      },
-    );
-    return this.#queue;
+  /** Resolves once all that was given so far is on the disk, however long that takes. */
+  async synced(): Promise<void> {
+    await this.#steps;
+    clearTimeout(this.#syncTimer);
+    await this.#sync();
   }
 
-  async #currentFile(): Promise<FileHandle> {
-    if (this.#file) return this.#file;
-    await mkdir(this.#folder, { recursive: true, mode: 0o700 });
-    this.#file = await open(partPath(this.#folder, this.#attempt, this.#part), 'a', 0o600);
-    return this.#file;
+  /** Gives up what is not written yet. */
+  abandon(): void {
+    this.#abandoned.abort();
+    this.#buffer.clear();
   }
 
-  async #append(data: Buffer): Promise<void> {
-    if (this.#size >= this.#rotateBytes) await this.#rotate();
-    const file = await this.#currentFile();
-    try {
-      await file.appendFile(data);
-      this.#size += data.length;
-    } catch (error) {
-      // Half a record would spoil the next, so that goes to a new file if this one cannot be cut back.
-      await file.truncate(this.#size).catch(() => (this.#size = this.#rotateBytes));
-      throw error;
+  #add(text: Buffer): void {
+    if (this.#buffer.add(text) && !this.#isDropping) {
+      this.#isDropping = true;
+      this.#options.onTrouble('Output is being lost, because the log cannot be written and its buffer is full');
     }
+    if (this.#isDraining) return;
+    this.#isDraining = true;
+    this.#enqueue(() => this.#drain());
   }
 
-  async #rotate(): Promise<void> {
-    const full = this.#file;
-    this.#file = undefined;
-    this.#size = 0;
-    this.#part += 1;
-    await full?.close();
-    await rm(partPath(this.#folder, this.#attempt, this.#part - KEPT_PARTS), { force: true });
+  async #drain(): Promise<void> {
+    this.#block ??= Buffer.allocUnsafe(BLOCK_BYTES);
+    while (this.#buffer.bytes > 0) {
+      const records = this.#buffer.take(this.#block);
+      await this.#untilDone(() => this.#file.append(records));
+      this.#isSynced = false;
+      this.#syncSoon();
+      this.#progress.emit('step');
+    }
+    this.#isDraining = false;
+    this.#isDropping = false;
+  }
+
+  #enqueue(step: () => Promise<void>): void {
+    if (this.#waitingSteps === 0) this.#stepStartMs = performance.now();
+    this.#waitingSteps += 1;
+    this.#steps = this.#steps.then(step).then(() => {
+      this.#waitingSteps -= 1;
+      this.#progress.emit('step');
+    });
+  }
+
+  /** Repeats a step until the disk takes it, or the log is abandoned. */
+  async #untilDone(step: () => Promise<void>): Promise<void> {
+    const onFailure = (error: unknown, failures: number): void => {
+      if (failures === 1) this.#tellFailure(error);
+    };
+    const options = { firstMs: 200, maxMs: 1000, signal: this.#abandoned.signal, onFailure };
+    await retry(() => onLogThread(step), options).catch(() => undefined);
+    this.#stepStartMs = performance.now();
+  }
+
+  /** Waits for a condition for as long as no step of the disk takes `stallMs`, and tells whether it was met. */
+  async #waitUntil(isMet: () => boolean, stallMs: number): Promise<boolean> {
+    while (!isMet()) {
+      const leftMs = this.#stepStartMs + stallMs - performance.now();
+      if (leftMs <= 0) return false;
+      const step = withDeadline(leftMs, undefined, (signal) => once(this.#progress, 'step', { signal }));
+      await step.catch(() => undefined);
+    }
+    return true;
+  }
+
+  #syncSoon(): void {
+    this.#syncTimer ??= setTimeout(() => {
+      void this.#sync().then(() => {
+        this.#syncTimer = undefined;
+        if (!this.#isSynced) this.#syncSoon();
+      });
+    }, SYNC_MS).unref();
+  }
+
+  /** What keeps a file from being synced also shows when it is next written or closed. */
+  async #sync(): Promise<void> {
+    if (this.#isSynced) return;
+    this.#isSynced = true;
+    await onLogThread(() => this.#file.sync()).catch(() => undefined);
+  }
+
+  #tellFailure(error: unknown): void {
+    this.#options.onTrouble(`The log cannot be written at present: ${messageOf(error)}`);
   }
 }

@@ -4,8 +4,8 @@ import type { TerminalSize } from '../../provider/index.js';
 import type { Process } from '../process/launcher.js';
 import { finishExec } from '../process/output.js';
 import { resizeTerminal } from '../process/terminal.js';
-import type { ContainerRun, Listener } from '../supervisor/container-run.js';
-import { Channel, type Frame, frame, jsonOf, readFrame, send } from '../../pod-dir/control/frames.js';
+import type { ContainerRun, OutputListener } from '../supervisor/container-run.js';
+import { FrameKind, type ControlFrame, frame, jsonOf, readFrame, send } from '../../pod-dir/control/frames.js';
 import type { StreamChoice } from '../../pod-dir/control/messages.js';
 
 /** While input is held back, only a write shows that the caller has gone. */
@@ -18,25 +18,23 @@ class Session {
   readonly #socket: Duplex;
   /** Resolves when the caller has gone. */
   readonly left: Promise<unknown>;
-  #next: Promise<Frame | undefined>;
+  #next: Promise<ControlFrame | undefined>;
 
   constructor(socket: Duplex) {
     this.#socket = socket;
-    const timer = setInterval(
-      () => socket.writable && !socket.writableNeedDrain && socket.write(frame(Channel.ping)),
-      PING_MS,
-    );
-    this.left = new Promise((resolve) => (socket.destroyed ? resolve(undefined) : socket.once('close', resolve))).then(
-      () => clearInterval(timer),
-    );
+    const timer = setInterval(() => {
+      if (socket.writable && !socket.writableNeedDrain) socket.write(frame(FrameKind.ping));
+    }, PING_MS);
+    this.left = socket.destroyed ? Promise.resolve() : new Promise((resolve) => socket.once('close', resolve));
+    void this.left.then(() => clearInterval(timer));
     this.#next = this.#read();
   }
 
-  readonly output: Listener = (stream, chunk) => send(this.#socket, frame(Channel[stream], chunk));
+  readonly output: OutputListener = (stream, chunk) => send(this.#socket, frame(FrameKind[stream], chunk));
 
   async firstSize(): Promise<TerminalSize | undefined> {
     const first = await Promise.race([this.#next, pause(FIRST_SIZE_MS)]);
-    if (first?.channel !== Channel.resize) return undefined;
+    if (first?.kind !== FrameKind.resize) return undefined;
     this.#next = this.#read();
     return jsonOf(first);
   }
@@ -45,15 +43,15 @@ class Session {
   async feed(target: Process | undefined, { stdin, tty }: StreamChoice, onInputEnd?: () => void): Promise<void> {
     for (let next = await this.#next; next; next = await this.#read()) {
       if (!target) continue;
-      if (next.channel === Channel.resize && tty) await resizeTerminal(target, jsonOf(next));
-      if (next.channel !== Channel.stdin || !stdin || !target.stdin) continue;
+      if (next.kind === FrameKind.resize && tty) await resizeTerminal(target, jsonOf(next));
+      if (next.kind !== FrameKind.stdin || !stdin || !target.stdin) continue;
       if (next.data.length === 0) onInputEnd?.();
       else await send(target.stdin, next.data);
     }
     this.#socket.destroy();
   }
 
-  #read(): Promise<Frame | undefined> {
+  #read(): Promise<ControlFrame | undefined> {
     return readFrame(this.#socket).catch(() => undefined);
   }
 }
@@ -82,7 +80,9 @@ export async function attach(run: ContainerRun, request: StreamChoice, socket: D
   const { spec, running } = run;
   const session = new Session(socket);
   const choice = { stdin: request.stdin && spec.stdin === true, tty: spec.tty === true };
-  const endInput = (): void => void (choice.stdin && spec.stdinOnce && running.stdin?.end());
+  const endInput = (): void => {
+    if (choice.stdin && spec.stdinOnce) running.stdin?.end();
+  };
   run.listeners.add(session.output);
   void session.feed(running, choice, endInput);
   await Promise.race([run.ended, session.left]);

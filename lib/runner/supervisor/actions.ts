@@ -1,13 +1,13 @@
-import { once } from 'node:events';
-import type { IncomingMessage } from 'node:http';
-import { connect, isIPv6 } from 'node:net';
+import { type Socket, isIPv6 } from 'node:net';
 import { messageOf } from '../../common/logger.js';
 import { pause } from '../../common/time.js';
 import type { Container } from '../../provider/index.js';
+import { dialTcp } from '../ports/dial.js';
+import type { PodNetwork } from '../ports/pod-network.js';
+import { UnknownOwner } from '../ports/pod-sockets.js';
 import type { RunningContainer } from '../process/launcher.js';
 import { collect, finishExec } from '../process/output.js';
-
-const MAX_REDIRECTS = 10;
+import type { HttpCall } from './http-get.js';
 
 /** A probe or a lifecycle hook. */
 export type Action = NonNullable<Container['livenessProbe']> &
@@ -15,16 +15,18 @@ export type Action = NonNullable<Container['livenessProbe']> &
 type HttpGet = NonNullable<Action['httpGet']>;
 
 /** The container that an action is aimed at. */
-export interface Target {
+export interface ActionTarget {
   running: RunningContainer;
   spec: Container;
-  podIP: string;
+  network: PodNetwork;
+  /** Records a Warning event of the container. */
+  warn(reason: string, message: string): void;
 }
 
 /** Why an action failed, or `undefined` if it passed. */
-export type Verdict = string | undefined;
+export type ActionFailure = string | undefined;
 
-export const authority = (host: string, port: number): string => `${isIPv6(host) ? `[${host}]` : host}:${port}`;
+const authority = (host: string, port: number): string => `${isIPv6(host) ? `[${host}]` : host}:${port}`;
 
 function portOf(port: number | string, { ports = [] }: Container): number {
   const number = ports.find(({ name }) => name === port)?.containerPort ?? Number(port);
@@ -32,67 +34,109 @@ function portOf(port: number | string, { ports = [] }: Container): number {
   return number;
 }
 
-async function exec(command: string[], { running }: Target, signal: AbortSignal): Promise<Verdict> {
+/** An action that names no host reaches only the pod. */
+function connect(host: string | undefined, port: number, target: ActionTarget, signal: AbortSignal): Promise<Socket> {
+  return host ? dialTcp(host, port, signal) : target.network.connect(port, 'podIP', signal);
+}
+
+/** A call that went wrong is a failure, unless it could not be made at all. */
+function asFailure(error: unknown): string {
+  if (error instanceof UnknownOwner) throw error;
+  return messageOf(error);
+}
+
+async function exec(command: string[], { running }: ActionTarget, signal: AbortSignal): Promise<ActionFailure> {
   const started = await running.exec(command, { stdin: false, tty: false });
   const kill = (): void => started.kill();
   signal.addEventListener('abort', kill);
   if (signal.aborted) kill();
-  const { code, output } = await collect((sink) => finishExec(started, command[0] ?? '', sink)).finally(() =>
-    signal.removeEventListener('abort', kill),
-  );
-  return code === 0 ? undefined : output || `exit code ${code}`;
+  try {
+    const { code, output } = await collect((sink) => finishExec(started, command[0] ?? '', sink));
+    return code === 0 ? undefined : output || `exit code ${code}`;
+  } finally {
+    signal.removeEventListener('abort', kill);
+  }
 }
 
-async function get(url: URL, { httpHeaders = [] }: HttpGet, signal: AbortSignal): Promise<IncomingMessage> {
-  const { get: request } = await (url.protocol === 'https:' ? import('node:https') : import('node:http'));
-  const own: Record<string, string[]> = {};
-  for (const { name, value } of httpHeaders) (own[name.toLowerCase()] ??= []).push(value);
-  const headers = {
-    'user-agent': 'kube-probe/1.34',
-    accept: '*/*',
-    ...own,
-    ...(own.host ? { host: own.host[0] } : {}),
+function httpCall(action: HttpGet, agent: string, target: ActionTarget, signal: AbortSignal): HttpCall {
+  const { scheme = 'HTTP', host, path = '', httpHeaders = [] } = action;
+  const origin = authority(host || (target.network.address ?? ''), portOf(action.port, target.spec));
+  return {
+    url: new URL(`${scheme}://${origin}${path.replace(/^\/?/, '/')}`),
+    headers: httpHeaders,
+    agent,
+    connect: (port) => connect(host, port, target, signal),
+    signal,
   };
-  // As for the kubelet, a probe checks that the server answers and not who it is.
-  const sent = request(url, { headers, signal, agent: false, rejectUnauthorized: false }).on('error', () => undefined);
-  const [response] = (await once(sent, 'response')) as [IncomingMessage];
-  return response.destroy();
 }
 
-async function http(url: URL, action: HttpGet, signal: AbortSignal, redirects = 0): Promise<Verdict> {
-  const {
-    statusCode = 0,
-    headers: { location },
-  } = await get(url, action, signal);
-  const next = location !== undefined && statusCode >= 300 && statusCode < 400 ? new URL(location, url) : undefined;
-  if (next?.hostname !== url.hostname)
-    return statusCode >= 200 && statusCode < 400 ? undefined : `HTTP probe failed with statuscode: ${statusCode}`;
-  return redirects < MAX_REDIRECTS
-    ? http(next, action, signal, redirects + 1)
-    : `stopped after ${MAX_REDIRECTS} redirects`;
+async function httpProbe(action: HttpGet, target: ActionTarget, signal: AbortSignal): Promise<ActionFailure> {
+  const call = httpCall(action, 'kube-probe', target, signal);
+  const { httpGet } = await import('./http-get.js');
+  try {
+    const status = await httpGet(call);
+    return status >= 200 && status < 400 ? undefined : `HTTP probe failed with statuscode: ${status}`;
+  } catch (error) {
+    return `Get "${call.url.href}": ${asFailure(error)}`;
+  }
 }
 
-async function tcp(host: string, port: number, signal: AbortSignal): Promise<Verdict> {
-  const socket = connect({ host, port });
-  await once(socket, 'connect', { signal }).finally(() => socket.destroy());
-  return undefined;
+/** As for the kubelet, any status will do, and a server that answers HTTPS with HTTP is asked again in HTTP. */
+async function httpHook(action: HttpGet, target: ActionTarget, signal: AbortSignal): Promise<void> {
+  const call = httpCall(action, 'kube-lifecycle', target, signal);
+  const { httpGet, isPlainAnswer } = await import('./http-get.js');
+  try {
+    await httpGet(call);
+  } catch (error) {
+    if (!isPlainAnswer(error)) throw error;
+    const httpHeaders = call.headers.filter(({ name }) => name.toLowerCase() !== 'authorization');
+    await httpGet(httpCall({ ...action, scheme: 'HTTP', httpHeaders }, call.agent, target, signal));
+    const message = `request to HTTPS lifecycle hook ${call.url.host} got HTTP response, retry with HTTP succeeded`;
+    target.warn('LifecycleHTTPFallback', message);
+  }
 }
 
-/** Does what a probe or hook says, until `signal` aborts. It throws only if the action could not be tried at all. */
-export async function perform(action: Action, target: Target, signal: AbortSignal): Promise<Verdict> {
-  const { httpGet, tcpSocket, grpc, sleep } = action;
-  const { spec, podIP } = target;
-  if (action.exec) return exec(action.exec.command ?? [], target, signal);
-  if (tcpSocket) return tcp(tcpSocket.host || podIP, portOf(tcpSocket.port, spec), signal).catch(messageOf);
-  if (grpc)
-    return (await import('./grpc-health.js'))
-      .checkHealth(authority(podIP, grpc.port), grpc.service ?? '', signal)
-      .catch(messageOf);
-  if (sleep) return pause(sleep.seconds * 1000, signal).then(() => undefined);
-  if (!httpGet) throw new Error('it names no action');
-  const path = (httpGet.path ?? '').replace(/^\/?/, '/');
-  const url = new URL(
-    `${httpGet.scheme ?? 'http'}://${authority(httpGet.host || podIP, portOf(httpGet.port, spec))}${path}`,
-  );
-  return http(url, httpGet, signal).catch((error: unknown) => `Get "${url.href}": ${messageOf(error)}`);
+async function tcpProbe(
+  { host, port }: NonNullable<Action['tcpSocket']>,
+  target: ActionTarget,
+  signal: AbortSignal,
+): Promise<ActionFailure> {
+  const connection = connect(host, portOf(port, target.spec), target, signal);
+  return connection.then((socket) => void socket.destroy(), asFailure);
+}
+
+async function grpcProbe(
+  { port, service }: NonNullable<Action['grpc']>,
+  target: ActionTarget,
+  signal: AbortSignal,
+): Promise<ActionFailure> {
+  const { checkHealth } = await import('./grpc-health.js');
+  try {
+    const socket = await connect(undefined, port, target, signal);
+    return await checkHealth(socket, authority(target.network.address ?? '', port), service ?? '', signal);
+  } catch (error) {
+    return asFailure(error);
+  }
+}
+
+/** Probes once, until `signal` aborts. It throws only if the probe could not be tried at all. */
+export async function performProbe(probe: Action, target: ActionTarget, signal: AbortSignal): Promise<ActionFailure> {
+  if (probe.exec) return exec(probe.exec.command ?? [], target, signal);
+  if (probe.httpGet) return httpProbe(probe.httpGet, target, signal);
+  if (probe.tcpSocket) return tcpProbe(probe.tcpSocket, target, signal);
+  if (probe.grpc) return grpcProbe(probe.grpc, target, signal);
+  throw new Error('it names no action');
+}
+
+/** Runs a hook until `signal` aborts, and tells whether it passed. One with a `tcpSocket` fails, as on a kubelet. */
+export async function performHook(hook: Action, target: ActionTarget, signal: AbortSignal): Promise<boolean> {
+  try {
+    if (hook.exec) return (await exec(hook.exec.command ?? [], target, signal)) === undefined;
+    if (hook.httpGet) await httpHook(hook.httpGet, target, signal);
+    else if (hook.sleep) await pause(hook.sleep.seconds * 1000, signal);
+    else return false;
+    return true;
+  } catch {
+    return false;
+  }
 }

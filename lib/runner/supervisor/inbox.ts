@@ -1,66 +1,79 @@
 import { EventEmitter, once } from 'node:events';
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { coalesce } from '../../common/coalesce.js';
 import { withDeadline } from '../../common/time.js';
-import type { ResolvedPod } from '../../provider/index.js';
-import { ifAbsent } from '../../pod-dir/files.js';
+import { ifDamaged, readJson } from '../../pod-dir/files.js';
 import { FILES, type StopRequest, readFresh, readResolved, updateFiles } from '../../pod-dir/format.js';
+import type { RunPlan } from '../../pod-dir/plan.js';
+import type { ResolvedPod } from '../../provider/index.js';
+
+/** What to run and how, with all updates so far. */
+export interface PodOrders {
+  resolved: ResolvedPod;
+  plan: RunPlan;
+}
 
 /** What the executor can ask for through the pod directory. */
 export interface Recipient {
-  /** Gets the present pod at every look, so that what failed is tried again. */
-  update(pod: ResolvedPod): void;
+  /** Called at every look, so that what failed is tried again. */
+  update(): void;
   stop(graceSeconds: number): void;
-  /** The directory has been removed. */
-  abandon(): void;
+}
+
+/** Throws if a file is missing. */
+export async function readOrders(directory: string): Promise<PodOrders> {
+  const [resolved, plan] = await Promise.all([readResolved(directory), readJson<RunPlan>(join(directory, FILES.plan))]);
+  if (!resolved || !plan) throw new Error(`${directory} lacks ${plan ? FILES.resolved : FILES.plan}`);
+  return { resolved, plan };
 }
 
 /** Reads what the executor leaves in the pod directory. */
 export class Inbox {
+  orders: PodOrders;
+  /** Looks now, or after the look that is under way. A directory that cannot be read is left for the next look. */
+  readonly check = coalesce(() => this.#look().catch(() => undefined));
   readonly #directory: string;
+  readonly #recipient: Recipient;
   readonly #updates = new EventEmitter().setMaxListeners(0);
   #signature = '';
   #stopDeadline = Infinity;
-  #absences = 0;
-  #looking: Promise<void> = Promise.resolve();
 
-  constructor(
-    directory: string,
-    public resolved: ResolvedPod,
-  ) {
+  constructor(directory: string, orders: PodOrders, recipient: Recipient) {
     this.#directory = directory;
+    this.orders = orders;
+    this.#recipient = recipient;
   }
 
-  /** Looks now, after any look that is under way. A directory that cannot be read is left for the next look. */
-  check(recipient: Recipient): Promise<void> {
-    this.#looking = this.#looking.then(() => this.#look(recipient)).catch(() => undefined);
-    return this.#looking;
-  }
-
+  /** Waits for new orders, at most so long. */
   async nextUpdate(ms: number, signal: AbortSignal): Promise<void> {
     await withDeadline(ms, signal, (own) => once(this.#updates, 'update', { signal: own })).catch(() => undefined);
   }
 
-  async #look(recipient: Recipient): Promise<void> {
-    const stop = await readFresh<StopRequest>(this.#directory, FILES.stop);
+  async #look(): Promise<void> {
+    const stop = await readFresh<StopRequest>(this.#directory, FILES.stop).catch(ifDamaged);
     if (stop && stop.deadlineMs < this.#stopDeadline) {
       this.#stopDeadline = stop.deadlineMs;
-      recipient.stop(stop.graceSeconds);
+      this.#recipient.stop(stop.graceSeconds);
     }
-    // Twice, because a shared file system may briefly deny that a file exists.
-    this.#absences = (await stat(join(this.#directory, FILES.claim)).catch(ifAbsent)) ? 0 : this.#absences + 1;
-    if (this.#absences > 1) recipient.abandon();
-    if (this.#absences > 0) return;
     await this.#readUpdates();
-    recipient.update(this.resolved);
+    this.#recipient.update();
   }
 
   async #readUpdates(): Promise<void> {
-    const files = await Promise.all((await updateFiles(this.#directory)).map((path) => stat(path)));
-    const signature = files.map(({ ino, mtimeMs, size }) => `${ino} ${mtimeMs} ${size}`).join();
+    const signature = await this.#readSignature();
     if (signature === this.#signature) return;
-    this.resolved = (await readResolved(this.#directory)) ?? this.resolved;
+    const orders = await readOrders(this.#directory);
+    // A folder that was away for a moment would seem to hold no updates, and bring back old tokens and images.
+    await stat(join(this.#directory, FILES.updates));
+    this.orders = orders;
     this.#signature = signature;
     this.#updates.emit('update');
+  }
+
+  async #readSignature(): Promise<string> {
+    const paths = [join(this.#directory, FILES.plan), ...(await updateFiles(this.#directory))];
+    const files = await Promise.all(paths.map((path) => stat(path)));
+    return files.map(({ ino, mtimeMs, size }) => `${ino} ${mtimeMs} ${size}`).join();
   }
 }

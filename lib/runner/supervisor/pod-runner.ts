@@ -1,199 +1,166 @@
-import { rmSync } from 'node:fs';
-import { hostname } from 'node:os';
-import { join } from 'node:path';
+import { realpath, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
-import type { Cause, ResolvedPod } from '../../provider/index.js';
-import type { Controls } from '../control/runner-server.js';
-import type { RunPlan } from '../../pod-dir/plan.js';
-import { readJson, uniqueSuffix, writeOnce } from '../../pod-dir/files.js';
-import { type Claim, FILES, readResolved } from '../../pod-dir/format.js';
-import { mountFailure } from '../volumes/volumes.js';
-import { type HostSide, assemble } from './assemble.js';
-import { Inbox, type Recipient } from './inbox.js';
-import { hostAddress, takenPorts } from './network.js';
+import { retry } from '../../common/retry.js';
+import { errnoOf } from '../../pod-dir/files.js';
+import { FILES, type RunnerStatus } from '../../pod-dir/format.js';
+import { startHeartbeat } from '../../pod-dir/heartbeat.js';
+import { isRemoved, readMarker } from '../../pod-dir/marker.js';
+import { assemble } from '../host-side.js';
+import { hostAddress } from '../ports/host-address.js';
+import { awaitRemoval, claimant } from './claim.js';
+import { HostedPod } from './hosted-pod.js';
+import { readOrders } from './inbox.js';
+import { jobFacts } from './job-facts.js';
 import { Publisher } from './publisher.js';
 import { StatusBoard } from './status-board.js';
-import { type PodContext, graceOf } from './supervised-container.js';
-import { SupervisedPod } from './supervised-pod.js';
-import { awaitLastMoment } from './time-limit.js';
+import { isFolderAway, isStorageTrouble, storageCause } from './storage-trouble.js';
+import { waitAtMost } from './waiting.js';
 
-/** How often the directory is read, for an executor that cannot reach the runner. */
-const POLL_MS = 2000;
-/** By then the first container is being set up, and the network code can load meanwhile. */
-const LISTEN_AFTER_MS = 15;
-/** A pod whose containers start sooner is spared a status that says only where it is. */
-const FIRST_STATUS_MS = 500;
-const DEFAULT_LOG_BYTES = 10 * 1024 * 1024;
+const STORAGE_RETRY = { firstMs: 250, maxMs: 2000 };
+/** The last status waits so long for the secrets to go. The executor removes what is left. */
+const SECRETS_MS = 1000;
+/** After the last status is written, the job is kept so long for logs that the disk has not taken. */
+const LATE_LOGS_MS = 120_000;
 
-const HOST = process.env.PODFERRY_HOST || hostname();
-
-const TIME_LIMIT: Cause = {
-  reason: 'TimeLimit',
-  message: 'The pod was stopped because its job was about to reach its time limit',
-};
-
-/** What the runner has once it has read its directory. */
-interface Loaded {
-  plan: RunPlan;
-  inbox: Inbox;
-  host: HostSide;
-  pod: SupervisedPod;
-  podIP: string;
+/** How the runner ends. */
+export interface RunnerOutcome {
+  /** Whether it did its work, whatever became of the pod. */
+  isWell: boolean;
+  /** A call to the disk has not returned. */
+  isStuck?: boolean;
 }
 
 /** Runs the pod of one directory, from the claim to the last status. */
 export class PodRunner {
   readonly #directory: string;
+  readonly #facts = jobFacts();
   readonly #publisher: Publisher;
-  readonly #board: StatusBoard;
-  readonly #ended = new AbortController();
-  #loaded: Loaded | undefined;
+  readonly #board = new StatusBoard((status) => this.#publish(status));
+  /** Aborts once the directory is known to be gone for good. */
+  readonly #removed = new AbortController();
+  /** Aborts when there is no more point in starting the pod. */
+  readonly #givenUp = new AbortController();
+  #pod: HostedPod | undefined;
+  #secretsRemoved: Promise<void> | undefined;
   #isWarned = false;
+  #hasCrashed = false;
 
   constructor(directory: string) {
     this.#directory = directory;
-    this.#publisher = new Publisher(directory);
-    this.#board = new StatusBoard((status) =>
-      this.#publisher.publish({ ...status, host: HOST, podIP: this.#loaded?.podIP }),
-    );
+    this.#publisher = new Publisher(directory, this.#removed.signal);
   }
 
-  /** Whether the runner did its work, whatever became of the pod. It throws if it cannot even claim the directory. */
-  async run(): Promise<boolean> {
-    const claim = JSON.stringify({ by: 'runner', id: uniqueSuffix(), host: HOST, pid: process.pid } satisfies Claim);
-    if ((await writeOnce(join(this.#directory, FILES.claim), claim)) !== claim) {
+  /** It throws if it cannot even claim the directory. */
+  async run(): Promise<RunnerOutcome> {
+    if (!(await this.#claim())) {
       console.error('podferry: this pod has been run or withdrawn already');
-      return true;
+      return { isWell: true };
     }
-    const isWell = await this.#load()
-      .then((loaded) => this.#supervise(loaded))
-      .then(
-        () => true,
-        (error: unknown) => this.crash(error),
-      );
-    this.#ended.abort();
-    this.#removeSecrets();
-    this.#board.set({ done: true });
+    startHeartbeat(this.#directory);
+    void this.#watchForRemoval();
+    await this.#runPod().catch((error: unknown) => this.crash(error));
+    // Without waiting in between, so that the last exit code and `done` go out as one status.
+    this.#secretsRemoved = this.#removeSecrets();
+    this.#board.set({ done: true, waiting: undefined });
     await this.#board.flush();
-    const [isRecorded] = await Promise.all([this.#publisher.close(), this.#loaded?.host.helperShell.close()]);
-    return isWell && isRecorded;
+    await Promise.all([this.#publisher.close(), this.#pod?.close()]);
+    // The secrets again, as the folder may have been away the first time.
+    const written = Promise.all([this.#removeSecrets(), this.#pod?.logs.synced()]);
+    const isWritten = await waitAtMost(LATE_LOGS_MS, written, this.#removed.signal);
+    return { isWell: !this.#hasCrashed, isStuck: !isWritten && !(await waitAtMost(SECRETS_MS, written)) };
   }
 
   /** Something outside is ending the job. */
   terminate(signal: string): void {
-    this.#fail({ reason: 'Terminated', message: `The pod's job was ended from outside, by ${signal}` });
+    const message = `The pod's job was ended from outside, by ${signal}`;
+    this.#board.fail({ reason: 'Terminated', message, disruption: true });
+    this.#givenUp.abort();
+    this.#pod?.stop();
   }
 
   /** The batch system says that the time limit is near. */
   warn(): void {
-    const wasWarned = this.#isWarned;
+    if (!this.#isWarned) void this.#pod?.stopBeforeTimeLimit();
     this.#isWarned = true;
-    if (this.#loaded && !wasWarned) void this.#stopBeforeLimit(this.#loaded);
   }
 
   /** The runner itself has failed, so the pod cannot go on. */
-  crash(error: unknown): false {
+  crash(error: unknown): void {
     console.error(`podferry: ${messageOf(error)}`);
+    this.#hasCrashed = true;
     this.#board.fail({ reason: 'RunnerFailed', message: messageOf(error) });
-    this.#loaded?.pod.kill();
-    return false;
+    this.#givenUp.abort();
+    this.#pod?.kill();
   }
 
-  #fail(cause: Cause, graceSeconds?: number): void {
-    if (this.#ended.signal.aborted) return;
-    this.#board.fail(cause);
-    this.#loaded?.pod.stop(graceSeconds ?? graceOf(this.#loaded.inbox.resolved));
+  async #publish(status: RunnerStatus): Promise<void> {
+    if (status.done && this.#secretsRemoved) await waitAtMost(SECRETS_MS, this.#secretsRemoved);
+    await this.#publisher.publish({ ...status, ...this.#facts, podIP: this.#pod?.podIP });
   }
 
-  async #stopBeforeLimit({ plan, inbox }: Loaded): Promise<void> {
-    this.#fail(TIME_LIMIT, await awaitLastMoment(plan.endTimeCommand, graceOf(inbox.resolved), this.#ended.signal));
+  /** A job that has waited its turn in the queue is not given up for a disk that is full or away. */
+  #claim(): Promise<boolean> {
+    const onFailure = async (error: unknown, failures: number): Promise<void> => {
+      const isPassing = isStorageTrouble(error) || errnoOf(error) === 'ENOENT';
+      if (!isPassing || this.#givenUp.signal.aborted) throw error;
+      if (await isRemoved(this.#directory)) throw new Error(`${this.#directory} is gone: the pod was deleted`);
+      const cause = storageCause(error);
+      if (failures === 1) console.error(`podferry: ${cause.message}`);
+      await this.#publisher.announceWait(this.#facts.host, cause);
+    };
+    return retry(claimant(this.#directory, this.#facts.host), { ...STORAGE_RETRY, onFailure });
   }
 
-  async #load(): Promise<Loaded> {
-    const directory = this.#directory;
-    const [resolved, plan] = await Promise.all([
-      readResolved(directory),
-      readJson<RunPlan>(join(directory, FILES.plan)),
-    ]);
-    if (!resolved || !plan) throw new Error(`${directory} lacks ${plan ? FILES.resolved : FILES.plan}`);
-    const podIP = plan.address ?? (await hostAddress());
-    const host = await assemble(directory, plan, resolved.pod, podIP);
-    const inbox = new Inbox(directory, resolved);
-    const context: PodContext = {
-      get resolved() {
-        return inbox.resolved;
-      },
-      nextUpdate: (ms, signal) => inbox.nextUpdate(ms, signal),
-      podIP,
+  async #watchForRemoval(): Promise<void> {
+    const marker = await readMarker(dirname(this.#directory)).catch(() => undefined);
+    await awaitRemoval(this.#directory, marker?.id);
+    this.#abandon();
+  }
+
+  #abandon(): void {
+    this.#removed.abort();
+    this.#givenUp.abort();
+    this.#pod?.kill();
+  }
+
+  async #runPod(): Promise<void> {
+    const onFailure = async (error: unknown): Promise<void> => {
+      if (!isStorageTrouble(error) && !(await isFolderAway(this.#directory))) throw error;
+      const waiting = storageCause(error);
+      if (waiting.reason !== this.#board.status.waiting?.reason) this.#board.set({ waiting });
+    };
+    const shouldRetry = (): boolean => !this.#givenUp.signal.aborted;
+    try {
+      this.#pod = await retry(() => this.#load(), { ...STORAGE_RETRY, onFailure, shouldRetry });
+    } catch (error) {
+      if (this.#givenUp.signal.aborted) return;
+      throw error;
+    }
+    if (this.#givenUp.signal.aborted) this.#pod.kill();
+    if (this.#isWarned) void this.#pod.stopBeforeTimeLimit();
+    await this.#pod.run();
+  }
+
+  async #load(): Promise<HostedPod> {
+    const [directory, orders] = await Promise.all([realpath(this.#directory), readOrders(this.#directory)]);
+    const address = orders.plan.address ?? (await hostAddress());
+    return new HostedPod({
+      directory,
+      orders,
+      hostAddress: address,
+      host: await assemble(directory, orders.plan, orders.resolved.pod, address),
       board: this.#board,
-      volumes: host.volumes,
-      launcher: host.launcher,
-      logs: { folder: join(directory, FILES.logs), rotateBytes: plan.logBytes ?? DEFAULT_LOG_BYTES },
-      imageID: (name) => (plan.launcher.kind === 'apptainer' ? plan.launcher.images[name]?.id : undefined),
-    };
-    this.#loaded = { plan, inbox, host, podIP, pod: new SupervisedPod(context) };
-    if (this.#board.status.failure) this.#loaded.pod.kill();
-    if (this.#isWarned) void this.#stopBeforeLimit(this.#loaded);
-    return this.#loaded;
-  }
-
-  async #supervise(loaded: Loaded): Promise<void> {
-    const { inbox, pod, podIP } = loaded;
-    const recipient: Recipient = {
-      update: (resolved) => this.#project(resolved, loaded),
-      stop: (graceSeconds) => pod.stop(graceSeconds),
-      abandon: () => pod.kill(),
-    };
-    await inbox.check(recipient);
-    for (const event of takenPorts(inbox.resolved.pod)) this.#board.event(event);
-    const finished = pod.run();
-    const controls: Controls = {
-      stop: (graceSeconds) => pod.stop(graceSeconds),
-      refresh: () => inbox.check(recipient),
-      abandon: async () => {
-        pod.kill();
-        await finished;
-      },
-      runs: () => pod.containers.flatMap(({ run }) => run ?? []),
-    };
-    this.#publisher.listen(podIP, controls, LISTEN_AFTER_MS).catch((error: unknown) =>
-      this.#board.event({
-        type: 'Warning',
-        reason: 'FailedListen',
-        message: `exec, attach and port-forward will not work: ${messageOf(error)}`,
-      }),
-    );
-    const first = setTimeout(() => this.#board.status.revision === 0 && this.#board.set({}), FIRST_STATUS_MS);
-    const poll = setInterval(() => {
-      if (this.#publisher.isBehind) this.#board.set({});
-      void controls.refresh();
-    }, POLL_MS);
-    await finished.finally(() => {
-      clearTimeout(first);
-      clearInterval(poll);
+      publisher: this.#publisher,
+      onAbandon: () => this.#abandon(),
     });
   }
 
-  /** Without waiting in between, so that the last exit code and `done` go out as one status. */
-  #removeSecrets(): void {
+  async #removeSecrets(): Promise<void> {
     try {
-      rmSync(join(this.#directory, FILES.secret), { recursive: true, force: true });
+      await rm(join(this.#directory, FILES.secret), { recursive: true, force: true });
     } catch (error) {
       console.error(`podferry: the executor will have to remove the pod's secrets: ${messageOf(error)}`);
-    }
-  }
-
-  #project({ volumes }: ResolvedPod, { host }: Loaded): void {
-    for (const volume of volumes) {
-      try {
-        if (volume.kind === 'files' && !this.#ended.signal.aborted) host.volumes.project(volume);
-      } catch (error) {
-        this.#board.event({
-          type: 'Warning',
-          reason: 'FailedMount',
-          message: mountFailure(volume.name, messageOf(error)).message,
-        });
-      }
     }
   }
 }

@@ -1,4 +1,5 @@
-import type { Cause, ContainerReport, PodEvent } from '../../provider/index.js';
+import { isDeepStrictEqual } from 'node:util';
+import type { ContainerReport, Failure, PodEvent } from '../../provider/index.js';
 import type { RunnerStatus } from '../../pod-dir/format.js';
 
 const KEPT_EVENTS = 50;
@@ -6,7 +7,7 @@ const EVENT_CHARACTERS = 1024;
 /** The same event is passed on so many times at once, and after that once in a while. */
 const REPEATS = { burst: 5, everyMs: 60_000, remembered: 200 };
 
-/** Holds what the runner says of its pod, and has every change published. Changes during a publication go out together after it. */
+/** Holds what the runner says of its pod, and publishes each change. Those that come meanwhile go out together. */
 export class StatusBoard {
   readonly #publish: (status: RunnerStatus) => Promise<void>;
   #status: RunnerStatus = { revision: 0, done: false, containers: [] };
@@ -29,17 +30,19 @@ export class StatusBoard {
   }
 
   container(report: ContainerReport): void {
-    this.set({ containers: [...this.#status.containers.filter(({ name }) => name !== report.name), report] });
+    const { containers } = this.#status;
+    if (containers.some((known) => isDeepStrictEqual(known, report))) return;
+    this.set({ containers: [...containers.filter(({ name }) => name !== report.name), report] });
   }
 
   /** The first failure is the cause of any that follow. */
-  fail(failure: Cause): void {
+  fail(failure: Failure): void {
     if (!this.#status.failure && !this.#status.done) this.set({ failure });
   }
 
   event(event: PodEvent): void {
-    if (this.#status.done || this.#isTooFrequent(`${event.container} ${event.reason} ${event.message.slice(0, 16)}`))
-      return;
+    const kind = `${event.container} ${event.reason} ${event.message.slice(0, 16)}`;
+    if (this.#status.done || this.#isTooFrequent(kind)) return;
     const numbered = { ...event, message: event.message.slice(0, EVENT_CHARACTERS), sequence: ++this.#sequence };
     this.set({ events: [...(this.#status.events ?? []), numbered].slice(-KEPT_EVENTS) });
   }
@@ -59,7 +62,11 @@ export class StatusBoard {
 
   async #publishAll(): Promise<void> {
     await new Promise((resolve) => setImmediate(resolve));
-    for (let published; published !== this.#status;) await this.#publish((published = this.#status));
+    let published: RunnerStatus | undefined;
+    while (published !== this.#status) {
+      published = this.#status;
+      await this.#publish(published);
+    }
     this.#publishing = undefined;
   }
 }

@@ -1,36 +1,56 @@
 import { isSidecar } from '../../pod-spec/pods.js';
-import { type PodContext, SupervisedContainer, graceOf } from './supervised-container.js';
+import { type PodContext, graceOf } from './pod-context.js';
+import { SupervisedContainer } from './supervised-container.js';
 
 /** Starts and stops a pod's containers in the kubelet's order. */
 export class SupervisedPod {
   readonly #context: PodContext;
   readonly #init: SupervisedContainer[];
   readonly #apps: SupervisedContainer[];
+  readonly #ephemeral: SupervisedContainer[] = [];
+  #hasBegun = false;
   #isStopping = false;
 
   constructor(context: PodContext) {
-    this.#context = context;
-    const {
-      pod: { spec },
-      restartPolicy,
-    } = context.resolved;
+    const { pod, restartPolicy } = context.inbox.orders.resolved;
+    const { initContainers = [], containers } = pod.spec;
     const initPolicy = restartPolicy === 'Never' ? 'Never' : 'OnFailure';
-    this.#init = (spec.initContainers ?? []).map(
-      (init) => new SupervisedContainer(init, isSidecar(init) ? 'Always' : initPolicy, context),
-    );
-    this.#apps = spec.containers.map((app) => new SupervisedContainer(app, restartPolicy, context));
+    this.#context = context;
+    this.#init = initContainers.map((init) => new SupervisedContainer(init, initPolicy, context));
+    this.#apps = containers.map((app) => new SupervisedContainer(app, restartPolicy, context));
   }
 
   get containers(): SupervisedContainer[] {
-    return [...this.#init, ...this.#apps];
+    return [...this.#init, ...this.#apps, ...this.#ephemeral];
+  }
+
+  /** Whether it has been told to stop, or its app containers are over. */
+  get isStopping(): boolean {
+    return this.#isStopping;
+  }
+
+  /** Follows the latest orders: new images, and new ephemeral containers. */
+  update(): void {
+    if (!this.#hasBegun || this.#isStopping) return;
+    for (const container of this.containers) container.update();
+    const { pod, ephemeralContainers = [] } = this.#context.inbox.orders.resolved;
+    for (const { name } of ephemeralContainers) {
+      const spec = pod.spec.ephemeralContainers?.find((candidate) => candidate.name === name);
+      if (!spec || this.#ephemeral.some((known) => known.spec.name === name)) continue;
+      const container = new SupervisedContainer(spec, 'Never', this.#context);
+      this.#ephemeral.push(container);
+      container.begin();
+    }
   }
 
   /** Settles when no container runs and none will. */
   async run(): Promise<void> {
     const ends = (): Promise<boolean>[] => this.containers.map(({ finished }) => finished);
+    this.#hasBegun = true;
     try {
+      this.update();
       if (await this.#initialize()) await this.#runApps();
-      if (!this.#isStopping) this.stop(graceOf(this.#context.resolved));
+      if (!this.#isStopping) this.stop(graceOf(this.#context.inbox.orders.resolved));
       await Promise.all(ends());
     } catch (error) {
       this.kill();
@@ -39,7 +59,7 @@ export class SupervisedPod {
     }
   }
 
-  /** Ends all containers by one deadline. Sidecars get their SIGTERM after the others have exited, the last one first. */
+  /** Ends all containers by one deadline. Sidecars are signalled after the others have exited, the last one first. */
   stop(graceSeconds: number): void {
     this.#isStopping = true;
     const sidecars = this.#init.filter(({ spec }) => isSidecar(spec));

@@ -4,18 +4,16 @@ import { scratch, withScratch } from '../parts.js';
 export default {
   'http-readiness-turns-on-and-off': async (t) => {
     const port = await freePort();
+    const serve = `mkdir /tmp/www; httpd -p 127.0.0.1:${port} -h /tmp/www`;
     await t.pod({
       containers: [
-        sh(
-          `mkdir /tmp/www; httpd -p 127.0.0.1:${port} -h /tmp/www; sleep 3; touch /tmp/www/ok; sleep 6; rm /tmp/www/ok; ${IDLE}`,
-          {
-            readinessProbe: {
-              httpGet: { host: '127.0.0.1', port, path: '/ok' },
-              periodSeconds: 1,
-              failureThreshold: 1,
-            },
+        sh(`${serve}; sleep 3; touch /tmp/www/ok; sleep 6; rm /tmp/www/ok; ${IDLE}`, {
+          readinessProbe: {
+            httpGet: { host: '127.0.0.1', port, path: '/ok' },
+            periodSeconds: 1,
+            failureThreshold: 1,
           },
-        ),
+        }),
       ],
     });
     await t.wait(ready);
