@@ -13,7 +13,8 @@ const PODS = '/api/v1/namespaces/default/pods';
 
 const SCRIPT = `echo "Hello from $(uname -n), $USERNAME. Your password has \${#PASSWORD} characters."
 token=/var/run/secrets/kubernetes.io/serviceaccount/token
-[ ! -f $token ] || echo "My token is for $(cut -d. -f2 $token | tr _- /+ | base64 -d 2>/dev/null | grep -o 'system:serviceaccount:[^"]*')."
+claims() { cut -d. -f2 $token | tr _- /+ | base64 -d 2>/dev/null; }
+[ ! -f $token ] || echo "My token is for $(claims | grep -o 'system:serviceaccount:[^"]*')."
 sleep 1
 `;
 

@@ -1,16 +1,16 @@
-import { once } from 'node:events';
 import { quote } from 'shlex';
+import { whenAborted } from '../common/time.js';
 import { interruptibly } from './host/interrupt.js';
-import { type Sandbox, startSandbox } from './sandbox/assembly.js';
-import type { ProviderName } from './sandbox/backends.js';
+import { type Sandbox, type SandboxOptions, startSandbox } from './sandbox/assembly.js';
 import { BUSYBOX_IMAGE } from './sandbox/images.js';
 
 function usage({ kubeconfig, kubectl, node, slurmConf, slurmBin, hostDir, logDir }: Sandbox): string {
   const overrides = JSON.stringify({ spec: { tolerations: [{ operator: 'Exists' }] } });
+  const flags = `--image=${BUSYBOX_IMAGE} --restart=Never --overrides=${quote(overrides)}`;
   const commands = [
     `export KUBECONFIG=${quote(kubeconfig)}`,
     `alias kubectl=${quote(kubectl)}`,
-    `kubectl run hello --image=${BUSYBOX_IMAGE} --restart=Never --overrides=${quote(overrides)} --command -- echo hello`,
+    `kubectl run hello ${flags} --command -- echo hello`,
     'kubectl logs hello',
     ...(slurmConf === undefined ? [] : [`SLURM_CONF=${quote(slurmConf)} ${quote(`${slurmBin}/squeue`)}`]),
   ];
@@ -24,17 +24,17 @@ function usage({ kubeconfig, kubectl, node, slurmConf, slurmBin, hostDir, logDir
 }
 
 /** The `sandbox` command: keeps a sandbox up until SIGINT or SIGTERM. */
-export function runSandbox({ provider, dir }: { provider: ProviderName; dir?: string }): Promise<void> {
+export function runSandbox(options: Pick<SandboxOptions, 'provider' | 'dir' | 'as'>): Promise<void> {
   return interruptibly(async (signal) => {
-    console.log(`Starting a sandbox with the ${provider} provider...`);
+    console.log(`Starting a sandbox with the ${options.provider} provider...`);
     const onRestart = (role: string, ending: string): void =>
       console.log(`The ${role} ended with ${ending} and was started again.`);
-    const sandbox = await startSandbox({ provider, dir, signal, onRestart }).catch((error: unknown) => {
+    const sandbox = await startSandbox({ ...options, signal, onRestart }).catch((error: unknown) => {
       if (!signal.aborted) throw error;
     });
     if (!sandbox) return;
     console.log(usage(sandbox));
-    if (!signal.aborted) await once(signal, 'abort');
+    await whenAborted(signal);
     console.log('Stopping...');
     await sandbox.stop();
   });

@@ -11,8 +11,10 @@ export interface TestCluster {
 }
 
 /**
- * Starts etcd, the API server, the controller manager and the scheduler, and resolves once pods can be created in `default`.
- * The programs come from `KUBEBUILDER_ASSETS` or `PATH`, or else are installed once into `~/.cache/podferry`, with progress on stderr.
+ * Starts etcd, the API server, the controller manager and the scheduler, and resolves once pods can be created in
+ * `default`.
+ * The programs come from `KUBEBUILDER_ASSETS` or `PATH`, or else are installed once into `~/.cache/podferry`, with
+ * progress on stderr.
  * Needs Linux. Any number of clusters can run at once. A node in it must advertise the address 127.0.0.1.
  */
 export async function startTestCluster(): Promise<TestCluster> {

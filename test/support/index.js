@@ -1,5 +1,6 @@
 export { startControlPlane } from '#lib/testing/cluster/control-plane.js';
 export { startSandbox } from '#lib/testing/sandbox/assembly.js';
+export { DEBIAN_IMAGE, debianImage } from '#lib/testing/sandbox/debian-image.js';
 export { testImages } from '#lib/testing/sandbox/images.js';
 export { startSlurm } from '#lib/testing/sandbox/slurm.js';
 export { findTool } from '#lib/testing/tools/index.js';

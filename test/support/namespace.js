@@ -67,9 +67,12 @@ class Namespace {
   /** Waits until the pod passes the test, and gives it. */
   wait(test, pod = 'p', limitMs = WAIT_MS) {
     let last;
-    const what = () =>
-      `${test.name || test} with the pod at ${last && JSON.stringify({ ...summary(last), message: last.status.message })}`;
-    return until(what, async () => (last = await this.get(pod)) && test(last) && last, limitMs);
+    const state = () => last && JSON.stringify({ ...summary(last), message: last.status.message });
+    const passing = async () => {
+      last = await this.get(pod);
+      return last && test(last) && last;
+    };
+    return until(() => `${test.name || test} with the pod at ${state()}`, passing, limitMs);
   }
 
   gone(pod = 'p') {
@@ -111,7 +114,9 @@ class Namespace {
     return stdout;
   }
 
-  /** Waits for a pattern in the log, and gives the log. It asks the API server itself: polling with kubectl is costly. */
+  /**
+   * Waits for a pattern in the log, and gives the log. It asks the API server itself: polling with kubectl is costly.
+   */
   logged(pattern, container = 'main', pod = 'p') {
     let log;
     const read = async () => {
@@ -163,7 +168,10 @@ class Namespace {
     };
   }
 
-  /** Deletes its pods. The namespace stays: Kubernetes takes some hundred calls to empty one, and the cluster is short-lived. */
+  /**
+   * Deletes its pods. The namespace stays: Kubernetes takes some hundred calls to empty one, and the cluster is
+   * short-lived.
+   */
   async close() {
     for (const child of this.#children) child.kill();
     await this.api('DELETE', `${this.base}/pods`, { gracePeriodSeconds: 1 });

@@ -4,7 +4,10 @@ import { fileURLToPath } from 'node:url';
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
-/** Starts a program in a process group of its own. `output` grows with both its streams, and `exited` gives its exit code or signal. */
+/**
+ * Starts a program in a process group of its own. `output` grows with both its streams, and `exited` gives its exit
+ * code or signal.
+ */
 export function launch(program, args, options) {
   const child = spawn(program, args, { cwd: ROOT, detached: true, stdio: ['ignore', 'pipe', 'pipe'], ...options });
   const launched = {
@@ -18,7 +21,10 @@ export function launch(program, args, options) {
     },
     kill: (signal) => child.kill(signal),
   };
-  for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (launched.output += chunk));
+  const collect = (chunk) => {
+    launched.output += chunk;
+  };
+  for (const stream of [child.stdout, child.stderr]) stream.on('data', collect);
   return launched;
 }
 

@@ -1,5 +1,6 @@
 import { startControlPlane } from '#lib/testing/cluster/control-plane.js';
 import { startSandbox } from '#lib/testing/sandbox/assembly.js';
+import { debianImage } from '#lib/testing/sandbox/debian-image.js';
 import { testImages } from '#lib/testing/sandbox/images.js';
 import { findTool } from '#lib/testing/tools/index.js';
 
@@ -9,7 +10,10 @@ const started = [];
 export function shared(start) {
   let starting;
   return () => {
-    if (!starting) started.push((starting = start()));
+    if (!starting) {
+      starting = start();
+      started.push(starting);
+    }
     return starting;
   };
 }
@@ -17,17 +21,29 @@ export function shared(start) {
 /** The run's control plane. Use nodes and namespaces of your own in it, and never stop its API server. */
 export const sharedCluster = shared(startControlPlane);
 
+/** For `startSandbox({ as })`: root may do what no site's user can, and so would hide faults. */
+export const ORDINARY_ACCOUNT = process.getuid() === 0 ? 'nobody' : undefined;
+
 /** The run's Slurm sandbox, whose Slurm forgets a job soon after it ends. Never kill or stop a part of it. */
 export const sharedSandbox = shared(() =>
-  startSandbox({ provider: 'slurm', slurmSettings: { KillWait: 2, MinJobAge: 5 } }),
+  startSandbox({
+    provider: 'slurm',
+    as: ORDINARY_ACCOUNT,
+    debianImage: true,
+    slurmSettings: { KillWait: 2, MinJobAge: 5 },
+  }),
 );
 
-/** Before a whole run, installs what is missing where no test's timeout is running. A test that lacks its tool then says why. */
+/**
+ * Before a whole run, installs what is missing where no test's timeout is running. A test that lacks its tool then says
+ * why.
+ */
 export async function mochaGlobalSetup() {
   if (process.env.npm_lifecycle_event !== 'test') return;
   await Promise.allSettled([
     testImages(),
-    ...['kubectl', 'helm', 'sbatch', 'docker-registry', 'sshd'].map((name) => findTool(name)),
+    debianImage(),
+    ...['kubectl', 'helm', 'sbatch', 'docker-registry', 'sshd', 'promtool', 'newuidmap'].map((name) => findTool(name)),
   ]);
 }
 

@@ -14,7 +14,8 @@ export function useRunner(current) {
 
 /**
  * Inside a `describe`, gives an `it` whose cases run at the same time, `limit` at once, and are reported in order.
- * They all start when mocha reaches the first, so `before` and `after` hooks apply but `beforeEach` and `afterEach` do not.
+ * They all start when mocha reaches the first, so `before` and `after` hooks apply but `beforeEach` and `afterEach` do
+ * not.
  */
 export function together(limit = 8) {
   const slot = pLimit(limit);

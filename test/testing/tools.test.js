@@ -25,7 +25,8 @@ function bareMachine(...programs) {
   mkdirSync(bin);
   for (const name of programs) symlinkSync(installedPrograms(name)[0], join(bin, name));
   async function find(tool, env) {
-    const code = `import { findTool } from '#lib/testing/tools/index.js'; console.log(await findTool('${tool}').catch((error) => error.message));`;
+    const code = `import { findTool } from '#lib/testing/tools/index.js';
+      console.log(await findTool('${tool}').catch((error) => error.message));`;
     const child = launchScript(code, {
       PATH: bin,
       XDG_CACHE_HOME: cache,
@@ -39,7 +40,10 @@ function bareMachine(...programs) {
   return { home, bin, cache, find };
 }
 
-/** Serves what the makers of Kubernetes and etcd publish, with scripts for programs. `alter` may change a reply after its checksum is made. */
+/**
+ * Serves what the makers of Kubernetes and etcd publish, with scripts for programs. `alter` may change a reply after
+ * its checksum is made.
+ */
 async function withReleases(alter, work) {
   const stage = tempDir();
   const etcd = `etcd-v3.6.5-linux-${GO_ARCH}`;

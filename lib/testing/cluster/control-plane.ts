@@ -76,7 +76,10 @@ async function isReady(client: KubeClient): Promise<boolean> {
   return true;
 }
 
-/** Starts etcd, the API server, the controller manager and the scheduler, and resolves once pods can be created in `default`. */
+/**
+ * Starts etcd, the API server, the controller manager and the scheduler, and resolves once pods can be created in
+ * `default`.
+ */
 export async function startControlPlane({
   apiServerArgs = [],
   logDir,

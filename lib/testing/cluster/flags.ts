@@ -4,7 +4,10 @@ import type { Authority } from './authority.js';
 
 export const ADMIN_GROUPS = ['system:masters'];
 
-/** Sockets in the cluster's private folder, so that etcd needs no port and lets no other user in. It wants their names to look like addresses. */
+/**
+ * Sockets in the cluster's private folder, so that etcd needs no port and lets no other user in. It wants their names
+ * to look like addresses.
+ */
 const ETCD_URL = 'unix://etcd:0';
 const ETCD_PEER_URL = 'unix://etcd-peer:0';
 

@@ -18,7 +18,10 @@ function listen(options: ListenOptions): Promise<Server | undefined> {
   });
 }
 
-/** Claims a name for this process, or gives undefined if it is taken. The kernel frees it when the process dies, so none goes stale. */
+/**
+ * Claims a name for this process, or gives undefined if it is taken. The kernel frees it when the process dies, so none
+ * goes stale.
+ */
 export async function claim(name: string): Promise<Release | undefined> {
   const server = await listen({ path: `\0podferry-${createHash('sha256').update(name).digest('hex')}` });
   return server && (() => void server.close());

@@ -18,7 +18,10 @@ export interface DaemonOptions {
   env?: NodeJS.ProcessEnv;
 }
 
-/** A long-running program in a process group of its own, so that Ctrl-C reaches only the process that stops things in order. */
+/**
+ * A long-running program in a process group of its own, so that Ctrl-C reaches only the process that stops things in
+ * order.
+ */
 export class Daemon {
   readonly #child: ChildProcess;
   readonly #options: DaemonOptions;
@@ -32,7 +35,10 @@ export class Daemon {
     this.ended = new Promise<string>((resolve) => {
       child.on('error', (error) => resolve(error.message));
       child.on('exit', (code, signal) => resolve(signal ?? `exit code ${code}`));
-    }).then((ending) => (this.#ending = ending));
+    }).then((ending) => {
+      this.#ending = ending;
+      return ending;
+    });
   }
 
   static start(options: DaemonOptions): Daemon {
@@ -52,7 +58,10 @@ export class Daemon {
     return this.#child.pid;
   }
 
-  /** Asks until the answer is truthy; an error counts as "not yet". Fails with the end of the log if the program ends or takes too long. */
+  /**
+   * Asks until the answer is truthy; an error counts as "not yet". Fails with the end of the log if the program ends or
+   * takes too long.
+   */
   async until(isReady: () => unknown, signal?: AbortSignal): Promise<void> {
     const deadline = Date.now() + READY_LIMIT_MS;
     let lastError = '';

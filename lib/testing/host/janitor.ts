@@ -1,5 +1,5 @@
 // A program of its own. It reads "+PID" and "-PID" lines, and when its input ends, as it does however its parent goes,
-// it kills the process groups still listed and the jobs that they started, and removes the folder named by its argument.
+// it kills the process groups still listed and the jobs that they started, and removes the folder that it was given.
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { pause } from '../../common/time.js';
@@ -7,6 +7,7 @@ import { removeTree } from '../../pod-dir/remove-tree.js';
 
 const ROUNDS = 30;
 const ROUND_MS = 100;
+const HELPER_SHELL = /\0podferry-(keeper|helper[\w-]*)\0/;
 
 interface Process {
   pid: number;
@@ -14,7 +15,7 @@ interface Process {
   /** Whether a daemon of the folder started it. */
   isJob: boolean;
   /** A runner's helper, which removes the pod's secrets once the runner has gone, and then ends. */
-  isKeeper: boolean;
+  isHelperShell: boolean;
 }
 
 /** Jobs leave their daemon's process group. Slurm's steps keep its working directory, and runners its TMPDIR. */
@@ -24,9 +25,8 @@ function inspect(pid: string, dir: string): Process[] {
     const [, name = '', parent] = /\((.*)\) \S+ (\d+)/s.exec(read('stat')) ?? [];
     const isStep = name.startsWith('slurmstepd') && `${readlinkSync(`/proc/${pid}/cwd`)}/`.startsWith(`${dir}/`);
     const isJob = isStep || read('environ').split('\0').includes(`TMPDIR=${dir}`);
-    return [
-      { pid: Number(pid), parent: Number(parent), isJob, isKeeper: read('cmdline').includes('\0podferry-keeper\0') },
-    ];
+    const isHelperShell = HELPER_SHELL.test(read('cmdline'));
+    return [{ pid: Number(pid), parent: Number(parent), isJob, isHelperShell }];
   } catch {
     return [];
   }
@@ -38,10 +38,10 @@ function jobProcesses(dir: string): Process[] {
     .flatMap((pid) => inspect(pid, dir));
   const withDescendants = (each: Process): Process[] => [
     each,
-    ...(each.isKeeper ? [] : all.filter(({ parent }) => parent === each.pid).flatMap(withDescendants)),
+    ...(each.isHelperShell ? [] : all.filter(({ parent }) => parent === each.pid).flatMap(withDescendants)),
   ];
-  const keepers = new Set(all.filter(({ isKeeper }) => isKeeper).map(({ pid }) => pid));
-  return all.filter(({ isJob, parent }) => isJob && !keepers.has(parent)).flatMap(withDescendants);
+  const helperShells = new Set(all.filter(({ isHelperShell }) => isHelperShell).map(({ pid }) => pid));
+  return all.filter(({ isJob, parent }) => isJob && !helperShells.has(parent)).flatMap(withDescendants);
 }
 
 function kill(pid: number): void {
@@ -60,12 +60,10 @@ for await (const line of createInterface({ input: process.stdin })) {
   else groups.delete(Number(line.slice(1)));
 }
 for (const group of groups) kill(-group);
-for (
-  let round = 1, left = jobProcesses(dir);
-  round <= ROUNDS && left.length > 0;
-  round += 1, left = jobProcesses(dir)
-) {
-  for (const { pid, isKeeper } of left) if (!isKeeper || round === ROUNDS) kill(pid);
+for (let round = 1; round <= ROUNDS; round += 1) {
+  const left = jobProcesses(dir);
+  if (left.length === 0) break;
+  for (const { pid, isHelperShell } of left) if (!isHelperShell || round === ROUNDS) kill(pid);
   await pause(ROUND_MS);
 }
 await removeTree(dir);

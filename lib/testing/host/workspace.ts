@@ -12,7 +12,10 @@ const JANITOR = fileURLToPath(new URL('janitor.js', import.meta.url));
 /** Socket paths end at 107 bytes, and slurm.conf has no quoting. */
 const shortTmpdir = (): string => (/^[\w/.-]{1,40}$/.test(tmpdir()) ? tmpdir() : '/tmp');
 
-/** A private temporary folder with the daemons and ports that belong to it. All of it goes on `close`, or when this process dies. */
+/**
+ * A private temporary folder with the daemons and ports that belong to it. All of it goes on `close`, or when this
+ * process dies.
+ */
 export class Workspace {
   readonly #janitor: ChildProcessByStdio<Writable, null, null>;
   readonly #daemons = new Set<Daemon>();

@@ -1,17 +1,17 @@
 import { randomBytes } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import type { V1Node } from '@kubernetes/client-node';
 import { type ControlPlane, startControlPlane } from '../cluster/control-plane.js';
+import { Account } from '../host/account.js';
 import { isListening } from '../host/claims.js';
+import { CLI } from '../host/package.js';
 import { Workspace } from '../host/workspace.js';
 import { type Backend, type ProviderName, startBackend } from './backends.js';
 import { SandboxFolder } from './folder.js';
 import type { Slurm, SlurmOptions } from './slurm.js';
 import { Supervised } from './supervised.js';
 
-const CLI = fileURLToPath(new URL('../../cli/main.js', import.meta.url));
 const RBAC = new URL('../../../../examples/deploy/manifests/rbac.yaml', import.meta.url);
 /** The names that the shipped RBAC is written for. */
 const NODE_NAME = 'podferry-1';
@@ -26,6 +26,12 @@ export interface SandboxOptions {
   dir?: string;
   /** Whether the provider runs in an executor. Default: only `slurm` does. */
   link?: boolean;
+  /** For root: the ordinary account that runs Slurm's jobs and the executor. */
+  as?: string;
+  /** With `as`: the account has a range of subordinate ids, as a site can give it. */
+  subordinateIds?: boolean;
+  /** With `slurm`: pods can also use the Debian image, which takes a minute to build the first time. */
+  debianImage?: boolean;
   /** These three are merged into what the sandbox sets; lists replace. */
   providerOptions?: object;
   nodeOptions?: object;
@@ -53,6 +59,8 @@ export type Sandbox = Facts & {
   slurm: Slurm | undefined;
   providerOptions: object;
   logDir: string;
+  /** Set with `as`. What a test makes for pods to write in must be open to it. */
+  account: Account | undefined;
   stop(): Promise<void>;
 };
 
@@ -80,6 +88,7 @@ class Assembly {
   readonly #folder: SandboxFolder;
   readonly #clusters: (ControlPlane | Slurm | undefined)[] = [];
   readonly #processes: Partial<Record<Role, Supervised>> = {};
+  #account: Account | undefined;
   #publish = (): void => undefined;
   #stopped: Promise<void> | undefined;
 
@@ -91,6 +100,7 @@ class Assembly {
 
   async start(): Promise<Sandbox> {
     const { provider, link = provider === 'slurm', providerOptions: extra } = this.#options;
+    await this.#openAccount(link);
     const [cluster, backend] = await this.#startClusters();
     const providerOptions = merged(backend.options, extra);
     const module = { module: backend.module, options: providerOptions };
@@ -129,26 +139,40 @@ class Assembly {
       slurm: backend.slurm,
       providerOptions,
       logDir,
+      account: this.#account,
       stop: () => this.stop(),
     };
   }
 
   stop(): Promise<void> {
-    return (this.#stopped ??= (async () => {
-      await Promise.all(Object.values(this.#processes).map((each) => each.stop()));
-      await Promise.all(this.#clusters.map(async (cluster) => cluster?.stop()));
-      await this.#folder.close();
-      await this.#workspace.close();
-    })());
+    this.#stopped ??= this.#stopParts();
+    return this.#stopped;
+  }
+
+  async #stopParts(): Promise<void> {
+    await Promise.all(Object.values(this.#processes).map((each) => each.stop()));
+    await Promise.all(this.#clusters.map(async (cluster) => cluster?.stop()));
+    await this.#folder.close();
+    await this.#workspace.close();
+  }
+
+  async #openAccount(hasExecutor: boolean): Promise<void> {
+    const { as, subordinateIds } = this.#options;
+    if (as === undefined) return;
+    if (!hasExecutor) throw new Error('--as needs an executor, which the slurm provider has');
+    const { hostDir, stateDir } = this.#folder;
+    this.#account = await Account.open(as, { workspace: this.#workspace, subordinateIds });
+    await this.#account.own(hostDir);
+    await this.#account.share(stateDir);
   }
 
   /** Both are awaited even if one fails, so that the other can be stopped. */
   async #startClusters(): Promise<[ControlPlane, Backend]> {
-    const { provider, slurmSettings: settings, signal } = this.#options;
+    const { provider, slurmSettings: settings, debianImage, signal } = this.#options;
     const { logDir } = this.#folder;
     const [plane, backend] = [
       startControlPlane({ logDir, signal }),
-      startBackend(provider, this.#folder, { settings, logDir, signal }),
+      startBackend(provider, this.#folder, { settings, logDir, signal, debianImage, account: this.#account }),
     ];
     await Promise.allSettled([
       plane.then((started) => this.#clusters.push(started)),
@@ -165,6 +189,7 @@ class Assembly {
   async #startExecutor(provider: object): Promise<{ executorUrl: string; executorTokenFile: string }> {
     const port = await this.#workspace.port();
     const tokenFile = await this.#workspace.write('executor-token', randomBytes(32).toString('hex'));
+    await this.#account?.own(tokenFile);
     await this.#supervise(
       'executor',
       { provider, executor: { host: '127.0.0.1', port, tokenFile, interlink: true } },
@@ -192,6 +217,10 @@ class Assembly {
   async #supervise(role: Role, config: object, isUp: () => Promise<boolean>): Promise<void> {
     const file = join(this.#folder.stateDir, `${role}.json`);
     await writeFile(file, JSON.stringify(config, null, 2));
+    const account = role === 'executor' ? this.#account : undefined;
+    await account?.own(file);
+    const plain = [process.execPath, CLI, role, '--config', file];
+    const [program = '', ...args] = account?.command(plain) ?? plain;
     // Settings meant for the user's real node must not redirect this one.
     const unset = Object.fromEntries(
       Object.keys(process.env)
@@ -202,7 +231,7 @@ class Assembly {
     const env = { ...unset, TMPDIR: this.#workspace.dir };
     this.#processes[role] = await Supervised.start(
       {
-        start: () => this.#workspace.start(role, process.execPath, [CLI, role, '--config', file], env),
+        start: () => this.#workspace.start(role, program, args, env),
         isUp,
         onRestart: (ending) => {
           this.#publish();
@@ -214,7 +243,9 @@ class Assembly {
   }
 }
 
-/** Starts a control plane, a backend and a node, and resolves once pods can be scheduled and sandbox.json is written. */
+/**
+ * Starts a control plane, a backend and a node, and resolves once pods can be scheduled and sandbox.json is written.
+ */
 export async function startSandbox(options: SandboxOptions): Promise<Sandbox> {
   const scratch = await Workspace.open('sandbox');
   return scratch.orClose(async (workspace) => {

@@ -1,9 +1,11 @@
 import { cp } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { messageOf } from '../../common/logger.js';
+import type { Account } from '../host/account.js';
 import { run } from '../host/run.js';
-import { findTool } from '../tools/index.js';
+import { findTools } from '../tools/index.js';
+import { DEBIAN_IMAGE, debianImage } from './debian-image.js';
 import type { SandboxFolder } from './folder.js';
 import { BUSYBOX_IMAGE, canMountSif, envForApptainer, type TestImage, testImages } from './images.js';
 import { type Slurm, type SlurmOptions, startSlurm } from './slurm.js';
@@ -24,31 +26,49 @@ export interface Backend {
 /** Slurm or Apptainer cannot be installed, or does not run on this machine. */
 export class BackendUnavailableError extends Error {}
 
-/** Copies the images out of the cache, so that pods may also name them by path, and gives the alias table. */
-async function placeImages(images: TestImage[], dir: string): Promise<Record<string, string | { path: string }>> {
-  return Object.fromEntries(
-    await Promise.all(
-      images.map(async ({ reference, config, sif, directory }) => {
-        const source = canMountSif() ? sif : directory;
-        const path = join(dir, basename(source));
-        await cp(source, path, { recursive: true, verbatimSymlinks: true });
-        return [reference, source === sif ? path : { path, ...config }] as const;
-      }),
-    ),
-  );
+export interface BackendOptions extends SlurmOptions {
+  debianImage?: boolean;
 }
 
-async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): Promise<Backend> {
-  const images = await testImages(slurmOptions.signal);
-  const apptainer = await findTool('apptainer');
+type Alias = string | { path: string };
+
+const pathOf = (alias: Alias): string => (typeof alias === 'string' ? alias : alias.path);
+
+/** Copies an image out of the cache, so that pods may also name it by path. */
+async function placeImage({ config, sif, directory }: TestImage, dir: string, asSif: boolean): Promise<Alias> {
+  const source = asSif ? sif : directory;
+  const path = join(dir, basename(source));
+  await cp(source, path, { recursive: true, verbatimSymlinks: true });
+  return asSif ? path : { path, ...config };
+}
+
+async function tryApptainer(apptainer: string, image: string, account: Account | undefined): Promise<void> {
+  // Apptainer loses its own path if no process stays in the account's mount namespace, as `timeout` does.
+  const plain = ['timeout', '120', apptainer, 'exec', '--userns', '--containall', '--no-home', image, 'true'];
+  const [program = '', ...args] = account?.command(plain) ?? plain;
+  await run(program, args, { cwd: '/', env: { ...process.env, ...envForApptainer(apptainer) } });
+}
+
+async function slurmBackend(folder: SandboxFolder, options: BackendOptions): Promise<Backend> {
+  const { account, signal } = options;
+  const images = await testImages(signal);
+  const { apptainer, sbatch } = await findTools(['apptainer', 'sbatch'], signal);
+  // Programs from PATH can be in a home folder. What they need is beside their own folder.
+  await account?.show(dirname(dirname(apptainer)), dirname(dirname(sbatch)));
+  const asSif = account ? await account.canWrite('/dev/fuse') : canMountSif();
   const imageDir = join(folder.stateDir, 'images');
-  const aliases = await placeImages(Object.values(images), imageDir);
-  const busyboxImage = join(imageDir, basename(canMountSif() ? images.busybox.sif : images.busybox.directory));
-  await run(apptainer, ['exec', '--userns', '--containall', busyboxImage, 'true'], {
-    cwd: '/',
-    env: { ...process.env, ...envForApptainer(apptainer) },
-  });
-  const slurm = await startSlurm(slurmOptions);
+  const busybox = await placeImage(images.busybox, imageDir, asSif);
+  const aliases = {
+    [BUSYBOX_IMAGE]: busybox,
+    // The example manifests use the public name.
+    'busybox:1.36': busybox,
+    [images.entrypoint.reference]: await placeImage(images.entrypoint, imageDir, asSif),
+    ...(options.debianImage && { [DEBIAN_IMAGE]: await debianImage({ owner: account, signal }) }),
+  };
+  await account?.own(imageDir);
+  const busyboxImage = pathOf(busybox);
+  await tryApptainer(apptainer, busyboxImage, account);
+  const slurm = await startSlurm(options);
   const commands = { slurmConf: slurm.conf, slurmBin: slurm.bin, apptainer };
   return {
     module: 'podferry/slurm',
@@ -59,11 +79,7 @@ async function slurmBackend(folder: SandboxFolder, slurmOptions: SlurmOptions): 
       executorAddress: '127.0.0.1',
       podAddress: '127.0.0.1',
       pollSeconds: 1,
-      // The example manifests use the public name.
-      images: {
-        aliases: { ...aliases, 'busybox:1.36': aliases[BUSYBOX_IMAGE] },
-        format: canMountSif() ? 'sif' : 'directory',
-      },
+      images: { aliases, format: asSif ? 'sif' : 'directory' },
     },
     node: { taints: [{ key: 'virtual-node.interlink/no-schedule', value: 'true', effect: 'NoSchedule' }] },
     facts: { ...commands, busyboxImage },
@@ -81,11 +97,11 @@ function processBackend(folder: SandboxFolder): Backend {
 export async function startBackend(
   provider: ProviderName,
   folder: SandboxFolder,
-  slurmOptions: SlurmOptions,
+  options: BackendOptions,
 ): Promise<Backend> {
   if (provider === 'memory') return { module: 'memory', options: {} };
   if (provider === 'process') return processBackend(folder);
-  return slurmBackend(folder, slurmOptions).catch((error: unknown) => {
+  return slurmBackend(folder, options).catch((error: unknown) => {
     throw new BackendUnavailableError(`Slurm with Apptainer cannot run here: ${messageOf(error)}`, { cause: error });
   });
 }

@@ -119,29 +119,23 @@ function imagesIn(dir: string): Record<keyof typeof IMAGES, TestImage> {
 /** The two images that the sandbox offers, built once from a static busybox, with no registry. */
 export async function testImages(signal?: AbortSignal): Promise<Record<keyof typeof IMAGES, TestImage>> {
   const { apptainer, busybox } = await findTools(['apptainer', 'busybox'], signal);
-  return imagesIn(
-    await cached(
-      CACHE_ENTRY,
-      'building the test images',
-      async (dir) => {
-        const work = join(dir, 'work');
-        await writeLayer(busybox, work);
-        const env = {
-          ...process.env,
-          ...envForApptainer(apptainer),
-          APPTAINER_CACHEDIR: join(work, 'cache'),
-          APPTAINER_TMPDIR: work,
-        };
-        for (const image of Object.values(imagesIn(dir))) {
-          await writeArchive(image, work);
-          await run(apptainer, ['--quiet', 'build', image.sif, `docker-archive:${image.archive}`], { env });
-          await run(apptainer, ['--quiet', 'build', '--sandbox', image.directory, `docker-archive:${image.archive}`], {
-            env,
-          });
-        }
-        await rm(work, { recursive: true });
-      },
-      signal,
-    ),
-  );
+  const build = async (dir: string): Promise<void> => {
+    const work = join(dir, 'work');
+    await writeLayer(busybox, work);
+    const env = {
+      ...process.env,
+      ...envForApptainer(apptainer),
+      APPTAINER_CACHEDIR: join(work, 'cache'),
+      APPTAINER_TMPDIR: work,
+    };
+    for (const image of Object.values(imagesIn(dir))) {
+      await writeArchive(image, work);
+      await run(apptainer, ['--quiet', 'build', image.sif, `docker-archive:${image.archive}`], { env });
+      await run(apptainer, ['--quiet', 'build', '--sandbox', image.directory, `docker-archive:${image.archive}`], {
+        env,
+      });
+    }
+    await rm(work, { recursive: true });
+  };
+  return imagesIn(await cached(CACHE_ENTRY, 'building the test images', build, signal));
 }

@@ -2,9 +2,10 @@ import { randomBytes } from 'node:crypto';
 import { lookup } from 'node:dns/promises';
 import { existsSync } from 'node:fs';
 import { mkdir, readdir, symlink } from 'node:fs/promises';
-import { hostname, userInfo } from 'node:os';
+import { hostname } from 'node:os';
 import { dirname, join } from 'node:path';
 import { pause, withDeadline } from '../../common/time.js';
+import type { Account } from '../host/account.js';
 import { isListening } from '../host/claims.js';
 import type { Daemon } from '../host/daemon.js';
 import { run } from '../host/run.js';
@@ -18,6 +19,8 @@ const CANCEL_LIMIT_MS = 3000;
 export interface SlurmOptions {
   /** Laid over the keys of slurm.conf. */
   settings?: Record<string, string | number>;
+  /** An ordinary account that is to submit jobs too. */
+  account?: Account;
   logDir?: string;
   signal?: AbortSignal;
 }
@@ -76,12 +79,15 @@ async function startMunge(workspace: Workspace, munged: string, signal: AbortSig
 
 async function cancelJobs(slurm: Slurm, signal: AbortSignal): Promise<void> {
   const env = { ...process.env, SLURM_CONF: slurm.conf };
-  await run(join(slurm.bin, 'scancel'), [`--user=${userInfo().username}`], { env, signal });
-  while ((await run(join(slurm.bin, 'squeue'), ['--noheader'], { env, signal })) !== '') await pause(100, signal);
+  const listJobs = (): Promise<string> =>
+    run(join(slurm.bin, 'squeue'), ['--noheader', '--format=%i'], { env, signal });
+  const ids = (await listJobs()).split('\n').filter(Boolean);
+  if (ids.length > 0) await run(join(slurm.bin, 'scancel'), ['--quiet', ...ids], { env, signal });
+  while ((await listJobs()) !== '') await pause(100, signal);
 }
 
 /** Starts munge, a controller and two nodes, and resolves once both nodes take jobs. */
-export async function startSlurm({ settings, logDir, signal }: SlurmOptions = {}): Promise<Slurm> {
+export async function startSlurm({ settings, account, logDir, signal }: SlurmOptions = {}): Promise<Slurm> {
   const tools = await findTools(['munged', 'slurmctld', 'slurmd', 'slurmstepd', 'sbatch'], signal);
   return (await Workspace.open('slurm', logDir)).orClose(async (workspace) => {
     const { dir } = workspace;
@@ -93,6 +99,8 @@ export async function startSlurm({ settings, logDir, signal }: SlurmOptions = {}
     );
     await addStandInGpus(workspace);
     await Promise.all(['state', ...NODE_NAMES].map((folder) => mkdir(join(dir, folder))));
+    await account?.share(dir);
+    await account?.own(conf);
     await startMunge(workspace, tools.munged, signal);
 
     const env = { SLURM_CONF: conf };
@@ -123,17 +131,16 @@ export async function startSlurm({ settings, logDir, signal }: SlurmOptions = {}
       },
     };
     await slurm.startController();
-    await Promise.all(
-      NODE_NAMES.map((name) =>
-        workspace
-          .start(`slurmd-${name}`, tools.slurmd, ['-D', '-N', name, '-d', tools.slurmstepd], env)
-          .until(
-            async () =>
-              (await slurm.run('sinfo', ['--noheader', `--nodes=${name}`, '--format=%T'])).split('\n').includes('idle'),
-            signal,
-          ),
-      ),
-    );
+    const isIdle = async (name: string): Promise<boolean> => {
+      const states = await slurm.run('sinfo', ['--noheader', `--nodes=${name}`, '--format=%T']);
+      return states.split('\n').includes('idle');
+    };
+    const startNode = (name: string): Promise<void> => {
+      const plain = [tools.slurmd, '-D', '-N', name, '-d', tools.slurmstepd];
+      const [program = '', ...args] = account?.inView(plain) ?? plain;
+      return workspace.start(`slurmd-${name}`, program, args, env).until(() => isIdle(name), signal);
+    };
+    await Promise.all(NODE_NAMES.map(startNode));
     return slurm;
   });
 }

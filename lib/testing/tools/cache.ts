@@ -12,8 +12,9 @@ const HEARTBEAT_MS = 10_000;
 /** Set-up can take minutes, so it says what it does. */
 export const progress = (line: string): void => void process.stderr.write(`podferry: ${line}\n`);
 
-const entryPath = (name: string): string =>
-  resolve(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'podferry', name);
+export const cacheFolder = (): string => resolve(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'podferry');
+
+const entryPath = (name: string): string => join(cacheFolder(), name);
 
 export const isCached = (name: string): boolean => existsSync(join(entryPath(name), COMPLETE));
 
@@ -45,7 +46,8 @@ async function refill(dir: string, doing: string, fill: (dir: string) => Promise
 }
 
 /**
- * The cache's folder `name`, which `fill` creates if no one has yet. Processes take turns, and an interrupted fill is started afresh.
+ * The cache's folder `name`, which `fill` creates if no one has yet. Processes take turns, and an interrupted fill is
+ * started afresh.
  * It is filled in place, because conda's programs cannot be moved.
  */
 export async function cached(

@@ -5,6 +5,7 @@ import { run } from '../host/run.js';
 import { cached, isCached } from './cache.js';
 import { fromConda } from './conda.js';
 import { fromDebian } from './debian.js';
+import { relocatePmix } from './pmix.js';
 import { fromReleases, GO_ARCH } from './releases.js';
 import { installedPrograms, type Source } from './source.js';
 
@@ -28,6 +29,7 @@ const kubernetesFiles = KUBERNETES_PROGRAMS.map(
 const etcdFolder = `github.com/etcd-io/etcd/releases/download/v${ETCD}`;
 const etcdName = `etcd-v${ETCD}-linux-${GO_ARCH}`;
 const helmFile = `get.helm.sh/helm-v${HELM}-linux-${GO_ARCH}.tar.gz`;
+const SLURM_PACKAGES = ['slurmctld', 'slurmd', 'slurm-client', 'slurm-wlm-basic-plugins', 'munge', '^libpmix2(t64)?$'];
 
 const BUNDLES: Bundle[] = [
   {
@@ -71,10 +73,12 @@ const BUNDLES: Bundle[] = [
       'srun',
       'munged',
     ],
-    sources: [fromDebian('slurm', ['slurmctld', 'slurmd', 'slurm-client', 'slurm-wlm-basic-plugins', 'munge'])],
+    sources: [fromDebian('slurm-pmix', SLURM_PACKAGES, relocatePmix)],
     allOrNone: true,
   },
   { programs: ['busybox'], sources: [fromDebian('busybox', ['busybox-static'])] },
+  { programs: ['newuidmap', 'newgidmap'], sources: [fromDebian('uidmap', ['uidmap'])] },
+  { programs: ['promtool'], sources: [fromDebian('prometheus', ['prometheus'])] },
   { programs: ['docker-registry'], sources: [fromDebian('docker-registry', ['docker-registry'])] },
   { programs: ['sshd', 'ssh', 'ssh-keygen'], sources: [fromDebian('openssh', ['openssh-server', 'openssh-client'])] },
 ];

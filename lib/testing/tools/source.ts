@@ -22,7 +22,10 @@ function isProgram(path: string): boolean {
   }
 }
 
-/** Every program of this name in `KUBEBUILDER_ASSETS` and on `PATH`, in that order. Each `bin` brings its `sbin`, which users' paths lack. */
+/**
+ * Every program of this name in `KUBEBUILDER_ASSETS` and on `PATH`, in that order. Each `bin` brings its `sbin`, which
+ * users' paths lack.
+ */
 export function installedPrograms(name: string): string[] {
   const path = process.env.PATH?.split(delimiter) ?? [];
   const folders = [
