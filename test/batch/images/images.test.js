@@ -73,8 +73,8 @@ describe('image references', () => {
     expect(names.filter(parseReference)).to.eql([]);
   });
 
-  it('matches logins by host, wildcard and path, the most specific first', () => {
-    const logins = [
+  it('matches credentials by host, wildcard and path, the most specific first', () => {
+    const credentials = [
       '*.example.org',
       'r.example.org/team',
       'r.example.org:5000',
@@ -82,7 +82,7 @@ describe('image references', () => {
       'example.org',
       'index.docker.io/v1/',
     ].map((registry) => ({ registry }));
-    const matching = (name) => credentialsFor(parseReference(name), logins).map(({ registry }) => registry);
+    const matching = (name) => credentialsFor(parseReference(name), credentials).map(({ registry }) => registry);
     expect(matching('r.example.org/team/app')).to.eql(['r.example.org/team', '*.example.org']);
     expect(matching('busybox')).to.eql(['index.docker.io/v1/']);
     expect(matching('r.example.org.evil.net/team/app')).to.eql([]);
@@ -92,7 +92,9 @@ describe('image references', () => {
 describe('images on Slurm', () => {
   const it = together(4);
   let registry;
-  before(async () => (registry = await sharedRegistry()));
+  before(async () => {
+    registry = await sharedRegistry();
+  });
 
   it(
     'pulls once for 100 pods that ask at once',
@@ -110,8 +112,9 @@ describe('images on Slurm', () => {
     [undefined, true],
     ['directory', false],
   ]) {
+    const kind = docker ? 'a Docker' : 'an OCI';
     it(
-      `runs ${docker ? 'a Docker' : 'an OCI'} image's own entrypoint, env and working directory, kept as ${format ?? 'the sandbox keeps images'}`,
+      `runs ${kind} image's own entrypoint, env and working directory, kept as ${format ?? 'the sandbox does'}`,
       onSite({ images: format && { format } }, async (site) => {
         const name = `own-${docker}`;
         const { digest } = await registry.push(name, { docker });
@@ -168,7 +171,7 @@ describe('images on Slurm', () => {
   );
 
   it(
-    'serves a private image only to pods whose login the registry accepts',
+    'serves a private image only to pods whose credential the registry accepts',
     onSite({}, async (site) => {
       const { digest } = await registry.push('private');
       const image = `${registry.privateHost}/private:1`;
@@ -316,7 +319,8 @@ describe('images on Slurm', () => {
     'runs an image that was built from a definition file by its own script and environment',
     onSite({}, async (site) => {
       const [apptainer, { busybox }, work] = [await findTool('apptainer'), await testImages(), tempDir()];
-      const definition = `Bootstrap: docker-archive\nFrom: ${busybox.archive}\n%environment\nexport OWN=image\n%runscript\necho "script $OWN"\n`;
+      const sections = '%environment\nexport OWN=image\n%runscript\necho "script $OWN"\n';
+      const definition = `Bootstrap: docker-archive\nFrom: ${busybox.archive}\n${sections}`;
       writeFileSync(join(work, 'image.def'), definition);
       const build = (...args) =>
         execFileSync(apptainer, ['--silent', 'build', '--disable-cache', ...args], {

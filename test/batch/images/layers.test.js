@@ -166,9 +166,9 @@ describe('converting an image', () => {
     withStubRegistry(async (registry) => {
       const calls = [];
       const convert = (args, folder) => {
- calls.push(args);
- unpackOnly(args, folder);
-};
+        calls.push(args);
+        unpackOnly(args, folder);
+      };
       await openSource({ format: 'sif', convert }).get(await registry.serve());
       expect(calls).to.eql([['build', '--disable-cache', '--mksquashfs-args=-mem 1G', 'image', 'oci:layout']]);
     }),

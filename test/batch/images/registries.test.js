@@ -23,7 +23,7 @@ describe('pulling from a registry', () => {
 
   for (const honoursRange of [true, false]) {
     it(
-      `finishes a layer whose transfer keeps breaking, from a registry that ${honoursRange ? 'resumes' : 'starts anew'}`,
+      `finishes a layer that keeps breaking off, from a registry that ${honoursRange ? 'resumes' : 'starts anew'}`,
       withStubRegistry(async (registry) => {
         const file = randomBytes(50_000).toString('hex');
         const layer = registry.layer(await tarOf({ file }));

@@ -35,7 +35,7 @@ async function startDaemon(workspace, name, more) {
   return host;
 }
 
-/** Stands before a registry: it notes requests, lets a test meddle by repository, and guards `token/*` as Docker Hub would. */
+/** Stands before a registry: notes requests, lets a test meddle by repository, and asks a token for `token/*`. */
 async function startFront(target, requests, meddlers) {
   const server = createServer(async (req, res) => {
     const { host, authorization } = req.headers;
@@ -57,7 +57,7 @@ async function startFront(target, requests, meddlers) {
   return server;
 }
 
-/** Debian's docker-registry on loopback, twice over one store: `host` is open to all, and `privateHost` needs `LOGIN`. */
+/** Debian's docker-registry on loopback, twice over one store: `host` is open, and `privateHost` needs `LOGIN`. */
 export async function startRegistry() {
   const workspace = await Workspace.open('registry');
   const auth = { htpasswd: { realm: 'test', path: await workspace.write('htpasswd', HTPASSWD) } };

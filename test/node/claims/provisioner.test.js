@@ -38,7 +38,8 @@ class Rig {
     };
     const real = this.cluster.client;
     const client = { get: real.get.bind(real), stream: real.stream.bind(real), dropIdleSockets() {} };
-    for (const verb of ['create', 'patch', 'delete']) client[verb] = (...args) => around(verb, () => real[verb](...args));
+    for (const verb of ['create', 'patch', 'delete'])
+      client[verb] = (...args) => around(verb, () => real[verb](...args));
     const provider = {
       createVolume: ({ uid }) => around('createVolume', () => this.stored.add(uid)).then(() => ({ handle: uid })),
       deleteVolume: ({ uid }) => around('deleteVolume', () => this.stored.delete(uid)),
@@ -113,7 +114,10 @@ describe('the provisioner', () => {
     }),
   );
 
-  for (const step of ['createVolume', 'create', 'deleteVolume', 'delete'].flatMap((s) => [`before ${s}`, `after ${s}`])) {
+  for (const step of ['createVolume', 'create', 'deleteVolume', 'delete'].flatMap((s) => [
+    `before ${s}`,
+    `after ${s}`,
+  ])) {
     it(
       `carries on after it was stopped ${step}`,
       withRig(async (rig, t) => {
@@ -201,7 +205,9 @@ describe('the provisioner', () => {
       const causes = { block: 'Block', clone: 'dataSource', selector: 'selector', elsewhere: 'placed on other' };
       for (const [name, cause] of Object.entries(causes)) {
         const isIt = ({ reason, involvedObject }) => reason === 'ProvisioningFailed' && involvedObject.name === name;
-        expect((await until(`the event on ${name}`, async () => (await t.events()).find(isIt))).message).to.include(cause);
+        expect((await until(`the event on ${name}`, async () => (await t.events()).find(isIt))).message).to.include(
+          cause,
+        );
       }
       expect([...rig.stored]).to.eql([]);
     }),
