@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { silentLogger } from './common/logger.js';
-import { parseOptions } from './common/options.js';
+import { objectWithMethods, parseOptions } from './common/options.js';
 import { interlinkRoutes } from './interlink/plugin/routes.js';
 import type { Provider } from './provider/index.js';
 import { type Executor, listen } from './link/executor/listen.js';
@@ -18,6 +18,8 @@ export const serveOptionsSchema = z
   .strictObject({ ...listenShape, interlink: z.boolean().default(false) })
   .check(...listenChecks);
 
+const providerSchema = z.object({ provider: objectWithMethods<Provider>('createPod', 'deletePod', 'listPods') });
+
 /**
  * Offers a provider to `RemoteProvider`s, and resolves once it listens.
  * It will not listen without a credential, or beyond loopback without TLS, unless the options say so.
@@ -26,6 +28,7 @@ export async function serveProvider(
   provider: Provider,
   { logger = silentLogger, ...options }: ServeOptions = {},
 ): Promise<Executor> {
+  parseOptions(providerSchema, { provider }, 'serveProvider');
   const settings = parseOptions(serveOptionsSchema, options, 'serveProvider');
   return listen(provider, settings, logger, settings.interlink ? interlinkRoutes(provider, logger) : {});
 }

@@ -1,4 +1,3 @@
-import type { Readable } from 'node:stream';
 import { getStreamAsBuffer, MaxBufferError } from 'get-stream';
 import { messageOf } from './logger.js';
 
@@ -6,7 +5,7 @@ import { messageOf } from './logger.js';
 export class BodyTooLong extends Error {}
 
 /** A whole request or reply. get-stream's own errors carry what was read, which can be a Secret, so they stay here. */
-export async function readText(body: Readable, maxBytes = Infinity): Promise<string> {
+export async function readText(body: AsyncIterable<Uint8Array>, maxBytes = Infinity): Promise<string> {
   try {
     return (await getStreamAsBuffer(body, { maxBuffer: maxBytes })).toString();
   } catch (error) {

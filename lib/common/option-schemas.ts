@@ -30,6 +30,7 @@ function sizeProblem(text: string, leastBytes: number): string | undefined {
 }
 
 function pathProblem(path: string): string | undefined {
+  if (/[\r\n]/.test(path)) return "expected a path on one line, not a file's content";
   const variable = /\$[{(]?[A-Za-z_]\w*[})]?/.exec(path)?.[0];
   if (variable) return `${variable} is not expanded here; write the path in full`;
   return /(^|\/)~(\/|$)/.test(path) ? '~ is not expanded here; write the path in full' : undefined;

@@ -11,7 +11,7 @@ export function parsed<T extends z.ZodType>(schema: T, value: unknown, what: str
   throw new InvalidInput(`${what} is not valid: ${place}${issue.message.replace(/^Invalid (input|option): /, '')}`);
 }
 
-/** Gives `value` itself once it fits: a parsed copy would lose a newer peer's fields, and a variable called `__proto__`. */
+/** Gives `value` itself once it fits: a copy would lose a newer peer's fields, and a variable called `__proto__`. */
 export function checked<T extends z.ZodType>(schema: T, value: unknown, what: string): z.input<T> {
   parsed(schema, value, what);
   return value as z.input<T>;

@@ -18,6 +18,7 @@ const rootedPath = z
 const text = z.string().optional();
 const count = z.number().int().min(0);
 const named = z.array(z.object({ name: nameSchema }));
+const handle = z.string().min(1).max(128);
 const identity = { uid: nameSchema, namespace: nameSchema, name: nameSchema };
 
 export const ownerSchema = z
@@ -30,7 +31,7 @@ export const ownerSchema = z
 export const podSchema = z
   .object({
     metadata: z.object(identity),
-    spec: z.object({ containers: named, initContainers: named.optional(), volumes: named.optional() }),
+    spec: z.object({ containers: named, initContainers: named.optional(), ephemeralContainers: named.optional(), volumes: named.optional() }),
   })
   .meta({ id: 'Pod', description: 'A whole core/v1 Pod. Only the names in it are checked.' });
 
@@ -49,6 +50,7 @@ const containers = z.array(
         z.object({ volume: nameSchema, path: rootedPath, subPath: innerPath.optional(), readOnly: z.boolean() }),
       ),
       podIPMarker: text,
+      targetContainer: nameSchema.optional(),
     })
     .meta({ id: 'ResolvedContainer' }),
 );
@@ -72,6 +74,14 @@ const pullCredentials = z
   .array(z.object({ registry: z.string(), username: z.string(), password: z.string() }))
   .meta({ id: 'PullCredentials' });
 
+const claimSource = z
+  .discriminatedUnion('kind', [
+    z.object({ kind: z.literal('created'), handle }),
+    z.object({ kind: z.literal('path'), path: rootedPath }),
+    z.object({ kind: z.literal('unbound'), message: z.string() }),
+  ])
+  .meta({ id: 'ClaimSource' });
+
 export const resolvedPodSchema = z
   .object({
     ...identity,
@@ -79,6 +89,7 @@ export const resolvedPodSchema = z
     restartPolicy: z.enum(['Always', 'OnFailure', 'Never']),
     initContainers: containers,
     containers,
+    ephemeralContainers: containers.optional(),
     volumes: z.array(
       z.discriminatedUnion('kind', [
         filesVolume,
@@ -89,15 +100,16 @@ export const resolvedPodSchema = z
           sizeLimitBytes: z.number().min(0).optional(),
         }),
         z.object({ kind: z.literal('hostPath'), name: nameSchema, path: rootedPath, type: z.string() }),
-        z.object({ kind: z.literal('claim'), name: nameSchema, claimName: nameSchema }),
+        z.object({ kind: z.literal('claim'), name: nameSchema, claimName: nameSchema, source: claimSource.optional() }),
       ]),
     ),
     pullCredentials,
+    network: z.object({ mode: z.enum(['host', 'cluster']), apiServerHost: text }).optional(),
   })
   .meta({ id: 'ResolvedPod' });
 
 export const podUpdateSchema = z
-  .object({ volumes: z.array(filesVolume), containers, pullCredentials: pullCredentials.optional() })
+  .object({ volumes: z.array(filesVolume), containers, ephemeralContainers: containers.optional(), pullCredentials: pullCredentials.optional(), pod: podSchema.optional() })
   .meta({ id: 'PodUpdate' });
 
 export const logOptionsSchema = z
@@ -111,47 +123,17 @@ export const logOptionsSchema = z
   })
   .meta({ id: 'LogOptions' });
 
-const cause = z.object({ reason: z.string(), message: z.string() });
-const termination = z
-  .object({ exitCode: z.number().int(), reason: text, message: text, startedAt: text, finishedAt: text })
-  .meta({ id: 'Termination' });
+export const wantedStreamsSchema = z
+  .object({ stdin: z.boolean(), stdout: z.boolean(), stderr: z.boolean(), tty: z.boolean() })
+  .meta({ id: 'WantedStreams' });
 
-export const eventSchema = cause
-  .extend({ type: z.enum(['Normal', 'Warning']), container: text })
+export const eventSchema = z
+  .object({ reason: z.string(), message: z.string(), type: z.enum(['Normal', 'Warning']), container: text })
   .meta({ id: 'PodEvent' });
 
-export const reportSchema = z
-  .object({
-    ...identity,
-    containers: z.array(
-      z.object({
-        name: z.string(),
-        state: z.union([
-          z.object({ running: z.object({ startedAt: text }) }),
-          z.object({ terminated: termination }),
-          z.object({ waiting: cause.partial() }),
-        ]),
-        lastTermination: termination.optional(),
-        restartCount: count.optional(),
-        started: z.boolean().optional(),
-        ready: z.boolean().optional(),
-        imageID: text,
-      }),
-    ),
-    unknown: z.boolean().optional(),
-    id: text,
-    host: text,
-    podIP: text,
-    waiting: cause.optional(),
-    failure: cause.optional(),
-    done: z.boolean().optional(),
-    events: z.array(eventSchema.extend({ sequence: z.number() })).optional(),
-  })
-  .meta({ id: 'PodReport' });
-
-export const nodeStatusSchema = z
-  .object({ capacity: z.record(z.string(), z.string()).optional(), problem: text })
-  .meta({ id: 'NodeStatus' });
+export const volumeRequestSchema = z.object({ ...identity, bytes: z.number().min(0) }).meta({ id: 'VolumeRequest' });
+export const createdVolumeSchema = z.object({ handle, location: text }).meta({ id: 'CreatedVolume' });
+export const volumeRefSchema = z.object({ uid: nameSchema, handle }).meta({ id: 'VolumeRef' });
 
 export const podStatsSchema = z
   .object({

@@ -1,10 +1,10 @@
-import { readFileSync } from 'node:fs';
 import { z } from 'zod';
-import { messageOf } from '../common/logger.js';
+import { optionSchemas } from '../common/option-schemas.js';
+import { readSetting } from '../common/setting-file.js';
 
 const TOKEN = /^[\x21-\x7e]+$/;
 
-export const fileSchema = z.string().min(1).optional();
+export const fileSchema = optionSchemas.path.optional();
 export const tokenShape = {
   token: z.string().regex(TOKEN, 'expected printable ASCII without spaces').optional(),
   tokenFile: fileSchema,
@@ -23,15 +23,6 @@ export const atMostOneOf = (...keys: string[]): z.core.$ZodCheck<object> =>
     (value) => Object.entries(value).filter(([key, set]) => keys.includes(key) && set !== undefined).length <= 1,
     `set only one of: ${keys.join(', ')}`,
   );
-
-/** The content of the file that the setting `key` names. */
-export function readSetting(key: string, file: string, encoding: BufferEncoding = 'utf8'): string {
-  try {
-    return readFileSync(file, encoding);
-  } catch (error) {
-    throw new Error(`cannot read "${key}": ${messageOf(error)}`, { cause: error });
-  }
-}
 
 export function usableToken(token: string, source: string): string {
   if (!TOKEN.test(token)) throw new Error(`${source} must hold one token: printable ASCII without spaces`);

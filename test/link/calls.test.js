@@ -235,7 +235,7 @@ describe('calls over the link', () => {
     'an empty 200': [200, ''],
     'a login page': [200, '<html>'],
     'half a line': [200, '{"id":1,"result":[]'],
-    'a list with a malformed report': [200, '{"id":1,"result":[{"uid":"../x"}]}\n'],
+    'a line without an id': [200, '{"result":[]}\n'],
     'an error code from a newer release': [200, '{"id":1,"error":{"code":"Later","message":"m"}}\n'],
   };
   for (const [name, [status, text]] of Object.entries(faults)) {

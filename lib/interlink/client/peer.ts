@@ -4,8 +4,8 @@ import { PassThrough, type Readable } from 'node:stream';
 import type { z } from 'zod';
 import { pause, withDeadline } from '../../common/time.js';
 import type { Logger, LogOptions, Pod, PodRef, ResolvedPod } from '../../provider/index.js';
-import { Connection, type Request } from '../../link/client/connection.js';
-import { readText } from '../../link/client/http.js';
+import { PeerConnection, type PeerRequest } from '../../link/client/connection.js';
+import { readReply } from '../../link/client/http.js';
 import { parsed, parseJson } from '../../link/input.js';
 import { createRequest } from './create-request.js';
 import type { InterlinkSettings } from './options.js';
@@ -33,7 +33,7 @@ function jsonIfAny(text: string): unknown {
  */
 export class Peer {
   readonly #settings: InterlinkSettings;
-  readonly #connection: Connection;
+  readonly #connection: PeerConnection;
   readonly #isApiServer: boolean;
   readonly #inFlight = new Set<Promise<unknown>>();
   readonly #closing = new AbortController();
@@ -42,7 +42,7 @@ export class Peer {
     this.#settings = settings;
     setMaxListeners(0, this.#closing.signal);
     this.#isApiServer = settings.peer === 'api-server';
-    this.#connection = new Connection(
+    this.#connection = new PeerConnection(
       `the interLink ${this.#isApiServer ? 'API server' : 'plugin'}`,
       { ...settings, emptyMeansNone: true },
       logger,
@@ -80,7 +80,7 @@ export class Peer {
 
   /** Gives the capacity that the plugin reports. Any 200 is healthy, whatever its body. */
   async ping(): Promise<Record<string, string>> {
-    const request: Request = this.#isApiServer
+    const request: PeerRequest = this.#isApiServer
       ? { method: 'POST', path: '/pinglink' }
       : { method: 'GET', path: '/status', body: json([]) };
     const text = await this.#call(request).catch((error: unknown) => {
@@ -133,22 +133,22 @@ export class Peer {
     return parsed(schema, parseJson(text, what), what);
   }
 
-  #call(request: Request, about?: ResolvedPod): Promise<string> {
+  #call(request: PeerRequest, about?: ResolvedPod): Promise<string> {
     const call = withDeadline(DEADLINE_MS, this.#closing.signal, async (signal) =>
-      readText(await this.#accepted({ ...request, signal }, about), MAX_REPLY_BYTES, this.#connection.peer),
+      readReply(await this.#accepted({ ...request, signal }, about), MAX_REPLY_BYTES, this.#connection.peer),
     );
     this.#inFlight.add(call);
     return call.finally(() => this.#inFlight.delete(call));
   }
 
-  async #accepted(request: Request, about?: ResolvedPod): Promise<IncomingMessage> {
+  async #accepted(request: PeerRequest, about?: ResolvedPod): Promise<IncomingMessage> {
     const { peer } = this.#connection;
     const reply = await this.#connection.request(request);
     if (reply.statusCode === 200) return reply;
     throw new PeerError(
       peer,
       reply.statusCode ?? 0,
-      await readText(reply, MAX_REPLY_BYTES, peer).catch(() => ''),
+      await readReply(reply, MAX_REPLY_BYTES, peer).catch(() => ''),
       about && secretsOf(about),
     );
   }

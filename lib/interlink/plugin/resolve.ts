@@ -7,7 +7,7 @@ import { DEFAULT_FILE_MODE } from '../../pod-spec/projection.js';
 import { resolveVolume, type VolumeInputs } from '../../pod-spec/volumes.js';
 import type { Container, Feature, ResolvedContainer, ResolvedPod, ResolvedVolume } from '../../provider/index.js';
 import { checked } from '../../link/input.js';
-import { encodeVolume } from '../../link/protocol.js';
+import { encodeVolume } from '../../link/content.js';
 import { resolvedPodSchema } from '../../link/schemas.js';
 import { EXPANDED_ANNOTATION } from '../wire.js';
 import type { CreateRequest } from './requests.js';

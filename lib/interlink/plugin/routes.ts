@@ -1,9 +1,9 @@
 import type { ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import pRetry from 'p-retry';
 import { DEFAULT_FEATURES, ignoredFields, refusal } from '../../pod-spec/admission.js';
 import { messageOf } from '../../common/logger.js';
+import { retry } from '../../common/retry.js';
 import { refOf } from '../../pod-spec/pods.js';
 import {
   type Context,
@@ -27,16 +27,17 @@ import { resolveSentPod } from './resolve.js';
 
 /** No Kubernetes node can have this name, so interLink's pods never show under a podferry node. */
 const NODE = 'interLink';
-/** An interLink node asks only once, so passing faults are retried here: for some 4 s on a create, and 30 s on a delete. */
+/** An interLink node asks only once, so passing faults are retried here: some 4 s for a create, 30 s for a delete. */
 const CREATE_RETRIES = 4;
 const DELETE_RETRIES = 7;
+const WAITS = { firstMs: 350, maxMs: 16_000 };
 const STATUSES = { Rejected: 422, Waiting: 503, NotFound: 404, NotSupported: 501 };
 const LOST = { reason: 'ContainerStatusUnknown', message: 'the backend no longer has this pod' };
 
 const podsSchema = listOf(wholePodSchema);
 
 function retried(retries: number, signal: AbortSignal, attempt: () => Promise<void>): Promise<void> {
-  return pRetry(attempt, { retries, signal, minTimeout: 250, shouldRetry: ({ error }) => !hasCode(error, 'Rejected') });
+  return retry(attempt, { ...WAITS, retries, signal, shouldRetry: (error) => !hasCode(error, 'Rejected') });
 }
 
 /** The answer of an optional method, if the provider has it. */
@@ -84,7 +85,7 @@ class Plugin {
   async delete(visit: Visit, ctx: Context): Promise<void> {
     const pod = refOf(parsed(wholePodSchema, await visit.json(), 'the request'));
     await this.#holdingsOf(ctx).delete(pod.uid, (signal) =>
-      retried(DELETE_RETRIES, ctx.signal, () => this.#provider.deletePod(pod, { ...ctx, signal })),
+      retried(DELETE_RETRIES, signal, () => this.#provider.deletePod(pod, { ...ctx, signal })),
     );
     visit.response.end('deleted\n');
   }

@@ -6,7 +6,8 @@ import type { Duplex } from 'node:stream';
 import { checkServerIdentity, type ConnectionOptions, connect as connectTls } from 'node:tls';
 import { HttpsProxyAgent } from 'https-proxy-agent';
 import { getProxyForUrl } from 'proxy-from-env';
-import { readSetting } from '../secrets.js';
+import { readSetting, readSettingBytes } from '../../common/setting-file.js';
+import { decodeText } from '../../common/text.js';
 import type { ClientTlsOptions } from './options.js';
 
 /** Idle sockets are dropped before the executor or a usual proxy would drop them. */
@@ -25,9 +26,10 @@ export function dialing(
 
 /** interLink's `HTTP.CaCert` is DER. */
 function readAuthority(file: string): string {
-  const text = readSetting('caFile', file, 'latin1');
+  const bytes = readSettingBytes('caFile', file);
+  const text = decodeText(bytes);
   try {
-    return text.includes('-----BEGIN') ? text : new X509Certificate(Buffer.from(text, 'latin1')).toString();
+    return text.includes('-----BEGIN') ? text : new X509Certificate(bytes).toString();
   } catch {
     throw new Error(`"caFile" holds no certificate: ${file} must be PEM or DER`);
   }
@@ -46,13 +48,13 @@ function readTls({ caFile, certFile, keyFile, serverName, insecureSkipVerify }: 
 function throughProxy(proxy: string, url: string, tls: ClientTlsOptions): Agent {
   if (!URL.canParse(proxy)) throw new Error('HTTPS_PROXY is not a URL: write it like http://proxy.example.org:3128');
   const agent = new HttpsProxyAgent(proxy, POOL);
-  const tunnel = agent.connect.bind(agent);
+  const connectThrough = agent.connect.bind(agent);
   // The agent withholds an IP address from TLS, which would then check the certificate against "localhost".
   const name = tls.serverName ?? new URL(url).hostname.replace(/^\[|\]$/g, '');
   const identity: ConnectionOptions = {
     checkServerIdentity: (_name, certificate) => checkServerIdentity(name, certificate),
   };
-  agent.connect = async (request, options) => tunnel(request, { ...options, ...identity, ...readTls(tls) });
+  agent.connect = async (request, options) => connectThrough(request, { ...options, ...identity, ...readTls(tls) });
   return agent;
 }
 

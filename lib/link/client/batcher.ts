@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import type { Context, Owner, PodReport } from '../../provider/index.js';
-import { type CallMethod, decodeError, type Line, MAX_CALLS_PER_BATCH } from '../protocol.js';
-import { type Connection, Refused } from './connection.js';
+import { decodeError, type Invocation, MAX_CALLS_PER_BATCH, type ReplyLine } from '../protocol.js';
+import { ByteBudget } from './byte-budget.js';
+import { type PeerConnection, Refused } from './connection.js';
 import { exchange } from './exchange.js';
 import { Pacer } from './pacer.js';
 
@@ -9,67 +10,84 @@ import { Pacer } from './pacer.js';
 const BATCH_LENGTH = 512 * 1024;
 /** Bounds the sockets. Past it, calls wait for a request to end. */
 const MAX_REQUESTS = 512;
+/** A call with more content waits for room in the budget, and is encoded only as it is sent. Others never wait. */
+const LARGE_BYTES = 32 * 1024;
+const BUDGET_BYTES = 2 * 1024 * 1024;
+/** A large call that the executor has taken and not answered gives up its room after this long. */
+const BUDGET_HOLD_MS = 1000;
 
-interface Call {
-  id: number;
-  json: string;
+/** A call as the batcher takes it. */
+export interface OutgoingCall {
+  /** Called each time the call is encoded. */
+  invocation(): Invocation;
+  /** The size of its files and variables. */
+  contentBytes: number;
   ctx: Context;
-  onReport: ((report: PodReport) => void) | undefined;
+  onReport?: (report: PodReport) => void;
+}
+
+interface PendingCall extends OutgoingCall {
+  id: number;
+  /** Undefined for a large call, whose text is never kept. */
+  json: string | undefined;
   /** Whether it must have a request to itself. */
   isSolo: boolean;
-  request?: Request;
+  request?: OpenRequest;
+  onAccepted?: () => void;
   resolve(result: unknown): void;
   reject(error: unknown): void;
 }
 
-interface Request {
-  unanswered: Map<number, Call>;
+interface OpenRequest {
+  unanswered: Map<number, PendingCall>;
   controller: AbortController;
 }
 
 const isSame = (one: Owner, other: Owner): boolean => one.node === other.node && one.cluster === other.cluster;
+const encode = (id: number, call: OutgoingCall): string => JSON.stringify({ id, ...call.invocation() });
 
 /** Lets calls made at the same moment share a request. Each is answered, and can be cancelled, on its own. */
 export class Batcher {
-  readonly #connection: Connection;
+  readonly #connection: PeerConnection;
   readonly #heartbeatSeconds: number;
   readonly #onBreak: () => void;
   readonly #session = randomUUID();
-  readonly #waiting = new Set<Call>();
+  readonly #waiting = new Set<PendingCall>();
   /** Abandoned calls whose request goes on for the sake of others. */
-  readonly #cancelled = new Set<Call>();
-  readonly #requests = new Set<Request>();
+  readonly #cancelled = new Set<PendingCall>();
+  readonly #requests = new Set<OpenRequest>();
   readonly #pacer = new Pacer(() => this.#flush());
+  readonly #budget = new ByteBudget(BUDGET_BYTES);
   #lastId = 0;
+  #closed: Error | undefined;
 
-  constructor(connection: Connection, heartbeatSeconds: number, onBreak: () => void) {
+  constructor(connection: PeerConnection, heartbeatSeconds: number, onBreak: () => void) {
     this.#connection = connection;
     this.#heartbeatSeconds = heartbeatSeconds;
     this.#onBreak = onBreak;
   }
 
-  call(method: CallMethod, params: object, ctx: Context, onReport?: Call['onReport']): Promise<unknown> {
-    let onAbort: () => void;
-    return new Promise((resolve, reject) => {
-      ctx.signal.throwIfAborted();
-      const id = (this.#lastId += 1);
-      const call: Call = {
-        id,
-        json: JSON.stringify({ id, method, params }),
-        ctx,
-        onReport,
-        isSolo: onReport !== undefined,
-        resolve,
-        reject,
-      };
-      onAbort = () => this.#abandon(call);
-      ctx.signal.addEventListener('abort', onAbort);
-      this.#waiting.add(call);
-      this.#pacer.schedule();
-    }).finally(() => onAbort && ctx.signal.removeEventListener('abort', onAbort));
+  async call(call: OutgoingCall): Promise<unknown> {
+    // Numbered before any wait, since the executor tells by the numbers that a delete has overtaken a create.
+    this.#lastId += 1;
+    const id = this.#lastId;
+    if (call.contentBytes < LARGE_BYTES)
+      return this.#enqueue({ ...call, id, json: encode(id, call), isSolo: call.onReport !== undefined });
+    const release = await this.#budget.take(call.contentBytes, call.ctx.signal);
+    let timer: NodeJS.Timeout | undefined;
+    const onAccepted = (): void => {
+      timer = setTimeout(release, BUDGET_HOLD_MS);
+    };
+    try {
+      return await this.#enqueue({ ...call, id, json: undefined, isSolo: true, onAccepted });
+    } finally {
+      clearTimeout(timer);
+      release();
+    }
   }
 
   close(reason: Error): void {
+    this.#closed = reason;
     this.#pacer.stop();
     for (const call of this.#waiting) call.reject(reason);
     this.#waiting.clear();
@@ -77,7 +95,25 @@ export class Batcher {
     for (const { controller } of this.#requests) controller.abort(reason);
   }
 
-  #abandon(call: Call): void {
+  async #enqueue(fields: Omit<PendingCall, 'resolve' | 'reject'>): Promise<unknown> {
+    const { signal } = fields.ctx;
+    signal.throwIfAborted();
+    if (this.#closed) throw this.#closed;
+    let onAbort = (): void => undefined;
+    try {
+      return await new Promise((resolve, reject) => {
+        const call: PendingCall = { ...fields, resolve, reject };
+        onAbort = () => this.#abandon(call);
+        signal.addEventListener('abort', onAbort);
+        this.#waiting.add(call);
+        this.#pacer.schedule();
+      });
+    } finally {
+      signal.removeEventListener('abort', onAbort);
+    }
+  }
+
+  #abandon(call: PendingCall): void {
     const { request } = call;
     call.reject(call.ctx.signal.reason);
     if (this.#waiting.delete(call) || !request?.unanswered.delete(call.id)) return;
@@ -91,72 +127,75 @@ export class Batcher {
       const [first] = this.#waiting.size > 0 ? this.#waiting : this.#cancelled;
       if (!first) return;
       const { owner } = first.ctx;
-      const cancel = [...this.#cancelled].filter(
-        (call) => isSame(call.ctx.owner, owner) && this.#cancelled.delete(call),
-      );
-      void this.#post(
-        owner,
-        this.#take(owner),
-        cancel.map(({ id }) => id),
-      );
+      void this.#post(owner, this.#takeWaiting(owner), this.#takeCancelled(owner));
     }
   }
 
-  #take(owner: Owner): Call[] {
-    const calls: Call[] = [];
+  #takeWaiting(owner: Owner): PendingCall[] {
+    const calls: PendingCall[] = [];
     let length = 0;
     for (const call of this.#waiting) {
       if (!isSame(call.ctx.owner, owner)) continue;
-      length += call.json.length;
+      length += call.json?.length ?? 0;
       if (calls.length > 0 && (call.isSolo || length > BATCH_LENGTH)) break;
       this.#waiting.delete(call);
-      if (calls.push(call) === MAX_CALLS_PER_BATCH || call.isSolo) break;
+      calls.push(call);
+      if (calls.length === MAX_CALLS_PER_BATCH || call.isSolo) break;
     }
     return calls;
   }
 
-  async #post(owner: Owner, calls: Call[], cancel: number[]): Promise<void> {
-    const connection = this.#connection;
-    const session = this.#session;
-    const heartbeatSeconds = this.#heartbeatSeconds;
-    const request: Request = {
-      unanswered: new Map(calls.map((call) => [call.id, call])),
-      controller: new AbortController(),
-    };
-    const { unanswered, controller } = request;
-    const head = JSON.stringify({ owner, session, heartbeatSeconds, cancel }).slice(0, -1);
-    const body = Buffer.from(`${head},"calls":[${calls.map(({ json }) => json).join()}]}`);
-    const onAccepted = this.#pacer.sent(calls.length);
+  #takeCancelled(owner: Owner): number[] {
+    const calls = [...this.#cancelled].filter((call) => isSame(call.ctx.owner, owner));
+    for (const call of calls) this.#cancelled.delete(call);
+    return calls.map(({ id }) => id);
+  }
+
+  #body(owner: Owner, calls: PendingCall[], cancel: number[]): Buffer {
+    const head = JSON.stringify({ owner, session: this.#session, heartbeatSeconds: this.#heartbeatSeconds, cancel });
+    const texts = calls.map((call) => call.json ?? encode(call.id, call));
+    return Buffer.from(`${head.slice(0, -1)},"calls":[${texts.join()}]}`);
+  }
+
+  async #post(owner: Owner, calls: PendingCall[], cancel: number[]): Promise<void> {
+    const unanswered = new Map(calls.map((call) => [call.id, call]));
+    const request: OpenRequest = { unanswered, controller: new AbortController() };
+    const settlePace = this.#pacer.sent(calls.length);
     for (const call of calls) call.request = request;
     this.#requests.add(request);
     try {
-      await exchange(connection, {
-        body,
-        heartbeatSeconds,
-        controller,
-        onAccepted,
+      await exchange(this.#connection, {
+        body: () => this.#body(owner, calls, cancel),
+        expectedBytes: calls.reduce((sum, call) => sum + (call.json?.length ?? (call.contentBytes * 4) / 3), 0),
+        heartbeatSeconds: this.#heartbeatSeconds,
+        controller: request.controller,
+        onAccepted() {
+          settlePace();
+          for (const call of unanswered.values()) call.onAccepted?.();
+        },
         onLine: (line) => deliver(line, unanswered),
       });
-      if (unanswered.size > 0) throw new Error(`${connection.peer} ended its reply without an answer`);
+      if (unanswered.size > 0) throw new Error(`${this.#connection.peer} ended its reply without an answer`);
     } catch (error) {
       if (unanswered.size > 0) this.#onBreak();
       const mustSplit = error instanceof Refused && error.status === 413 && calls.length > 1;
       for (const call of unanswered.values()) {
-        if (mustSplit) this.#waiting.add(Object.assign(call, { isSolo: true }));
+        call.isSolo = true;
+        if (mustSplit) this.#waiting.add(call);
         else call.reject(error);
       }
     } finally {
-      onAccepted();
+      settlePace();
       this.#requests.delete(request);
       if (this.#waiting.size + this.#cancelled.size > 0) this.#pacer.schedule();
     }
   }
 }
 
-function deliver({ id, event, report, result, error }: Line, unanswered: Map<number, Call>): void {
+function deliver({ id, event, report, result, error }: ReplyLine, unanswered: Map<number, PendingCall>): void {
   const call = unanswered.get(id);
   if (event) call?.ctx.event(event);
-  if (report) call?.onReport?.(report);
+  if (report !== undefined) call?.onReport?.(report as PodReport);
   if (error === undefined && result === undefined) return;
   unanswered.delete(id);
   if (error) call?.reject(decodeError(error));

@@ -9,7 +9,7 @@ import type { ConnectionOptions } from './options.js';
 /** How long the peer has to answer a request that carries no heartbeats. */
 export const HANDSHAKE_MS = 30_000;
 
-export interface Request extends Pick<HttpRequest, 'method' | 'body' | 'signal'> {
+export interface PeerRequest extends Pick<HttpRequest, 'method' | 'body' | 'signal'> {
   path: string;
   /** It must not arrive twice, so it takes a new connection, which cannot have gone stale. */
   once?: boolean;
@@ -34,7 +34,7 @@ export class Refused extends Error {
 type Target = ConnectionOptions & { url: string; emptyMeansNone?: boolean };
 
 /** Authenticated HTTP to one peer, over whichever transport. */
-export class Connection {
+export class PeerConnection {
   readonly #options: Target;
   /** What messages call the other end. */
   readonly peer: string;
@@ -51,7 +51,7 @@ export class Connection {
   }
 
   /** Gives the reply whatever its status, but for 401. The caller must read or destroy it. */
-  request({ path, once, ...rest }: Request): Promise<IncomingMessage> {
+  request({ path, once, ...rest }: PeerRequest): Promise<IncomingMessage> {
     return this.authenticated(async (login, pool) => {
       const agent = once ? agentFor(this.#options.url, this.#options.tls) : pool;
       const headers = {
@@ -66,7 +66,7 @@ export class Connection {
     });
   }
 
-  /** Runs `attempt` with the present credential; again with a newer one after a 401, and again after a stale connection. */
+  /** Runs `attempt` with the present credential, and again after a 401 with a newer one or a stale connection. */
   async authenticated<T>(attempt: (headers: Record<string, string>, agent: Agent) => Promise<T>): Promise<T> {
     const using = async (token: string | undefined): Promise<T> => {
       try {

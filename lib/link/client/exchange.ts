@@ -2,9 +2,9 @@ import type { IncomingMessage } from 'node:http';
 import { messageOf } from '../../common/logger.js';
 import { Heartbeat, MISSED_HEARTBEATS } from '../../common/heartbeat.js';
 import { checked, parseJson } from '../input.js';
-import { type Line, lineSchema, PATHS } from '../protocol.js';
-import { type Connection, Refused } from './connection.js';
-import { readText } from './http.js';
+import { type ReplyLine, PATHS, readableLineSchema } from '../protocol.js';
+import { type PeerConnection, Refused } from './connection.js';
+import { readReply } from './http.js';
 
 /** The longest line is a list of all pods. */
 const MAX_LINE_LENGTH = 128 * 1024 * 1024;
@@ -14,11 +14,11 @@ const MAX_REFUSAL_BYTES = 4096;
 
 /** Repeats only an executor's own words: a proxy's page may quote the request. */
 export async function refusalOf(reply: IncomingMessage, peer: string): Promise<Refused> {
-  const text = await readText(reply, MAX_REFUSAL_BYTES, peer).catch(() => '');
+  const text = await readReply(reply, MAX_REFUSAL_BYTES, peer).catch(() => '');
   return new Refused(peer, reply.statusCode, reply.headers['podferry-protocol'] ? text.trim() : '');
 }
 
-async function readLines(reply: IncomingMessage, onAlive: () => void, onLine: (line: Line) => void): Promise<void> {
+async function readLines(reply: IncomingMessage, onAlive: () => void, onLine: (line: ReplyLine) => void): Promise<void> {
   let partial = '';
   for await (const text of reply.setEncoding('utf8') as AsyncIterable<string>) {
     onAlive();
@@ -26,23 +26,26 @@ async function readLines(reply: IncomingMessage, onAlive: () => void, onLine: (l
     lines[0] = partial + lines[0];
     partial = lines.pop() ?? '';
     if (partial.length > MAX_LINE_LENGTH) throw new Error('a line of the reply is too long');
-    for (const line of lines) if (line !== '') onLine(checked(lineSchema, parseJson(line, 'the reply'), 'the reply'));
+    for (const line of lines.filter(Boolean))
+      onLine(checked(readableLineSchema, parseJson(line, 'the reply'), 'the reply'));
   }
 }
 
 export interface Exchange {
-  body: Buffer;
+  body: () => Buffer;
+  /** About how long the body is. */
+  expectedBytes: number;
   heartbeatSeconds: number;
   /** The exchange aborts it too, when the executor falls silent. */
   controller: AbortController;
   onAccepted: () => void;
-  onLine: (line: Line) => void;
+  onLine: (line: ReplyLine) => void;
 }
 
 /** Posts one batch, and passes on each line of the reply as it comes. */
 export async function exchange(
-  connection: Connection,
-  { body, heartbeatSeconds, controller, onAccepted, onLine }: Exchange,
+  connection: PeerConnection,
+  { body, expectedBytes, heartbeatSeconds, controller, onAccepted, onLine }: Exchange,
 ): Promise<void> {
   const { signal } = controller;
   // The executor sends empty lines unasked, so there is nothing to ping.
@@ -53,7 +56,7 @@ export async function exchange(
       controller.abort(new Error(`no word from ${connection.peer}: ${message}`));
     },
   );
-  heartbeat.every(heartbeatSeconds + Math.floor(body.length / SLOWEST_BYTES_PER_SECOND / MISSED_HEARTBEATS));
+  heartbeat.every(heartbeatSeconds + Math.floor(expectedBytes / SLOWEST_BYTES_PER_SECOND / MISSED_HEARTBEATS));
   try {
     const reply = await connection.request({ method: 'POST', path: PATHS.calls, body, signal });
     if (reply.statusCode !== 200) throw await refusalOf(reply, connection.peer);

@@ -1,15 +1,20 @@
 import type { Agent, ClientRequest, IncomingMessage } from 'node:http';
-import type { Readable } from 'node:stream';
+import { Readable } from 'node:stream';
 import axios from 'axios';
+import { readText } from '../../common/body.js';
 import { messageOf } from '../../common/logger.js';
 
 export interface HttpRequest {
   method: 'GET' | 'POST' | 'DELETE';
   url: string;
   headers: Record<string, string>;
-  body?: Buffer;
+  /** What a function gives is let go once it is sent, while a buffer is kept until the reply has ended. */
+  body?: Buffer | (() => Buffer);
   signal?: AbortSignal;
 }
+
+const CERTIFICATE_FAULT = /CERT|SELF_SIGNED|UNABLE_TO_VERIFY/;
+const NEVER_CONNECTED = /^(ECONNREFUSED|ENOENT|ENOTFOUND|EAI_AGAIN|EACCES|)$/;
 
 /** No reply came. It stands in for axios's error, which holds the request and so its secrets. */
 export class Unreachable extends Error {
@@ -20,17 +25,15 @@ export class Unreachable extends Error {
 
   constructor(peer: string, error: unknown) {
     const { cause = error, code = '', request } = error as { cause?: unknown; code?: string; request?: ClientRequest };
-    super(
-      `cannot reach ${peer}: ${messageOf(cause).trim()}${/CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(code) ? ' (check caFile and the host name)' : ''}`,
-    );
-    this.mayHaveArrived = !/^(ECONNREFUSED|ENOENT|ENOTFOUND|EAI_AGAIN|EACCES|)$|CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(
-      code,
-    );
+    const isCertificateFault = CERTIFICATE_FAULT.test(code);
+    const advice = isCertificateFault ? ' (check caFile and the host name)' : '';
+    super(`cannot reach ${peer}: ${messageOf(cause).trim()}${advice}`);
+    this.mayHaveArrived = !isCertificateFault && !NEVER_CONNECTED.test(code);
     this.wasStale = /^(ECONNRESET|EPIPE)$/.test(code) && request?.reusedSocket === true;
   }
 }
 
-/** Made without axios's shared defaults, which the host program may have changed. A redirect would carry secrets elsewhere. */
+/** Without axios's shared defaults, which the host program may have changed. A redirect would carry secrets away. */
 const client = new axios.Axios({
   adapter: 'http',
   responseType: 'stream',
@@ -41,14 +44,24 @@ const client = new axios.Axios({
   maxBodyLength: -1,
 });
 
+function contentOf(body: HttpRequest['body']): { data?: Buffer | Readable; length?: number } {
+  if (typeof body !== 'function') return { data: content.data, length: body?.length };
+  const bytes = body();
+  const data = new Readable({ read: () => undefined });
+  data.push(bytes);
+  data.push(null);
+  return { data, length: bytes.length };
+}
+
 /** Gives the reply whatever its status. The caller must read or destroy it. */
 export async function send(
   agent: Agent,
   peer: string,
   { method, url, headers, body, signal }: HttpRequest,
 ): Promise<IncomingMessage> {
+  const content = contentOf(body);
   try {
-    const all = { 'Accept-Encoding': 'identity', 'User-Agent': 'podferry', ...headers };
+    const all = { 'Accept-Encoding': 'identity', 'User-Agent': 'podferry', 'Content-Length': content.length, ...headers };
     const { data } = await client.request<IncomingMessage>({
       method,
       url,
@@ -66,18 +79,8 @@ export async function send(
 }
 
 /** A reply's whole body. */
-export async function readText(reply: Readable, maxBytes: number, peer: string): Promise<string> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  try {
-    for await (const chunk of reply as AsyncIterable<Buffer>) {
-      chunks.push(chunk);
-      size += chunk.length;
-      if (size > maxBytes) throw new Error(`it is longer than ${maxBytes} bytes`);
-    }
-  } catch (error) {
-    // eslint-disable-next-line preserve-caught-error -- axios's errors hold the request.
+export function readReply(reply: Readable, maxBytes: number, peer: string): Promise<string> {
+  return readText(reply, maxBytes).catch((error: unknown) => {
     throw new Error(`cannot read the reply of ${peer}: ${messageOf(error)}`);
-  }
-  return Buffer.concat(chunks).toString();
+  });
 }

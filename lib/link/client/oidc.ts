@@ -1,13 +1,14 @@
 import { existsSync } from 'node:fs';
-import { rename, writeFile } from 'node:fs/promises';
+import writeFileAtomic from 'write-file-atomic';
 import { z } from 'zod';
 import { messageOf } from '../../common/logger.js';
+import { readSetting } from '../../common/setting-file.js';
 import { withDeadline } from '../../common/time.js';
 import type { Logger } from '../../provider/index.js';
 import { checked, parseJson } from '../input.js';
-import { readSetting, usableToken } from '../secrets.js';
+import { usableToken } from '../secrets.js';
 import { agentFor } from './agents.js';
-import { readText, send } from './http.js';
+import { readReply, send } from './http.js';
 import type { OidcOptions } from './options.js';
 
 const ISSUER = 'the OIDC issuer';
@@ -29,7 +30,10 @@ type Grant = z.input<typeof grantSchema>;
 
 class GrantRefused extends Error {}
 
-/** Access tokens from an issuer. One grant runs at a time and is never abandoned, since a refresh token may work only once. */
+/**
+ * Access tokens from an issuer.
+ * One grant runs at a time and is never abandoned, since a refresh token may work only once.
+ */
 export class OidcTokens {
   readonly #options: OidcOptions;
   readonly #logger: Logger;
@@ -71,7 +75,9 @@ export class OidcTokens {
         this.#logger.warn('cannot get an access token', { error: messageOf(error) });
         throw error;
       })
-      .finally(() => (this.#renewal = undefined));
+      .finally(() => {
+this.#renewal = undefined;
+});
     return this.#renewal;
   }
 
@@ -108,8 +114,7 @@ export class OidcTokens {
   async #store(file: string, token: string): Promise<void> {
     this.#unsaved = token;
     try {
-      await writeFile(`${file}.new`, token, { mode: 0o600, flush: true });
-      await rename(`${file}.new`, file);
+      await writeFileAtomic(file, token, { mode: 0o600 });
       this.#unsaved = undefined;
     } catch (error) {
       this.#logger.error('cannot store the rotated refresh token, so a restart will lose it', {
@@ -138,7 +143,7 @@ export class OidcTokens {
         body: Buffer.from(form.toString()),
         signal,
       });
-      return { status: reply.statusCode, text: await readText(reply, MAX_REPLY_BYTES, ISSUER) };
+      return { status: reply.statusCode, text: await readReply(reply, MAX_REPLY_BYTES, ISSUER) };
     }).finally(() => agent.destroy());
     if (status === 400 || status === 401) {
       throw new GrantRefused(
@@ -147,10 +152,8 @@ export class OidcTokens {
     }
     if (status !== 200) throw new Error(`${ISSUER} at ${url} answered ${status}`);
     const what = `the reply of ${ISSUER}`;
-    return checked(
-      grantSchema,
-      /^\s*\{/.test(text) ? parseJson(text, what) : Object.fromEntries(new URLSearchParams(text)),
-      what,
-    );
+    const isJson = /^\s*\{/.test(text);
+    const fields = isJson ? parseJson(text, what) : Object.fromEntries(new URLSearchParams(text));
+    return checked(grantSchema, fields, what);
   }
 }

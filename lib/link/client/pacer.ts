@@ -4,7 +4,10 @@ const LINGER_MS = 25;
 const BURST_CALLS = 3;
 const BURST_REQUESTS = 2;
 
-/** Says when the waiting calls go out: at once as a rule, but at intervals in a burst, since a request costs far more than a call. */
+/**
+ * Says when the waiting calls go out: at once as a rule,
+ * but at intervals in a burst, since a request costs far more than a call.
+ */
 export class Pacer {
   readonly #flush: () => void;
   #cancel: (() => void) | undefined;
@@ -23,8 +26,13 @@ export class Pacer {
     };
     const isBurst = this.#last.calls >= BURST_CALLS || this.#unaccepted >= BURST_REQUESTS;
     const waitMs = isBurst ? this.#last.at + LINGER_MS - performance.now() : 0;
-    this.#cancel =
-      waitMs > 0 ? clearTimeout.bind(null, setTimeout(run, waitMs)) : clearImmediate.bind(null, setImmediate(run));
+    if (waitMs > 0) {
+      const timer = setTimeout(run, waitMs);
+      this.#cancel = () => clearTimeout(timer);
+    } else {
+      const immediate = setImmediate(run);
+      this.#cancel = () => clearImmediate(immediate);
+    }
   }
 
   /** Notes a request. Call the result, as often as you like, once it is accepted or has failed. */

@@ -14,6 +14,7 @@ const LAST_RETRY_MS = 60_000;
 /** An executor that lived for less counts as a failed start. */
 const STEADY_MS = 10_000;
 const KEPT_STDERR = 1000;
+const NO_GREETING = `the command did not greet within ${START_DEADLINE_MS / 1000} s: run "podferry executor --stdio"`;
 
 /** ssh takes the first value that it meets for an option, so these cannot be undone by the operator's. */
 const ENFORCED = {
@@ -71,14 +72,15 @@ function skipToGreeting(output: Readable): Promise<void> {
 
 /** One run of ssh, and so of the executor. */
 class Login {
-  readonly tunnel: Promise<Multiplexer>;
+  readonly multiplexer: Promise<Multiplexer>;
   /** Gives what ssh said last. */
   readonly ended: Promise<Error>;
   readonly #child: ChildProcessWithoutNullStreams;
   #stderr = '';
 
   constructor(options: SshOptions, heartbeatSeconds: number, logger: Logger) {
-    const child = (this.#child = spawn('ssh', sshArguments(options)));
+    const child = spawn('ssh', sshArguments(options));
+    this.#child = child;
     child.stdin.on('error', () => undefined);
     child.stderr.setEncoding('utf8').on('data', (text: string) => {
       this.#stderr = (this.#stderr + text).slice(-KEPT_STDERR);
@@ -89,7 +91,7 @@ class Login {
       setTimeout(() => [child.stdout, child.stderr].forEach((pipe) => pipe.destroy()), 200).unref(),
     );
     const deadline = setTimeout(() => {
-      this.#stderr += `\nthe command did not greet within ${START_DEADLINE_MS / 1000} s: it must run "podferry executor --stdio"`;
+      this.#stderr += `\n${NO_GREETING}`;
       child.kill('SIGKILL');
     }, START_DEADLINE_MS);
     this.ended = new Promise<Error>((resolve) => {
@@ -98,7 +100,7 @@ class Login {
         resolve(new Error(`ssh ended with ${signal ?? `status ${code}`}: ${this.#stderr.trim().replace(/\s+/g, ' ')}`)),
       );
     }).finally(() => clearTimeout(deadline));
-    this.tunnel = Promise.race([skipToGreeting(child.stdout), this.ended]).then((failure) => {
+    this.multiplexer = Promise.race([skipToGreeting(child.stdout), this.ended]).then((failure) => {
       if (failure) throw failure;
       clearTimeout(deadline);
       return this.#connect(heartbeatSeconds);
@@ -115,12 +117,12 @@ class Login {
 
   #connect(heartbeatSeconds: number): Multiplexer {
     const { stdin, stdout } = this.#child;
-    const tunnel = new Multiplexer({ input: stdout, write: (frame) => stdin.write(frame), heartbeatSeconds });
-    tunnel.signal.addEventListener('abort', () => {
-      this.#stderr += `\n(${(tunnel.signal.reason as Error).message})`;
+    const multiplexer = new Multiplexer({ input: stdout, write: (frame) => stdin.write(frame), heartbeatSeconds });
+    multiplexer.signal.addEventListener('abort', () => {
+      this.#stderr += `\n(${(multiplexer.signal.reason as Error).message})`;
       void this.end();
     });
-    return tunnel;
+    return multiplexer;
   }
 }
 
@@ -140,11 +142,12 @@ export class SshExecutor {
     this.#logger = logger;
   }
 
-  /** The tunnel to a running executor. */
+  /** The multiplexer to a running executor. */
   async ready(): Promise<Multiplexer> {
-    const login = (this.#login ??= this.#start());
-    const tunnel = await login.tunnel;
-    if (!tunnel.signal.aborted) return tunnel;
+    this.#login ??= this.#start();
+    const login = this.#login;
+    const multiplexer = await login.multiplexer;
+    if (!multiplexer.signal.aborted) return multiplexer;
     await login.ended;
     return this.ready();
   }
@@ -159,16 +162,16 @@ export class SshExecutor {
     if (this.#lastEnd && Date.now() < this.#lastEnd.retryAt) throw this.#lastEnd.error;
     const login = new Login(this.#options, this.#heartbeatSeconds, this.#logger);
     let readyAt = Infinity;
-    login.tunnel.then(
-      () => (readyAt = Date.now()),
+    login.multiplexer.then(
+      () => {
+readyAt = Date.now();
+},
       () => undefined,
     );
     void login.ended.then((error) => {
       this.#failures = Date.now() - readyAt > STEADY_MS ? 0 : this.#failures + 1;
-      this.#lastEnd = {
-        error,
-        retryAt: Date.now() + (this.#failures === 0 ? 0 : backoffMs(this.#failures, FIRST_RETRY_MS, LAST_RETRY_MS)),
-      };
+      const waitMs = this.#failures === 0 ? 0 : backoffMs(this.#failures, FIRST_RETRY_MS, LAST_RETRY_MS);
+      this.#lastEnd = { error, retryAt: Date.now() + waitMs };
       this.#login = undefined;
       if (!this.#isClosed) this.#logger.warn('the executor over SSH has ended', { error: error.message });
     });

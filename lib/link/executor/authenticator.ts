@@ -14,7 +14,7 @@ export type Authenticator = (request: IncomingMessage) => Caller;
 const digest = (text: string): Buffer => createHash('sha256').update(text).digest();
 
 /** Throws at once if a token file is unusable. Client certificates have been verified by the TLS handshake. */
-export function gateFor({ token, tokenFile, clients }: ListenSettings, logger: Logger): Authenticator {
+export function authenticatorFor({ token, tokenFile, clients }: ListenSettings, logger: Logger): Authenticator {
   const credentials: Partial<ExecutorClient>[] = [...clients, ...((token ?? tokenFile) ? [{ token, tokenFile }] : [])];
   if (credentials.length === 0) return () => ({});
   const tokens = credentials.filter(({ commonName }) => !commonName).map(currentToken);

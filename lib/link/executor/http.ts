@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { BodyTooLong, readText } from '../../common/body.js';
 import { HttpError } from '../../common/http-error.js';
 import type { Owner } from '../../provider/index.js';
 import { parseJson } from '../input.js';
@@ -36,20 +37,15 @@ export function tooLarge(maxBytes: number): HttpError {
   return new HttpError(413, `a request may hold at most ${maxBytes} bytes: see the executor's "maxBodyBytes"`);
 }
 
-function readBody(request: IncomingMessage, response: ServerResponse, maxBytes: number): Promise<string> {
+async function readBody(request: IncomingMessage, response: ServerResponse, maxBytes: number): Promise<string> {
   if (request.headers.expect) response.writeContinue();
-  return new Promise((resolve, reject) => {
-    let chunks: Buffer[] = [];
-    let size = 0;
-    request.on('data', (chunk: Buffer) => {
-      size += chunk.length;
-      if (size <= maxBytes) return void chunks.push(chunk);
-      chunks = [];
-      reject(tooLarge(maxBytes));
-    });
-    request.once('end', () => resolve(Buffer.concat(chunks.splice(0)).toString()));
-    request.once('error', () => reject(new HttpError(400, 'the request was cut short')));
-  });
+  try {
+    // The request must outlive a refusal, or its sender would never see that.
+    return await readText(request.iterator({ destroyOnReturn: false }), maxBytes);
+  } catch (error) {
+    request.resume();
+    throw error instanceof BodyTooLong ? tooLarge(maxBytes) : new HttpError(400, 'the request was cut short');
+  }
 }
 
 export function visitOf(request: IncomingMessage, response: ServerResponse, caller: Caller, maxBytes: number): Visit {

@@ -5,17 +5,17 @@ import { createServer as createHttpsServer } from 'node:https';
 import { type AddressInfo, connect, isIPv6, type Socket } from 'node:net';
 import { dirname, join, resolve } from 'node:path';
 import type { SecureContextOptions } from 'node:tls';
-import { messageOf } from '../../common/logger.js';
 import { OptionsError } from '../../common/options.js';
+import { reloaderOf } from '../../common/reload.js';
+import { readSetting } from '../../common/setting-file.js';
 import type { Logger, Provider } from '../../provider/index.js';
-import { readSetting } from '../secrets.js';
-import { Front, SERVER_OPTIONS } from './front.js';
-import { gateFor } from './authenticator.js';
+import { Router, SERVER_OPTIONS } from './router.js';
+import { authenticatorFor } from './authenticator.js';
 import type { Routes } from './http.js';
 import { type ListenSettings, objectionTo } from './options.js';
 
-const MAX_CONNECTIONS = 8192;
-/** The system cuts a longer path short without a word. Ten bytes are kept for the private folder in which the socket is made. */
+const MAX_CONNECTIONS = 16_384;
+/** The system cuts a longer path short. Ten bytes are kept for the private folder in which the socket is made. */
 const MAX_SOCKET_PATH = 93;
 
 /** A provider that is being served. */
@@ -32,21 +32,19 @@ function secureServer({ certFile, keyFile, clientCaFile }: NonNullable<ListenSet
     key: readSetting('tls.keyFile', keyFile),
     ca: clientCaFile && readSetting('tls.clientCaFile', clientCaFile),
   });
-  let current = read();
+  const initial = read();
   const server = createHttpsServer({
     ...SERVER_OPTIONS,
-    ...current,
+    ...initial,
     requestCert: clientCaFile !== undefined,
     handshakeTimeout: 30_000,
   });
-  return server.prependListener('connection', () => {
-    try {
-      const latest = read();
-      if (JSON.stringify(latest) !== JSON.stringify(current)) server.setSecureContext((current = latest));
-    } catch (error) {
-      logger.warn('cannot load the new certificate, so the old one is kept', { error: messageOf(error) });
-    }
+  const reload = reloaderOf({
+    initial,
+    apply: (latest) => server.setSecureContext(latest),
+    onProblem: (error) => logger.warn('cannot load the new certificate, so the old one is kept', { error }),
   });
+  return server.prependListener('connection', () => reload(read));
 }
 
 /** Removes the socket that a killed executor left behind, but no other file and no socket in use. */
@@ -94,25 +92,22 @@ export async function listen(
   const sockets = new Set<Socket>();
   server.maxConnections = MAX_CONNECTIONS;
   server.on('connection', (socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
-  new Front({
+  new Router({
     provider,
-    authenticate: gateFor(settings, logger),
+    authenticate: authenticatorFor(settings, logger),
     routes,
     maxBodyBytes: settings.maxBodyBytes,
     logger,
   }).attach(server);
   const path = settings.socketFile && resolve(settings.socketFile);
-  const url = await (path ? listenOnSocket(server, path) : listenOnPort(server, settings)).catch(
-    (error: NodeJS.ErrnoException) => {
-      server.close();
-      const advice =
-        error.code === 'EADDRINUSE' || error.code === 'EEXIST' ? '; stop what is using it, or choose another' : '';
-      throw new Error(
-        `the executor cannot listen on ${path ?? `port ${settings.port ?? 0}`}: ${error.message}${advice}`,
-        { cause: error },
-      );
-    },
-  );
+  const listening = path ? listenOnSocket(server, path) : listenOnPort(server, settings);
+  const url = await listening.catch((error: NodeJS.ErrnoException) => {
+    server.close();
+    const place = path ?? `port ${settings.port ?? 0}`;
+    const isTaken = error.code === 'EADDRINUSE' || error.code === 'EEXIST';
+    const advice = isTaken ? '; stop what is using it, or choose another' : '';
+    throw new Error(`the executor cannot listen on ${place}: ${error.message}${advice}`, { cause: error });
+  });
   server.on('error', (error) => logger.error('cannot accept a connection', { error: error.message }));
   return {
     url,

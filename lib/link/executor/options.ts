@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { optionSchemas } from '../../common/option-schemas.js';
 import type { Logger } from '../../provider/index.js';
 import { isLoopback } from '../loopback.js';
 import { ownerSchema } from '../schemas.js';
@@ -35,10 +36,10 @@ export interface ListenOptions extends TokenOptions {
   logger?: Logger;
 }
 
-const file = z.string().min(1);
+const file = optionSchemas.path;
 
 export const listenShape = {
-  host: z.string().min(1).optional(),
+  host: optionSchemas.host.optional(),
   port: z.number().int().min(0).max(65535).optional(),
   socketFile: fileSchema,
   ...tokenShape,
@@ -82,11 +83,14 @@ export function objectionTo(settings: ListenSettings): string | undefined {
   const { host, socketFile, token, tokenFile, clients, tls, allowUnauthenticated, allowUnencrypted } = settings;
   if (!tls?.clientCaFile && clients.some(({ commonName }) => commonName))
     return 'a client with a commonName needs tls.clientCaFile';
-  if (!(socketFile ?? token ?? tokenFile ?? clients[0] ?? tls?.clientCaFile ?? allowUnauthenticated)) {
-    return 'anyone who can connect could run pods: set tokenFile, clients or tls.clientCaFile, or else allowUnauthenticated';
+  const hasCredential = socketFile ?? token ?? tokenFile ?? clients[0] ?? tls?.clientCaFile;
+  if (!hasCredential && !allowUnauthenticated) {
+    const remedy = 'set tokenFile, clients or tls.clientCaFile, or else allowUnauthenticated';
+    return `anyone who can connect could run pods: ${remedy}`;
   }
   if (host !== undefined && !isLoopback(host) && !tls && !allowUnencrypted) {
-    return `${host} is beyond loopback, where secrets need TLS: set tls.certFile and tls.keyFile, or else allowUnencrypted`;
+    const remedy = 'set tls.certFile and tls.keyFile, or else allowUnencrypted';
+    return `${host} is beyond loopback, where secrets need TLS: ${remedy}`;
   }
   return undefined;
 }

@@ -1,20 +1,41 @@
 import type { ServerResponse } from 'node:http';
+import { checkReport } from '../../common/reports.js';
 import type { PodReport } from '../../provider/index.js';
-import type { Line } from '../protocol.js';
+import type { ReplyLine } from '../protocol.js';
 
 /** Events that a caller leaves unread are dropped past this. */
 const MAX_UNSENT_EVENTS = 1000;
 
-/** A plain JavaScript provider may say null for what it leaves out. The library takes that, so the link must too. */
-function encode(line: Line): string {
+/** A node of release 0.1.0 refuses null for what a provider leaves out. */
+const withoutNull = (_key: string, value: unknown): unknown => value ?? undefined;
+const withoutBigInt = (_key: string, value: unknown): unknown => (typeof value === 'bigint' ? String(value) : value);
+
+/** As much of a report as JSON can hold, so that one with a cycle or a BigInt does not fail the whole list. */
+function salvaged(report: unknown): unknown {
+  try {
+    return JSON.parse(JSON.stringify(report, withoutBigInt));
+  } catch {
+    return checkReport(report).report ?? {};
+  }
+}
+
+function stringify(line: ReplyLine): string {
   const json = JSON.stringify(line);
-  return line.result !== null && json.includes(':null')
-    ? JSON.stringify(line, (_key, value: unknown) => value ?? undefined)
-    : json;
+  return line.result !== null && json.includes(':null') ? JSON.stringify(line, withoutNull) : json;
+}
+
+function encode(line: ReplyLine): string {
+  try {
+    return stringify(line);
+  } catch (error) {
+    if (line.report) return stringify({ ...line, report: salvaged(line.report) });
+    if (Array.isArray(line.result)) return stringify({ ...line, result: line.result.map(salvaged) });
+    throw error;
+  }
 }
 
 /** The reply to one batch: a line of JSON for each thing that happens, and an empty line as a heartbeat. */
-export class Reply {
+export class BatchReply {
   readonly #response: ServerResponse;
   #lines: string[] = [];
   /** Each report replaces the one before, so a slow reader costs at most one for each pod. */
@@ -34,14 +55,15 @@ export class Reply {
     this.#schedule();
   }
 
-  send(line: Line): void {
+  send(line: ReplyLine): void {
     if (line.event && this.#lines.length >= MAX_UNSENT_EVENTS) return;
     this.#lines.push(encode(line));
     this.#schedule();
   }
 
   report(id: number, report: PodReport): void {
-    this.#reports.set(`${id}/${report.uid}`, encode({ id, report }));
+    const uid: unknown = (report as Partial<PodReport> | undefined)?.uid;
+    this.#reports.set(`${id}/${typeof uid === 'string' ? uid : ''}`, encode({ id, report: report ?? {} }));
     this.#schedule();
   }
 

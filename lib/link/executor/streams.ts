@@ -1,76 +1,75 @@
 import { type Duplex, PassThrough, type Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import type { WebSocket } from 'ws';
-import type { Context, Logger, Provider, Streams } from '../../provider/index.js';
+import type { Owner, Streams } from '../../provider/index.js';
 import { CallSocket } from '../call-socket.js';
-import { type Control, DEFAULT_HEARTBEAT_SECONDS, encodeError, type Params, type StreamMethod } from '../protocol.js';
-import { dispatch, type Handlers } from './dispatch.js';
-import { type Caller, requireOwner } from './http.js';
+import { SOCKET_METHODS, type SocketEnd, type WantedStreams } from '../methods.js';
+import { DEFAULT_HEARTBEAT_SECONDS, encodeError, type SocketMessage } from '../protocol.js';
+import type { Dispatcher } from './dispatch.js';
 
-interface Extra {
-  channel: CallSocket;
-  resize: Readable;
-}
+/** The executor's end of the one call that a WebSocket carries. */
+export class ServedStream implements SocketEnd {
+  readonly #socket: CallSocket;
+  readonly #dispatcher: Dispatcher;
+  readonly #authorize: (owner: Owner) => void;
+  readonly #resize = new PassThrough({ objectMode: true });
+  #isOpened = false;
 
-function streamsFor(wanted: Params<'attach'>['wanted'], { channel, resize }: Extra): Streams {
-  return {
-    ...(wanted.stdin && { stdin: channel.lane('stdin', 'in') }),
-    ...(wanted.stdout && { stdout: channel.lane('stdout', 'out') }),
-    ...(wanted.stderr && { stderr: channel.lane('stderr', 'out') }),
-    ...(wanted.tty && { resize }),
-  };
-}
-
-/** Carries a log or a connection until it has ended or the caller has gone. */
-async function relay(source: Readable, channel: CallSocket, sink?: Duplex): Promise<void> {
-  const lane = channel.lane('data', sink ? 'both' : 'out');
-  channel.send({ opened: true });
-  source.pipe(lane);
-  if (sink) lane.pipe(sink);
-  try {
-    await finished(source, { signal: channel.signal, writable: sink !== undefined });
-  } finally {
-    source.on('error', () => undefined).destroy();
-  }
-}
-
-const HANDLERS: Handlers<StreamMethod, Extra> = {
-  logs: async (provider, { pod, container, options }, ctx, { channel }) =>
-    relay(await provider.logs(pod, container, options, ctx), channel),
-  exec: (provider, { pod, container, command, wanted }, ctx, extra) =>
-    provider.exec(pod, container, command, streamsFor(wanted, extra), ctx),
-  attach: (provider, { pod, container, wanted }, ctx, extra) =>
-    provider.attach(pod, container, streamsFor(wanted, extra), ctx),
-  async portForward(provider, { pod, port }, ctx, { channel }) {
-    const socket = await provider.portForward(pod, port, ctx);
-    await relay(socket, channel, socket);
-  },
-};
-
-/** Serves the one call that a WebSocket carries. */
-export function serveStream(socket: WebSocket, caller: Caller, provider: Provider, logger: Logger): void {
-  const resize = new PassThrough({ objectMode: true });
-  let isOpened = false;
-
-  async function run(open: NonNullable<Control['open']>): Promise<unknown> {
-    const owner = { node: open.owner.node, cluster: open.owner.cluster };
-    requireOwner(caller, owner);
-    channel.heartbeat.every(open.heartbeatSeconds ?? DEFAULT_HEARTBEAT_SECONDS);
-    const ctx: Context = { owner, logger, signal: channel.signal, event: (event) => channel.send({ event }) };
-    return dispatch(HANDLERS, provider, open, ctx, { channel, resize });
+  /** `authorize` throws if the caller may not act for the owner. */
+  constructor(webSocket: WebSocket, dispatcher: Dispatcher, authorize: (owner: Owner) => void) {
+    this.#dispatcher = dispatcher;
+    this.#authorize = authorize;
+    this.#socket = new CallSocket(webSocket, DEFAULT_HEARTBEAT_SECONDS, (message) => this.#receive(message));
+    this.#socket.signal.addEventListener('abort', () => this.#resize.end());
   }
 
-  const channel: CallSocket = new CallSocket(socket, DEFAULT_HEARTBEAT_SECONDS, (message) => {
+  streams(wanted: WantedStreams): Streams {
+    return {
+      ...(wanted.stdin && { stdin: this.#socket.stream('stdin', 'in') }),
+      ...(wanted.stdout && { stdout: this.#socket.stream('stdout', 'out') }),
+      ...(wanted.stderr && { stderr: this.#socket.stream('stderr', 'out') }),
+      ...(wanted.tty && { resize: this.#resize }),
+    };
+  }
+
+  async relay(source: Readable, sink?: Duplex): Promise<void> {
+    const data = this.#socket.stream('data', sink ? 'both' : 'out');
+    this.#socket.send({ opened: true });
+    source.pipe(data);
+    if (sink) data.pipe(sink);
+    try {
+      await finished(source, { signal: this.#socket.signal, writable: sink !== undefined });
+    } finally {
+      source.on('error', () => undefined).destroy();
+    }
+  }
+
+  #receive({ resize, open }: SocketMessage): void {
     // Sizes that the provider does not read must not pile up.
-    if (message.resize && !resize.writableNeedDrain) resize.write(message.resize);
-    if (!message.open || isOpened) return;
-    isOpened = true;
-    void run(message.open)
-      .then(
-        (result) => ({ result }),
-        (error: unknown) => ({ error: encodeError(error) }),
-      )
-      .then((outcome) => channel.finish(outcome));
-  });
-  channel.signal.addEventListener('abort', () => resize.end());
+    if (resize && !this.#resize.writableNeedDrain) this.#resize.write(resize);
+    if (!open || this.#isOpened) return;
+    this.#isOpened = true;
+    this.#run(open)
+      .then((outcome) => this.#socket.finish(outcome))
+      .catch((error: Error) => this.#socket.destroy(error));
+  }
+
+  async #run(open: NonNullable<SocketMessage['open']>): Promise<SocketMessage> {
+    const socket = this.#socket;
+    const owner = { node: open.owner.node, cluster: open.owner.cluster };
+    try {
+      this.#authorize(owner);
+      socket.heartbeat.every(open.heartbeatSeconds ?? DEFAULT_HEARTBEAT_SECONDS);
+      const result = await this.#dispatcher.dispatch(open, {
+        methods: SOCKET_METHODS,
+        end: this,
+        owner,
+        signal: socket.signal,
+        event: (event) => socket.send({ event }),
+      });
+      return { result };
+    } catch (error) {
+      return { error: encodeError(error) };
+    }
+  }
 }

@@ -1,21 +1,26 @@
 import { type IncomingMessage, type Server, type ServerResponse, STATUS_CODES } from 'node:http';
+import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { WebSocketServer } from 'ws';
+import { HttpError } from '../../common/http-error.js';
 import { messageOf } from '../../common/logger.js';
-import type { Logger, Provider } from '../../provider/index.js';
+import type { Logger, Owner, Provider } from '../../provider/index.js';
 import { SOCKET_OPTIONS } from '../call-socket.js';
 import { InvalidInput } from '../input.js';
 import { PATHS } from '../protocol.js';
-import { CallService } from './calls.js';
-import { methodsOf } from './dispatch.js';
 import type { Authenticator } from './authenticator.js';
-import { HttpError } from '../../common/http-error.js';
-import { replyJson, type Routes, tooLarge, visitOf } from './http.js';
-import { serveStream } from './streams.js';
+import { CallService } from './calls.js';
+import { Dispatcher } from './dispatch.js';
+import { type Caller, replyJson, requireOwner, type Routes, tooLarge, visitOf } from './http.js';
+import { ExecutorMonitor } from './monitor.js';
+import { ServedStream } from './streams.js';
 
+/** The network streams of pods are not counted, so that many pods leave room for logs and exec. */
 const MAX_STREAMS = 2048;
 /** How long the rest of a refused request is read and dropped, so that its sender gets to see the refusal. */
 const DRAIN_MS = 5000;
+/** A failed handshake has no status of its own. This is the one that nginx gives it. */
+const TLS_REFUSAL = 495;
 
 export const SERVER_OPTIONS = {
   keepAliveTimeout: 75_000,
@@ -25,10 +30,10 @@ export const SERVER_OPTIONS = {
   keepAliveInitialDelay: 30_000,
 };
 
-export interface FrontOptions {
+export interface RouterOptions {
   provider: Provider;
   authenticate: Authenticator;
-  /** Served beside the link's own, behind the same authenticate and limits. */
+  /** Served beside the link's own, behind the same authentication and limits. */
   routes?: Routes;
   maxBodyBytes: number;
   logger: Logger;
@@ -41,32 +46,41 @@ function statusOf(error: unknown): number {
   return error instanceof InvalidInput ? 400 : 500;
 }
 
+const PLAIN_TEXT = { 'Content-Type': 'text/plain; charset=utf-8', 'X-Content-Type-Options': 'nosniff' };
+
 function refusalHeaders(status: number): Record<string, string> {
-  const plain = {
-    'Content-Type': 'text/plain; charset=utf-8',
-    'X-Content-Type-Options': 'nosniff',
-    'Podferry-Protocol': '1',
-  };
-  return status === 401 ? { ...plain, 'WWW-Authenticate': 'Bearer' } : plain;
+  return { ...PLAIN_TEXT, 'Podferry-Protocol': '1', ...(status === 401 && { 'WWW-Authenticate': 'Bearer' }) };
 }
 
 /** Authenticates each request that reaches a server, and routes it. */
-export class Front {
-  readonly #options: FrontOptions;
+export class Router {
+  readonly #options: RouterOptions;
   readonly #routes: Routes;
+  readonly #monitor: ExecutorMonitor;
+  readonly #dispatcher: Dispatcher;
   readonly #sockets = new WebSocketServer({ ...SOCKET_OPTIONS, noServer: true });
 
-  constructor(options: FrontOptions) {
+  constructor(options: RouterOptions) {
     this.#options = options;
     const { provider, logger, maxBodyBytes } = options;
-    const calls = new CallService(provider, logger);
+    this.#monitor = new ExecutorMonitor(provider, logger);
+    this.#dispatcher = new Dispatcher(provider, this.#monitor, logger);
+    const calls = new CallService(this.#dispatcher);
     this.#routes = {
       ...options.routes,
       [`GET ${PATHS.capabilities}`]: async ({ response }) =>
-        replyJson(response, { methods: methodsOf(provider), maxBodyBytes }),
+        replyJson(response, { methods: this.#dispatcher.offered(), maxBodyBytes }),
       [`POST ${PATHS.calls}`]: (visit) => calls.serve(visit),
       [`GET ${PATHS.streams}`]: () =>
         Promise.reject(new HttpError(426, 'this route needs a WebSocket: let any proxy pass the Upgrade header')),
+      [`GET ${PATHS.health}`]: async ({ response }) => {
+        const { problem } = this.#monitor;
+        response.writeHead(problem ? 503 : 200, PLAIN_TEXT).end(`${problem ?? 'ok'}\n`);
+      },
+      [`GET ${PATHS.metrics}`]: async ({ response }) => {
+        const text = await this.#monitor.metrics();
+        response.writeHead(200, { 'Content-Type': 'text/plain; version=0.0.4; charset=utf-8' }).end(text);
+      },
     };
   }
 
@@ -77,6 +91,7 @@ export class Front {
     server
       .on('request', onRequest)
       .on('checkContinue', onRequest)
+      .on('tlsClientError', (error: Error, socket: Socket) => this.#monitor.refused(TLS_REFUSAL, error, socket.remoteAddress))
       .on('upgrade', (request, socket, head) => this.#upgrade(request, socket, head));
   }
 
@@ -98,31 +113,38 @@ export class Front {
 
   #refuse(request: IncomingMessage, response: ServerResponse, error: unknown): void {
     const status = statusOf(error);
-    this.#options.logger[status === 500 ? 'warn' : 'debug']('refused a request', { status, error: messageOf(error) });
+    this.#monitor.refused(status, error, request.socket.remoteAddress);
     if (response.headersSent) return void response.destroy();
     response.writeHead(status, refusalHeaders(status)).end(`${messageOf(error)}\n`);
     if (!request.complete) setTimeout(() => request.complete || request.socket.destroy(), DRAIN_MS).unref();
   }
 
   #upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {
-    const { authenticate, provider, logger } = this.#options;
+    const from = request.socket.remoteAddress;
     socket.on('error', () => undefined);
     try {
-      const caller = authenticate(request);
+      const caller = this.#options.authenticate(request);
       if (pathOf(request) !== PATHS.streams) throw new HttpError(404, `only ${PATHS.streams} takes an upgrade`);
-      if (this.#sockets.clients.size >= MAX_STREAMS)
+      if (this.#sockets.clients.size - this.#monitor.openCalls('podNetwork') >= MAX_STREAMS)
         throw new HttpError(503, `the executor already carries ${MAX_STREAMS} streams`);
-      this.#sockets.handleUpgrade(request, socket, head, (webSocket) =>
-        serveStream(webSocket, caller, provider, logger),
-      );
+      this.#sockets.handleUpgrade(request, socket, head, (webSocket) => {
+        new ServedStream(webSocket, this.#dispatcher, (owner) => this.#authorize(caller, owner, from));
+      });
     } catch (error) {
       const status = statusOf(error);
-      const headers = Object.entries({ ...refusalHeaders(status), Connection: 'close' }).map(
-        ([name, value]) => `${name}: ${value}\r\n`,
-      );
-      socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers.join('')}\r\n${messageOf(error)}\n`, () =>
-        socket.destroy(),
-      );
+      this.#monitor.refused(status, error, from);
+      const headers = Object.entries({ ...refusalHeaders(status), Connection: 'close' });
+      const lines = [`HTTP/1.1 ${status} ${STATUS_CODES[status]}`, ...headers.map((header) => header.join(': '))];
+      socket.end(`${lines.join('\r\n')}\r\n\r\n${messageOf(error)}\n`, () => socket.destroy());
+    }
+  }
+
+  #authorize(caller: Caller, owner: Owner, from: string | undefined): void {
+    try {
+      requireOwner(caller, owner);
+    } catch (error) {
+      this.#monitor.refused(403, error, from);
+      throw error;
     }
   }
 }
