@@ -24,6 +24,7 @@ export { NodeController, type NodeControllerOptions } from './node/registration/
 export type { NodeSettings, Taint } from './node/registration/settings.js';
 export type { AmendContext, PodAmender } from './node/resolve/amender.js';
 export type { AwsIdentityOptions } from './node/resolve/aws-identity.js';
+export { resolvePod, type ResolvePodOptions } from './node/resolve/resolve-pod.js';
 export {
   PodGoneError,
   type Token,

@@ -125,7 +125,9 @@ export const METHODS = [
     result: z.array(wireReportSchema),
     // The node checks each report on its own, so that a bad one troubles only its pod.
     accepted: z.array(z.unknown()),
-    send: ({ handedOver }) => ({ handedOver: handedOver.map(({ uid, namespace, name }) => ({ uid, namespace, name })) }),
+    send: ({ handedOver }) => ({
+      handedOver: handedOver.map(({ uid, namespace, name }) => ({ uid, namespace, name })),
+    }),
     invoke: (provider, { handedOver }, ctx) => provider.listPods({ ...ctx, handedOver }),
   }),
   method('features', {
@@ -204,7 +206,8 @@ export const METHODS = [
     transport: 'command',
     params: containerParams.extend({ wanted: wantedStreamsSchema }),
     send: (pod, container, streams) => ({ pod: refOnly(pod), container, wanted: wantedOf(streams) }),
-    invoke: (provider, { pod, container, wanted }, ctx, end) => provider.attach(pod, container, end.streams(wanted), ctx),
+    invoke: (provider, { pod, container, wanted }, ctx, end) =>
+      provider.attach(pod, container, end.streams(wanted), ctx),
   }),
   method('portForward', {
     transport: 'duplex',

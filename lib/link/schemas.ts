@@ -31,7 +31,12 @@ export const ownerSchema = z
 export const podSchema = z
   .object({
     metadata: z.object(identity),
-    spec: z.object({ containers: named, initContainers: named.optional(), ephemeralContainers: named.optional(), volumes: named.optional() }),
+    spec: z.object({
+      containers: named,
+      initContainers: named.optional(),
+      ephemeralContainers: named.optional(),
+      volumes: named.optional(),
+    }),
   })
   .meta({ id: 'Pod', description: 'A whole core/v1 Pod. Only the names in it are checked.' });
 
@@ -109,7 +114,13 @@ export const resolvedPodSchema = z
   .meta({ id: 'ResolvedPod' });
 
 export const podUpdateSchema = z
-  .object({ volumes: z.array(filesVolume), containers, ephemeralContainers: containers.optional(), pullCredentials: pullCredentials.optional(), pod: podSchema.optional() })
+  .object({
+    volumes: z.array(filesVolume),
+    containers,
+    ephemeralContainers: containers.optional(),
+    pullCredentials: pullCredentials.optional(),
+    pod: podSchema.optional(),
+  })
   .meta({ id: 'PodUpdate' });
 
 export const logOptionsSchema = z

@@ -58,6 +58,7 @@ export interface ListContext extends Context {
  * - `ephemeralStorage`: `ephemeral-storage` limits and `emptyDir.sizeLimit`.
  * - `imageChanges`: a container whose image `updatePod` changes is started again with the new one.
  * - `ephemeralContainers`: those that `updatePod` brings are started, as for `kubectl debug`.
+ * - `recursiveReadOnly`: read-only mounts are read-only all the way down.
  * - `apiRelay`, `clusterNetwork`: `ResolvedPod.network`, through `podNetwork`.
  * - `latePodIP`: the provider fills in the pod's IP with `withPodIP`. Without it pods are told the node's address.
  */
@@ -78,6 +79,7 @@ export type Feature =
   | 'ephemeralStorage'
   | 'imageChanges'
   | 'ephemeralContainers'
+  | 'recursiveReadOnly'
   | 'apiRelay'
   | 'clusterNetwork'
   | 'latePodIP';

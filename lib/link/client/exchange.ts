@@ -18,7 +18,11 @@ export async function refusalOf(reply: IncomingMessage, peer: string): Promise<R
   return new Refused(peer, reply.statusCode, reply.headers['podferry-protocol'] ? text.trim() : '');
 }
 
-async function readLines(reply: IncomingMessage, onAlive: () => void, onLine: (line: ReplyLine) => void): Promise<void> {
+async function readLines(
+  reply: IncomingMessage,
+  onAlive: () => void,
+  onLine: (line: ReplyLine) => void,
+): Promise<void> {
   let partial = '';
   for await (const text of reply.setEncoding('utf8') as AsyncIterable<string>) {
     onAlive();

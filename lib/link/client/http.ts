@@ -45,7 +45,7 @@ const client = new axios.Axios({
 });
 
 function contentOf(body: HttpRequest['body']): { data?: Buffer | Readable; length?: number } {
-  if (typeof body !== 'function') return { data: content.data, length: body?.length };
+  if (typeof body !== 'function') return { data: body, length: body?.length };
   const bytes = body();
   const data = new Readable({ read: () => undefined });
   data.push(bytes);
@@ -61,12 +61,17 @@ export async function send(
 ): Promise<IncomingMessage> {
   const content = contentOf(body);
   try {
-    const all = { 'Accept-Encoding': 'identity', 'User-Agent': 'podferry', 'Content-Length': content.length, ...headers };
+    const all = {
+      'Accept-Encoding': 'identity',
+      'User-Agent': 'podferry',
+      'Content-Length': content.length,
+      ...headers,
+    };
     const { data } = await client.request<IncomingMessage>({
       method,
       url,
       headers: all,
-      data: body,
+      data: content.data,
       signal,
       httpAgent: agent,
       httpsAgent: agent,

@@ -91,7 +91,11 @@ export class LinkClient {
     await this.#ssh?.close();
   }
 
-  async #carry({ name, transport, result, accepted = result }: Method, call: OutgoingCall, local: unknown): Promise<unknown> {
+  async #carry(
+    { name, transport, result, accepted = result }: Method,
+    call: OutgoingCall,
+    local: unknown,
+  ): Promise<unknown> {
     const checkedResult = (value: unknown): unknown =>
       accepted && checked(accepted, value, `the executor's answer to ${name}`);
     switch (transport) {

@@ -76,8 +76,8 @@ export class OidcTokens {
         throw error;
       })
       .finally(() => {
-this.#renewal = undefined;
-});
+        this.#renewal = undefined;
+      });
     return this.#renewal;
   }
 

@@ -164,8 +164,8 @@ export class SshExecutor {
     let readyAt = Infinity;
     login.multiplexer.then(
       () => {
-readyAt = Date.now();
-},
+        readyAt = Date.now();
+      },
       () => undefined,
     );
     void login.ended.then((error) => {

@@ -38,7 +38,11 @@ export class StreamCall {
   #outcome: { result: unknown } | undefined;
   #onOpened = (): void => undefined;
 
-  constructor(webSocket: WebSocket, ctx: Context, open: NonNullable<SocketMessage['open']> & { heartbeatSeconds: number }) {
+  constructor(
+    webSocket: WebSocket,
+    ctx: Context,
+    open: NonNullable<SocketMessage['open']> & { heartbeatSeconds: number },
+  ) {
     this.#ctx = ctx;
     const socket = new CallSocket(webSocket, open.heartbeatSeconds, (message) => this.#receive(message));
     this.socket = socket;
@@ -91,7 +95,8 @@ export class StreamCall {
     try {
       await Promise.all(outputs.map((stream) => finished(stream).catch(() => undefined)));
       const result = await this.#result();
-      if (outputs.some((stream) => !stream.readableEnded)) throw new Error('the caller left before the last of the output');
+      if (outputs.some((stream) => !stream.readableEnded))
+        throw new Error('the caller left before the last of the output');
       return result;
     } finally {
       this.#ctx.signal.removeEventListener('abort', leave);

@@ -125,7 +125,8 @@ export class ExecutorMonitor {
   #logFailure({ name: method }: Method, subject: string, logger: Logger, error: unknown): void {
     if (!this.#isNews(`${method} ${subject}`, error)) return;
     const rejection = findProviderError(error);
-    if (rejection) logger.info('the provider refused a call', { method, reason: rejection.reason, error: rejection.message });
+    if (rejection)
+      logger.info('the provider refused a call', { method, reason: rejection.reason, error: rejection.message });
     else logger.warn('a call of the provider failed', { method, ...errorFields(error) });
   }
 

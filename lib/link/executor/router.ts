@@ -91,7 +91,9 @@ export class Router {
     server
       .on('request', onRequest)
       .on('checkContinue', onRequest)
-      .on('tlsClientError', (error: Error, socket: Socket) => this.#monitor.refused(TLS_REFUSAL, error, socket.remoteAddress))
+      .on('tlsClientError', (error: Error, socket: Socket) =>
+        this.#monitor.refused(TLS_REFUSAL, error, socket.remoteAddress),
+      )
       .on('upgrade', (request, socket, head) => this.#upgrade(request, socket, head));
   }
 

@@ -3,7 +3,7 @@ import type { Volume } from '../../pod-spec/admission.js';
 import { fieldValue, type Placement, resourceValue } from '../../pod-spec/downward.js';
 import { expand } from '../../pod-spec/expand.js';
 import { resolveMounts } from '../../pod-spec/mounts.js';
-import type { SourceKind, SourceReader } from '../../pod-spec/projection.js';
+import type { Source, SourceKind, SourceReader } from '../../pod-spec/projection.js';
 import type { Container, Pod, ResolvedContainer } from '../../provider/index.js';
 import type { Variables } from './services.js';
 
@@ -22,20 +22,28 @@ export interface ContainerInputs {
   volumes: Volume[];
 }
 
-function textOf(kind: SourceKind, stored: string, variable: string): string {
+/** The decoded values of each version of a Secret, so that all its pods share one copy. */
+const secretTexts = new WeakMap<Source, Map<string, string>>();
+
+function textOf(kind: SourceKind, source: Source, key: string, variable: string): string {
+  const stored = source.data?.[key] ?? '';
   if (kind === 'configmap') return stored;
+  const texts = secretTexts.get(source) ?? new Map<string, string>();
+  const known = texts.get(key);
+  if (known !== undefined) return known;
   const bytes = Buffer.from(stored, 'base64');
   if (!isUtf8(bytes))
     throw new Error(`the value of ${variable} is not UTF-8 text; mount the Secret as a volume instead`);
-  return bytes.toString();
+  const text = bytes.toString();
+  secretTexts.set(source, texts.set(key, text));
+  return text;
 }
 
 async function addEnvFrom(env: Env, container: Container, { sources }: ContainerInputs): Promise<void> {
   for (const { prefix = '', secretRef, configMapRef } of container.envFrom ?? []) {
     const kind = secretRef ? 'secret' : 'configmap';
-    const source = await sources.read(kind, secretRef ?? configMapRef ?? {});
-    for (const [key, stored] of Object.entries(source?.data ?? {}))
-      env.set(prefix + key, textOf(kind, stored, prefix + key));
+    const source = (await sources.read(kind, secretRef ?? configMapRef ?? {})) ?? {};
+    for (const key of Object.keys(source.data ?? {})) env.set(prefix + key, textOf(kind, source, key, prefix + key));
   }
 }
 
@@ -52,8 +60,8 @@ async function referencedValue(
   const ref = secretKeyRef ?? configMapKeyRef;
   if (!ref) throw new Error(`this node cannot honour the ${Object.keys(valueFrom).join()} of the variable ${name}`);
   const kind = secretKeyRef ? 'secret' : 'configmap';
-  const data = (await sources.read(kind, ref, [ref.key]))?.data ?? {};
-  if (Object.hasOwn(data, ref.key)) return textOf(kind, data[ref.key] ?? '', name);
+  const source = (await sources.read(kind, ref, [ref.key])) ?? {};
+  if (Object.hasOwn(source.data ?? {}, ref.key)) return textOf(kind, source, ref.key, name);
   if (ref.optional) return undefined;
   throw new Error(`couldn't find key ${ref.key} in ${KIND_NAMES[kind]} ${pod.metadata.namespace}/${ref.name}`);
 }

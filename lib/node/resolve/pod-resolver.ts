@@ -1,10 +1,19 @@
 import { randomUUID } from 'node:crypto';
 import { messageOf } from '../../common/logger.js';
 import { untilAborted } from '../../common/time.js';
-import { isAutomaticToken, mountedVolumes } from '../../pod-spec/admission.js';
+import { isAutomaticToken, mountedVolumes, type Volume } from '../../pod-spec/admission.js';
 import { allContainers } from '../../pod-spec/pods.js';
 import { resolveVolume, type VolumeInputs } from '../../pod-spec/volumes.js';
-import type { Container, Feature, Pod, PodEvent, PullCredential, ResolvedContainer } from '../../provider/index.js';
+import type {
+  Container,
+  Feature,
+  Pod,
+  PodEvent,
+  PullCredential,
+  ResolvedContainer,
+  ResolvedVolume,
+} from '../../provider/index.js';
+import type { ClaimReader } from '../claims/claim-reader.js';
 import type { Priority } from '../kube/slots.js';
 import { type ContainerInputs, resolveContainer } from './container.js';
 import { exposedSecretWarning } from './exposed-secrets.js';
@@ -23,6 +32,8 @@ export interface Surroundings {
   objects: WatchedObjects;
   services: Services;
   tokens: TokenRequester;
+  /** Without it, claims are passed on by name alone. */
+  claims?: ClaimReader;
   /** Replaces the cluster's CA in pods. */
   podCa: string | undefined;
   hostIP: string;
@@ -85,7 +96,7 @@ export class PodResolver {
     const pass = this.#begin(pod, features, signal, priority);
     const debuggers = features.includes('ephemeralContainers') ? (pod.spec.ephemeralContainers ?? []) : [];
     const parts = Promise.all([
-      resolveEach('volume', pass.volumes, (volume) => resolveVolume(volume, pass)),
+      resolveEach('volume', pass.volumes, (volume) => this.#volume(volume, pass, signal)),
       resolveEach('container', allContainers(pod), (container) => this.#container(container, pass)),
       resolveEach('container', debuggers, (container) => this.#ephemeralContainer(container, pass)),
       resolveEach('pullSecrets', [{ name: '' }], () => this.#pullCredentials(pass)),
@@ -123,6 +134,12 @@ export class PodResolver {
       placement: { hostIP, podIP: hostIP, allocatable: allocatable() },
       token: (projection) => this.#tokens.get(pod, projection, { signal, priority }, onStaleToken),
     };
+  }
+
+  async #volume(volume: Volume, pass: Pass, signal: AbortSignal): Promise<ResolvedVolume> {
+    const resolved = await resolveVolume(volume, pass);
+    const { claims } = this.#surroundings;
+    return resolved.kind === 'claim' && claims ? claims.resolve(pass.pod, resolved, signal) : resolved;
   }
 
   async #container(container: Container, pass: Pass): Promise<ResolvedContainer> {

@@ -54,7 +54,10 @@ export class Services {
   run(namespace: string | undefined, signal: AbortSignal): Promise<void> {
     let answered: (problem: string | undefined) => void;
     let listed = false;
-    this.#listings.set(namespace, new Promise((resolve) => (answered = resolve)));
+    const firstAnswer = new Promise<string | undefined>((resolve) => {
+      answered = resolve;
+    });
+    this.#listings.set(namespace, firstAnswer);
     const answer = (problem: string | undefined): void => {
       answered(problem);
       this.#listings.set(namespace, Promise.resolve(problem));
@@ -78,6 +81,12 @@ export class Services {
       },
       signal,
     ).then(() => answered('the node is stopping'));
+  }
+
+  /** In place of `run`, for a pod that is resolved only once. */
+  async readOnce(namespace: string, signal: AbortSignal): Promise<void> {
+    const { items } = await this.#client.get<{ items: Service[] }>(collectionPath('services', namespace), { signal });
+    for (const service of items) this.#keep(service, false);
   }
 
   async variablesFor({ metadata: { namespace }, spec }: Pod): Promise<Variables> {

@@ -1,10 +1,14 @@
-import pRetry from 'p-retry';
+import type { V1Pod } from '@kubernetes/client-node';
+import { z } from 'zod';
+import { functionOption, parseOptions } from '../../common/options.js';
+import { retry } from '../../common/retry.js';
 import { pause } from '../../common/time.js';
 import { hasStatus, retryAfterMs } from '../kube/api-error.js';
-import type { KubeClient } from '../kube/client.js';
+import { clientOption, type KubeClient } from '../kube/client.js';
 import { objectPath, readPod } from '../kube/objects.js';
 import type { Priority } from '../kube/slots.js';
 import type { Pod } from '../../provider/index.js';
+import { requirePod } from './plain-pod.js';
 
 const DEFAULT_LIFETIME_SECONDS = 3600;
 const RENEW_AFTER_SHARE = 0.8;
@@ -46,12 +50,25 @@ export class PodGoneError extends Error {
   override readonly name = 'PodGoneError';
 }
 
-interface Reply {
+const optionsSchema = z.strictObject({
+  client: clientOption,
+  retries: z.union([z.int().min(0), z.literal(Infinity)]).default(8),
+  onRetry: functionOption<(error: Error) => void>().optional(),
+});
+
+const requestSchema = z.strictObject({
+  audience: z.string().optional(),
+  expirationSeconds: z.int().positive().default(DEFAULT_LIFETIME_SECONDS),
+  signal: z.instanceof(AbortSignal).optional(),
+  priority: z.custom<Priority>().optional(),
+});
+
+interface TokenReply {
   metadata?: { creationTimestamp?: string | null };
   status?: { token?: string; expirationTimestamp?: string };
 }
 
-function tokenOf({ metadata, status }: Reply): Token {
+function tokenOf({ metadata, status }: TokenReply): Token {
   const expiresAt = new Date(status?.expirationTimestamp ?? NaN);
   if (!status?.token) throw new Error('the API server returned an empty token');
   if (Number.isNaN(expiresAt.getTime())) throw new Error('the API server returned a token without an expiry');
@@ -67,40 +84,40 @@ function tokenOf({ metadata, status }: Reply): Token {
 
 /** Requests tokens that are bound to a pod, as a kubelet does. */
 export class TokenRequester {
-  readonly #options: TokenRequesterOptions;
+  readonly #options: z.output<typeof optionsSchema>;
 
+  /** Throws on a wrong option. */
   constructor(options: TokenRequesterOptions) {
-    this.#options = options;
+    this.#options = parseOptions(optionsSchema, options, 'TokenRequester');
   }
 
   /**
-   * Gives a token of the pod's service account. It honours `Retry-After`, and retries a 403 or 404 while the pod exists.
-   * Rejects with `PodGoneError` as soon as the pod is found deleted or replaced, with the signal's reason when that aborts,
-   * and otherwise with the last failure.
+   * Gives a token of the pod's service account. It honours `Retry-After`, and retries a 403 or 404 while the pod
+   * exists. Rejects with `PodGoneError` as soon as the pod is found deleted or replaced, with the signal's reason when
+   * that aborts, and otherwise with the last failure.
    */
-  request(pod: Pod, request: TokenRequest = {}): Promise<Token> {
-    const { retries = 8, onRetry } = this.#options;
-    const { signal } = request;
-    return pRetry(() => this.#requestOnce(pod, request), {
+  async request(pod: Pod | V1Pod, request: TokenRequest = {}): Promise<Token> {
+    requirePod(pod, 'TokenRequester.request');
+    const settings = parseOptions(requestSchema, request, 'TokenRequester.request');
+    const { retries, onRetry } = this.#options;
+    const { signal } = settings;
+    const mayPass = (error: unknown): boolean => !(error instanceof PodGoneError) && !hasStatus(error, 400, 422);
+    return retry(() => this.#requestOnce(pod, settings), {
       retries,
-      minTimeout: 100,
-      maxTimeout: 5000,
-      randomize: true,
+      firstMs: 200,
+      maxMs: 5000,
       signal,
-      shouldRetry: async ({ error, retriesLeft }) => {
-        if (retriesLeft === 0 || signal?.aborted || error instanceof PodGoneError || hasStatus(error, 400, 422))
-          return false;
-        onRetry?.(error);
+      shouldRetry: mayPass,
+      async onFailure(error, failures) {
+        if (failures > retries || !mayPass(error)) return;
+        onRetry?.(error as Error);
         await pause(retryAfterMs(error), signal);
-        return true;
       },
     });
   }
 
-  async #requestOnce(
-    pod: Pod,
-    { audience, expirationSeconds = DEFAULT_LIFETIME_SECONDS, signal, priority }: TokenRequest,
-  ): Promise<Token> {
+  async #requestOnce(pod: Pod, request: z.output<typeof requestSchema>): Promise<Token> {
+    const { audience, expirationSeconds, signal, priority } = request;
     const { client } = this.#options;
     const { namespace, name, uid } = pod.metadata;
     const path = `${objectPath('serviceaccounts', namespace, pod.spec.serviceAccountName ?? 'default')}/token`;
@@ -110,7 +127,7 @@ export class TokenRequester {
       boundObjectRef: { apiVersion: 'v1', kind: 'Pod', name, uid },
     };
     try {
-      return tokenOf(await client.create<Reply>(path, { spec }, { signal, priority }));
+      return tokenOf(await client.create<TokenReply>(path, { spec }, { signal, priority }));
     } catch (error) {
       // Each of these may also mean a stale cache or a missing account; only the pod itself can tell.
       if (!hasStatus(error, 400, 403, 404, 409)) throw error;

@@ -22,7 +22,7 @@ export class WatchedObject {
   readonly listeners = new Set<() => void>();
   linger: NodeJS.Timeout | undefined;
   #object: SourceObject | undefined;
-  #isCurrent = false;
+  #isCurrent: boolean;
   #hasAnswered = false;
   #firstAnswer: Promise<void> | undefined;
   readonly #stopped = new AbortController();
@@ -40,13 +40,18 @@ export class WatchedObject {
     readonly kind: SourceKind,
     readonly namespace: string,
     readonly name: string,
+    watches: boolean,
   ) {
     this.#client = client;
+    // Without a watch, the first direct read stands for good.
+    this.#isCurrent = !watches;
+    this.#firstAnswer = watches ? undefined : Promise.resolve();
   }
 
   /** The cache may answer only with an object that `suffices`. For anything less, the API server is asked. */
   async read(suffices: (object: SourceObject) => boolean): Promise<SourceObject | undefined> {
-    await (this.#firstAnswer ??= this.#watch());
+    this.#firstAnswer ??= this.#watch();
+    await this.#firstAnswer;
     return this.#isCurrent && this.#object && suffices(this.#object) ? this.#object : this.#readDirectly();
   }
 
@@ -100,15 +105,17 @@ export class WatchedObject {
 export class WatchedObjects {
   readonly #client: KubeClient;
   readonly #objects = new Map<string, WatchedObject>();
+  readonly #watches: boolean;
 
-  constructor(client: KubeClient) {
+  constructor(client: KubeClient, { watches } = { watches: true }) {
     this.#client = client;
+    this.#watches = watches;
   }
 
   /** `onChange` is called for each change until it is released. Acquiring twice is the same as once. */
   acquire(kind: SourceKind, namespace: string, name: string, onChange: () => void): WatchedObject {
     const key = keyOf({ kind, namespace, name });
-    const watched = this.#objects.get(key) ?? new WatchedObject(this.#client, kind, namespace, name);
+    const watched = this.#objects.get(key) ?? new WatchedObject(this.#client, kind, namespace, name, this.#watches);
     this.#objects.set(key, watched);
     clearTimeout(watched.linger);
     watched.listeners.add(onChange);
