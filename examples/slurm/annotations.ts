@@ -1,4 +1,4 @@
-import { type Pod, ProviderError } from 'podferry';
+import { type Cause, type Pod, ProviderError } from 'podferry';
 import type { Bind } from 'podferry/runner';
 import { type Flags, parseFlags, SBATCH, SRUN } from './flags.js';
 import type { Settings } from './options.js';
@@ -15,11 +15,18 @@ export interface Wishes {
   runtimeOptions: string[];
   /** Shell text for the compute node itself. */
   hostCommands: string[];
-  /** The annotations that have no effect here. */
-  ignored: string[];
+  /** Of the annotations that have no effect here. */
+  warnings: Cause[];
 }
 
 const PREFIX = 'slurm-job.vk.io/';
+/** Those of interLink's earlier releases, which many examples still show. */
+const OLDER_PREFIX = /^(slurm-job\.knoc\.io|job\.knoc\.io|job\.vk\.io)\//;
+
+function ignoredWarning(key: string): Cause {
+  const advice = OLDER_PREFIX.test(key) ? `: annotations for Slurm begin with ${PREFIX}` : '';
+  return { reason: 'AnnotationIgnored', message: `The annotation ${key} has no effect here${advice}` };
+}
 
 function bindOf(source: string | undefined, destination: string | undefined, readOnly: boolean, text: string): Bind {
   if (source?.startsWith('/') && destination?.startsWith('/')) return { source, destination, readOnly };
@@ -74,7 +81,7 @@ function parseMpiFlags(text: string, extra: string[]): Flags | undefined {
 /** Reads the `slurm-job.vk.io` annotations. One that cannot be honoured rejects the pod, by name. */
 export function readAnnotations(pod: Pod, settings: Settings): Wishes {
   const annotations = pod.metadata.annotations ?? {};
-  const unread = new Set(Object.keys(annotations).filter((key) => key.startsWith(PREFIX)));
+  const unread = new Set(Object.keys(annotations).filter((key) => key.startsWith(PREFIX) || OLDER_PREFIX.test(key)));
   const read = <T>(name: string, parse: (text: string) => T): T | undefined => {
     const text = annotations[PREFIX + name];
     unread.delete(PREFIX + name);
@@ -107,6 +114,6 @@ export function readAnnotations(pod: Pod, settings: Settings): Wishes {
     binds: read('singularity-mounts', parseBinds) ?? [],
     runtimeOptions: read('singularity-options', (text) => splitWords(ifEnabled(text))) ?? [],
     hostCommands: ['pre-exec', 'singularity-commands'].flatMap((name) => read(name, ifEnabled) || []),
-    ignored: [...unread],
+    warnings: [...unread].map(ignoredWarning),
   };
 }

@@ -13,18 +13,10 @@ interface RunOptions {
   giveUpOn?: RegExp;
 }
 
-/** A program ran and failed. */
-export class CommandError extends Error {
-  /** `exitCode` is null if a signal ended it. */
-  constructor(
-    message: string,
-    readonly exitCode: number | null,
-  ) {
-    super(message);
-  }
-}
-
-/** All that Slurm's commands, and so the jobs, get of the executor's environment. SBATCH_* and SQUEUE_* would change what they do. */
+/**
+ * What Slurm's commands, and so the jobs, get of the executor's environment. SBATCH_* and SQUEUE_* would change what
+ * they do.
+ */
 const INHERITED = [
   'PATH',
   'LD_LIBRARY_PATH',
@@ -37,23 +29,44 @@ const INHERITED = [
 ];
 const ERROR_CHARACTERS = 1500;
 
+/** A program ran and failed. */
+export class CommandError extends Error {
+  /** `lines` are the end of its output and then of its errors. `exitCode` is null if a signal ended it. */
+  constructor(
+    readonly lines: string[],
+    readonly exitCode: number | null,
+  ) {
+    super(lines.join('; '));
+  }
+}
+
+/** Without the rules that a site's banner is drawn with. */
+const linesOf = (text: string): string[] =>
+  text
+    .slice(-ERROR_CHARACTERS)
+    .split('\n')
+    .map((line) => line.trim())
+    .filter((line) => /[\p{L}\d]/u.test(line));
+
 export function programOf(command: SlurmCommand, settings: Settings): string {
   return settings.commands[command] ?? (settings.slurmBin === undefined ? command : join(settings.slurmBin, command));
+}
+
+function environmentOf({ commandEnv, slurmConf }: Settings): NodeJS.ProcessEnv {
+  const inherited = Object.fromEntries([...INHERITED, ...commandEnv].map((name) => [name, process.env[name]]));
+  return { ...inherited, SLURM_CONF: slurmConf ?? inherited.SLURM_CONF };
 }
 
 /** Runs a program, with no shell, and gives its output. */
 export async function run(program: string, args: string[], settings: Settings, options: RunOptions): Promise<string> {
   const { signal, input, giveUpOn } = options;
-  const inherited = Object.fromEntries(INHERITED.map((name) => [name, process.env[name]]));
-  const child = spawn(program, args, {
-    cwd: '/',
-    signal,
-    env: { ...inherited, SLURM_CONF: settings.slurmConf ?? inherited.SLURM_CONF, ...options.env },
-  });
+  const child = spawn(program, args, { cwd: '/', signal, env: { ...environmentOf(settings), ...options.env } });
   let output = '';
   let errors = '';
   child.stdin.on('error', () => undefined).end(input);
-  child.stdout.setEncoding('utf8').on('data', (text: string) => (output += text));
+  child.stdout.setEncoding('utf8').on('data', (text: string) => {
+    output += text;
+  });
   child.stderr.setEncoding('utf8').on('data', (text: string) => {
     errors = (errors + text).slice(-ERROR_CHARACTERS);
     if (giveUpOn?.test(errors)) child.kill();
@@ -64,18 +77,19 @@ export async function run(program: string, args: string[], settings: Settings, o
     throw new Error(`cannot run ${program}: ${error.message}`);
   })) as [number | null, string | null];
   if (exitCode === 0) return output;
-  throw new CommandError(
-    errors.trim().replace(/\s*\n\s*/g, '; ') ||
-      `${basename(program)} ended with ${killedBy ?? `exit code ${exitCode}`}`,
-    exitCode,
-  );
+
+  const lines = [...linesOf(output), ...linesOf(errors)];
+  const ending = `${basename(program)} ended with ${killedBy ?? `exit code ${exitCode}`}`;
+  throw new CommandError(lines.length > 0 ? lines : [ending], exitCode);
 }
 
+/** Runs one of Slurm's commands, for the site's cluster. */
 export function runSlurm(
   command: SlurmCommand,
   args: string[],
   settings: Settings,
   options: RunOptions,
 ): Promise<string> {
-  return run(programOf(command, settings), args, settings, options);
+  const cluster = settings.cluster === undefined ? [] : [`--clusters=${settings.cluster}`];
+  return run(programOf(command, settings), [...cluster, ...args], settings, options);
 }

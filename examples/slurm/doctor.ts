@@ -64,7 +64,7 @@ async function checkNodes(
   } catch (error) {
     const detail = signal.aborted ? `the job had not run after ${JOB_MS / 1000} s` : (error as Error).message;
     const fix =
-      'Check `defaults` (partition, account) and `prologue`. Compute nodes must see podferry, and `node`, under the same paths as this host.';
+      'Check `defaults` and `prologue`. Compute nodes must see podferry and `node` under the same paths.';
     return [named({ check: 'a short job on a compute node', ok: false, detail, fix })];
   }
 }

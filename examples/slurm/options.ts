@@ -1,58 +1,50 @@
-import { isAbsolute } from 'node:path';
-import { parseQuantity } from 'podferry';
 import { z } from 'zod';
-import { parseFlags, RESERVED_FLAGS, SBATCH } from './flags.js';
-import { splitWords } from './words.js';
+import { RESERVED_FLAGS } from './flags.js';
+import {
+  acceptedBy,
+  checkCpus,
+  checkSize,
+  flavorSchema,
+  host,
+  jobFolder,
+  path,
+  placementSchema,
+  program,
+  quantity,
+  size,
+  text,
+  variableName,
+  word,
+} from './schemas.js';
 
-/** Passes what `check` takes without throwing, and otherwise gives its message. */
-const acceptedBy =
-  (check: (text: string) => unknown) =>
-  (text: string, ctx: z.RefinementCtx): void => {
-    try {
-      check(text);
-    } catch (error) {
-      ctx.addIssue({ code: 'custom', message: (error as Error).message });
-    }
-  };
+const flagName = z
+  .string()
+  .regex(/^--[a-z][a-z-]+$/, 'expected a long option such as --mail-user')
+  .refine((name) => !RESERVED_FLAGS.includes(name.slice(2)), "this option is the provider's own, and cannot be allowed");
 
-const text = z.string().min(1);
-const path = z.string().refine(isAbsolute, 'expected an absolute path');
-const word = z.string().regex(/^[\w.,:@+-]+$/, 'expected letters, digits and . , : @ + - _');
-const quantity = z.union([z.string(), z.number()]).transform(String).superRefine(acceptedBy(parseQuantity));
-const flags = z
-  .array(z.string().superRefine(acceptedBy((line) => parseFlags(splitWords(line), SBATCH, 'all'))))
-  .default([]);
-const flagNames = z
-  .array(
-    z
-      .string()
-      .regex(/^--[a-z][a-z-]+$/, 'expected a long option such as --mail-user')
-      .refine(
-        (name) => !RESERVED_FLAGS.includes(name.slice(2)),
-        "this option is the provider's own, and cannot be allowed",
-      ),
-  )
-  .default([]);
+const pattern = text.superRefine(acceptedBy((source) => new RegExp(source)));
 
-const placement = {
-  partition: word.optional(),
-  account: word.optional(),
-  qos: word.optional(),
-  time: z
-    .string()
-    .regex(/^((\d+-)?\d+(:\d+){0,2}|UNLIMITED|INFINITE)$/i, 'expected minutes, hh:mm:ss or days-hh:mm:ss')
-    .optional(),
-  flags,
-};
-const flavor = z.strictObject({ ...placement, cpu: quantity.optional(), memory: quantity.optional() });
+const architecture = text
+  .refine((name) => name !== 'x86_64', 'expected the spelling of registries; did you mean amd64?')
+  .refine((name) => name !== 'aarch64', 'expected the spelling of registries; did you mean arm64?');
+
+const gres = z.string().regex(/^[A-Za-z][\w-]*(:(?!\d+$)[\w.+-]+)?$/, 'expected a name or name:type, with no count');
+
+const capacity = z
+  .object({
+    cpu: quantity.superRefine(acceptedBy(checkCpus)).optional(),
+    memory: quantity.superRefine(acceptedBy(checkSize)).optional(),
+  })
+  .catchall(quantity);
 
 const computeNode = {
-  node: text.optional(),
-  apptainer: text.optional(),
+  node: program.optional(),
+  apptainer: program.optional(),
   prologue: z.string().optional(),
-  env: z.record(z.string().regex(/^[A-Za-z_]\w*$/, 'expected the name of a variable'), z.string()).default({}),
+  env: z.record(variableName, z.string()).default({}),
   gpuVendor: z.enum(['nvidia', 'amd']).optional(),
   scratch: text.optional(),
+  scratchOption: z.enum(['none', 'tmp', 'mem']).optional(),
 };
 
 const localImage = z.strictObject({
@@ -63,58 +55,65 @@ const localImage = z.strictObject({
   workingDir: z.string().optional(),
 });
 
-/** Slurm reads `%` and `\` in the name of an output file as patterns. */
-const directory = path.refine(
-  (name) => !/[%\\\p{Cc}]/u.test(name),
-  'expected a path without %, \\ or control characters',
-);
+const images = z.strictObject({
+  aliases: z.record(z.string(), z.union([text, localImage])).default({}),
+  prefix: z.string().optional(),
+  directory: jobFolder.optional(),
+  tmpDirectory: path.optional(),
+  maxSize: size.default('200Gi'),
+  maxUnpackedSize: size.optional(),
+  format: z.enum(['sif', 'directory']).default('sif'),
+  architecture: architecture.optional(),
+  allowedRegistries: z.array(text).optional(),
+  insecureRegistries: z.array(text).default([]),
+  convertInJob: z.union([z.boolean(), flavorSchema]).default(false),
+});
 
 /** The settings of the Slurm provider, as a zod schema. docs/slurm.md explains each. */
 export const optionsSchema = z
   .strictObject({
-    directory: directory.optional(),
+    directory: jobFolder.optional(),
+    volumesDirectory: path.optional(),
     interlinkConfigFile: text.optional(),
 
     slurmBin: path.optional(),
     slurmConf: path.optional(),
-    commands: z.partialRecord(z.enum(['sbatch', 'squeue', 'scancel', 'sinfo', 'sacct', 'srun']), text).default({}),
-    pollSeconds: z.number().min(0.1).default(5),
-    capacity: z.record(z.string(), quantity).default({}),
-    executorAddress: text.optional(),
-    podAddress: text.optional(),
+    commands: z.partialRecord(z.enum(['sbatch', 'squeue', 'scancel', 'sinfo', 'sacct', 'srun']), program).default({}),
+    commandEnv: z.array(variableName).default([]),
+    cluster: z
+      .string()
+      .regex(/^(?!all$)[\w.-]+$/, 'expected the name of one cluster')
+      .optional(),
+    memoryOption: z.enum(['mem', 'mem-per-cpu', 'none']).default('mem'),
+    gpuOption: z.enum(['gres', 'gpus', 'gpus-per-node', 'none']).default('gres'),
+    resources: z.record(text, gres).default({}),
+    refusals: z.strictObject({ final: z.array(pattern).default([]), passing: z.array(pattern).default([]) }).prefault({}),
+    pollSeconds: z.number().min(0.1).optional(),
+    capacity: capacity.default({}),
+    executorAddress: host.optional(),
+    podAddress: host.optional(),
 
     ...computeNode,
-    partitions: z.record(word, z.strictObject(computeNode)).default({}),
+    partitions: z.record(word, z.strictObject({ ...computeNode, architecture: architecture.optional() })).default({}),
     shell: path.regex(/^\S+$/, 'expected a path without spaces').optional(),
     apptainerOptions: z.array(text).optional(),
     mappedRoot: z.boolean().default(true),
-    runnerMemory: quantity.default('128Mi'),
+    runnerMemory: size.default('128Mi'),
     logSize: quantity.default('10Mi'),
 
-    defaults: flavor.prefault({}),
-    flavors: z.record(z.string(), flavor).default({}),
+    defaults: flavorSchema.prefault({}),
+    flavors: z.record(z.string(), flavorSchema).default({}),
     defaultFlavor: text.optional(),
-    namespaces: z.record(z.string(), z.strictObject(placement)).default({}),
+    namespaces: z.record(z.string(), placementSchema).default({}),
     runOwnerlessPodsOnce: z.boolean().optional(),
 
-    allowedFlags: flagNames,
-    allowedMpiFlags: flagNames,
+    allowedFlags: z.array(flagName).default([]),
+    allowedMpiFlags: z.array(flagName).default([]),
     allowHostCommands: z.boolean().default(false),
     allowedFolders: z.array(path).default([]),
     claims: z.record(z.string().regex(/^[^/]+\/[^/]+$/, 'expected namespace/name or namespace/*'), path).default({}),
 
-    images: z
-      .strictObject({
-        aliases: z.record(z.string(), z.union([text, localImage])).default({}),
-        prefix: z.string().optional(),
-        directory: directory.optional(),
-        maxSize: quantity.default('200Gi'),
-        format: z.enum(['sif', 'directory']).default('sif'),
-        architecture: text.optional(),
-        insecureRegistries: z.array(text).default([]),
-        convertInJob: z.union([z.boolean(), flavor]).default(false),
-      })
-      .prefault({}),
+    images: images.prefault({}),
   })
   .refine((options) => (options.directory ?? options.interlinkConfigFile) !== undefined, {
     path: ['directory'],
@@ -126,5 +125,5 @@ export type SlurmOptions = z.input<typeof optionsSchema>;
 
 /** The settings with their defaults, and with what an interLink file adds. */
 export type Settings = z.output<typeof optionsSchema> & { directory: string };
-export type Flavor = z.input<typeof flavor>;
+export type Flavor = z.input<typeof flavorSchema>;
 export type ComputeNode = Settings['partitions'][string];

@@ -6,7 +6,7 @@ import type { SlurmOptions } from './options.js';
 import { settingsOf } from './settings.js';
 import { Slurm } from './slurm.js';
 
-/** Runs each pod as one Slurm job, in Apptainer. It needs Slurm's commands and a folder that the compute nodes share. */
+/** Runs pods on Slurm, in Apptainer. It needs Slurm's commands and a folder that the compute nodes share. */
 export class SlurmProvider extends BatchProvider {
   readonly #runsOwnerlessPodsOnce: boolean;
 

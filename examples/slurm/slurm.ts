@@ -1,33 +1,43 @@
 import { ProviderError, type ResolvedPod } from 'podferry';
 import type { BatchJob, BatchSystem, JobSettings, Submission } from 'podferry/runner';
+import { Capacity } from './capacity.js';
 import { CommandError, runSlurm } from './commands.js';
-import { toArguments } from './flags.js';
+import { type Flags, toArguments, valueOf } from './flags.js';
 import { jobRequestOf } from './job-request.js';
-import { scriptBody, shellFor } from './job-script.js';
+import { batchScript } from './job-script.js';
 import type { Settings } from './options.js';
-import {
-  isRefusal,
-  parseSacct,
-  parseSinfo,
-  parseSqueue,
-  SACCT_ARGS,
-  SINFO_ARGS,
-  SQUEUE_ARGS,
-  SQUEUE_ENV,
-  stateInOutput,
-} from './output.js';
+import { parseSacct, parseSqueue, SACCT_ARGS, SQUEUE_ARGS, SQUEUE_ENV, stateInOutput } from './output.js';
+import { classifyRefusal } from './refusals.js';
 import { type JobRow, toBatchJob } from './states.js';
 
 const SACCT_BATCH = 2000;
-const ALREADY_OVER = /Invalid job id|already completing or completed|already finished/;
+const NO_SUCH_JOB = /Invalid job id specified/i;
+const ALREADY_OVER = /Invalid job id|already completing or completed|already finished|^CLUSTER: /i;
+
+/** One call of sbatch. */
+export interface SbatchRequest {
+  flags: Flags;
+  script: string;
+  directory: string;
+  outputFile: string;
+}
+
+/** A job that Slurm may have forgotten, with the end of its output. */
+export interface PastJob {
+  id: string;
+  directory: string;
+  output: string;
+}
 
 /** Slurm, through its commands. */
 export class Slurm implements BatchSystem {
-  readonly #site: Settings;
   readonly name = 'Slurm';
+  readonly #site: Settings;
+  readonly #capacity: Capacity;
 
   constructor(site: Settings) {
     this.#site = site;
+    this.#capacity = new Capacity(site);
   }
 
   settings(pod: ResolvedPod): JobSettings {
@@ -35,60 +45,121 @@ export class Slurm implements BatchSystem {
   }
 
   async submit(submission: Submission, signal: AbortSignal): Promise<string> {
+    const { directory, outputFile, avoidHosts } = submission;
     const { flags, node, commands } = jobRequestOf(submission.pod, this.#site);
-    const args = [
-      ...toArguments(flags, '--export=ALL'),
-      '--parsable',
-      '--no-requeue',
-      `--chdir=${submission.directory}`,
-      `--output=${submission.outputFile}`,
-      '--open-mode=append',
-    ];
-    const input = `#!${shellFor(this.#site, commands).join(' ')}\n${scriptBody(node, commands, submission.command(node.node))}`;
-    const output = await runSlurm('sbatch', args, this.#site, { signal, input, giveUpOn: /retrying/ }).catch(
-      (error: unknown) => {
-        const isFinal = error instanceof CommandError && error.exitCode !== null && isRefusal(error.message);
-        throw isFinal ? new ProviderError('Rejected', error.message, { reason: 'SubmissionRejected' }) : error;
-      },
-    );
-    const id = /^(?:Submitted batch job )?(\d+)(?:;\S+)?\s*$/m.exec(output)?.[1];
+    const script = batchScript({ node, commands, command: submission.command(node.node) }, this.#site);
+    const request = { flags, script, directory, outputFile };
+    return this.sbatch(await this.#steered(request, avoidHosts, signal), signal);
+  }
+
+  /** Submits a job that is never requeued. Its errors are those of `BatchSystem.submit`. */
+  async sbatch(request: SbatchRequest, signal: AbortSignal): Promise<string> {
+    const output = await this.#sbatch(request, [], signal);
+    const id = /^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?[ \t\r]*\n/m.exec(output)?.[1];
     if (id === undefined) throw new Error(`sbatch printed no job id: ${JSON.stringify(output.slice(0, 200))}`);
     return id;
   }
 
-  async list(signal: AbortSignal): Promise<BatchJob[]> {
-    return parseSqueue(await runSlurm('squeue', SQUEUE_ARGS, this.#site, { signal, env: SQUEUE_ENV })).map(toBatchJob);
+  /** Throws as `sbatch` would, and makes no job. */
+  async rehearse(request: SbatchRequest, signal: AbortSignal): Promise<void> {
+    await this.#sbatch(request, ['--test-only'], signal);
   }
 
-  async cancel(ids: string[], signal: AbortSignal): Promise<void> {
-    await runSlurm('scancel', ids, this.#site, { signal }).catch((error: unknown) => {
-      if (!(error instanceof CommandError && error.message.split('; ').every((line) => ALREADY_OVER.test(line))))
-        throw error;
+  async list(signal: AbortSignal): Promise<BatchJob[]> {
+    return (await this.rows(signal)).map(toBatchJob);
+  }
+
+  /** All of the account's jobs. */
+  rows(signal: AbortSignal): Promise<JobRow[]> {
+    return this.#squeue('--me', signal);
+  }
+
+  async find({ id }: { id: string }, signal: AbortSignal): Promise<BatchJob | undefined> {
+    const row = await this.row(id, signal);
+    return row && toBatchJob(row);
+  }
+
+  /** One job, or nothing if Slurm says that it has none of this id. A table without the job says no such thing. */
+  async row(id: string, signal: AbortSignal): Promise<JobRow | undefined> {
+    try {
+      const row = (await this.#squeue(`--jobs=${id}`, signal)).find((each) => each.id === id);
+      if (!row) throw new Error(`squeue neither shows job ${id} nor says that there is none`);
+      return row;
+    } catch (error) {
+      if (error instanceof CommandError && NO_SUCH_JOB.test(error.message)) return undefined;
+      throw error;
+    }
+  }
+
+  /** `options` narrow what scancel does. */
+  async cancel(ids: string[], signal: AbortSignal, options: string[] = []): Promise<void> {
+    await runSlurm('scancel', [...options, ...ids], this.#site, { signal }).catch((error: unknown) => {
+      const areAllOver = error instanceof CommandError && error.lines.every((line) => ALREADY_OVER.test(line));
+      if (!areAllOver) throw error;
     });
   }
 
-  async history(jobs: { id: string; directory: string; output: string }[], signal: AbortSignal): Promise<BatchJob[]> {
+  async history(jobs: PastJob[], signal: AbortSignal): Promise<BatchJob[]> {
+    return (await this.pastRows(jobs, signal)).map(toBatchJob);
+  }
+
+  /** Those of the jobs whose end is told by accounting, or else by their output. */
+  async pastRows(jobs: PastJob[], signal: AbortSignal): Promise<JobRow[]> {
     const accounted = new Map<string, JobRow>();
     for (let first = 0; first < jobs.length; first += SACCT_BATCH) {
-      const ids = jobs
-        .slice(first, first + SACCT_BATCH)
-        .map(({ id }) => id)
-        .join(',');
+      const ids = jobs.slice(first, first + SACCT_BATCH).map(({ id }) => id);
+      const args = [...SACCT_ARGS, `--jobs=${ids.join(',')}`];
       // Many sites have no accounting.
-      const output = await runSlurm('sacct', [...SACCT_ARGS, `--jobs=${ids}`], this.#site, { signal }).catch(() => '');
+      const output = await runSlurm('sacct', args, this.#site, { signal }).catch(() => '');
       for (const row of parseSacct(output)) accounted.set(row.directory, row);
     }
     return jobs.flatMap(({ id, directory, output }) => {
       const state = stateInOutput(output);
       const rows = [accounted.get(directory), state === undefined ? undefined : { id, directory, state }];
-      return rows.flatMap((row) => (row ? toBatchJob(row) : [])).find((job) => job.state === 'ended') ?? [];
+      return rows.find((row) => row && toBatchJob(row).state === 'ended') ?? [];
     });
   }
 
-  async capacity(signal: AbortSignal): Promise<Record<string, string>> {
-    return {
-      ...parseSinfo(await runSlurm('sinfo', SINFO_ARGS, this.#site, { signal }), this.#site),
-      ...this.#site.capacity,
-    };
+  capacity(signal: AbortSignal): Promise<Record<string, string>> {
+    return this.#capacity.read(signal);
+  }
+
+  /** Excludes the hosts, unless the job names its nodes or could then run nowhere. */
+  async #steered(request: SbatchRequest, hosts: string[], signal: AbortSignal): Promise<SbatchRequest> {
+    if (hosts.length === 0 || request.flags.has('nodelist')) return request;
+    const excluded = [valueOf(request.flags, 'exclude') ?? [], hosts].flat();
+    const steered = { ...request, flags: new Map([...request.flags, ['exclude', excluded.join(',')]]) };
+    return this.rehearse(steered, signal).then(
+      () => steered,
+      () => request,
+    );
+  }
+
+  async #sbatch(request: SbatchRequest, options: string[], signal: AbortSignal): Promise<string> {
+    const args = [
+      ...toArguments(request.flags, '--parsable'),
+      '--parsable',
+      '--no-requeue',
+      `--chdir=${request.directory}`,
+      `--output=${request.outputFile}`,
+      '--open-mode=append',
+      ...options,
+    ];
+    try {
+      return await runSlurm('sbatch', args, this.#site, { signal, input: request.script, giveUpOn: /retrying/ });
+    } catch (error) {
+      if (!(error instanceof CommandError) || error.exitCode === null) throw error;
+      const kind = classifyRefusal(error.lines, this.#site.refusals);
+      if (kind === 'final') throw new ProviderError('Rejected', error.message, { reason: 'SubmissionRejected' });
+      if (kind === 'full') throw new ProviderError('Waiting', error.message, { reason: 'SubmissionFailed' });
+      throw error;
+    }
+  }
+
+  async #squeue(selection: string, signal: AbortSignal): Promise<JobRow[]> {
+    // A job that is not pinned to one cluster may be run by any of a federation.
+    const scope = this.#site.cluster === undefined ? ['--federation'] : [];
+    const args = [selection, ...scope, ...SQUEUE_ARGS];
+    return parseSqueue(await runSlurm('squeue', args, this.#site, { signal, env: SQUEUE_ENV }));
   }
 }

@@ -7,8 +7,11 @@ export interface JobRow {
   state: string;
   nodes?: string;
   reason?: string;
-  /** When Slurm expects it to start, RFC 3339. */
+  partition?: string;
+  account?: string;
+  /** When it started and when it ends, or when Slurm expects that. RFC 3339. */
   start?: string;
+  end?: string;
 }
 
 type Meaning = [state: BatchJob['state'], reason?: string, text?: string];
@@ -33,6 +36,8 @@ const STATES = new Map(
     RESIZING: ['running'],
     SIGNALING: ['running'],
     STAGE_OUT: ['running'],
+    // Another cluster of the federation runs it.
+    REVOKED: ['running'],
     SUSPENDED: ['running', 'Suspended', 'is suspended'],
     STOPPED: ['running', 'Suspended', 'is stopped by a signal'],
 
@@ -45,20 +50,34 @@ const STATES = new Map(
     PREEMPTED: ['ended', 'Preempted', 'was preempted by another job'],
     NODE_FAIL: ['ended', 'NodeFailure', 'lost a node'],
     BOOT_FAIL: ['ended', 'NodeFailure', 'could not boot its nodes'],
-    REVOKED: ['ended', 'Revoked', 'was moved to another cluster of the federation'],
   }),
 );
 
+const UNKNOWN: Meaning = ['running', 'UnknownJobState', 'is in a state that podferry does not know'];
+
+/** The reasons for which a pod ends through no fault of its own. */
+const DISRUPTIONS = ['Cancelled', 'TimeLimit', 'Preempted', 'NodeFailure'];
+
+function detailsOf({ partition, account, end }: JobRow, state: BatchJob['state']): Record<string, string> {
+  // The end of a queued job is a guess that keeps moving.
+  const details = { partition, account, 'end-time': state === 'queued' ? undefined : end };
+  return Object.fromEntries(Object.entries(details).filter((entry): entry is [string, string] => Boolean(entry[1])));
+}
+
 /** What a job's state means for its pod. States are matched whole, and one that is not known never ends a pod. */
-export function toBatchJob({ id, directory, state: name, nodes, reason: why, start }: JobRow): BatchJob {
-  const [state, reason, text] = STATES.get(name) ?? [
-    'running',
-    'UnknownJobState',
-    'is in a state that podferry does not know',
-  ];
-  const detail = why && why !== 'None' ? `${name}, reason: ${why}` : name;
-  const expected = state === 'queued' && start ? `; expected to start at ${start}` : '';
-  const cause =
-    reason === undefined ? undefined : { reason, message: `Slurm job ${id} ${text} (${detail})${expected}` };
-  return { id, directory, state, host: state === 'queued' ? undefined : nodes || undefined, cause };
+export function toBatchJob(row: JobRow): BatchJob {
+  const { id, directory } = row;
+  const [state, reason, text] = STATES.get(row.state) ?? UNKNOWN;
+  const inSlurmsWords = row.reason && row.reason !== 'None' ? `${row.state}, reason: ${row.reason}` : row.state;
+  const isQueued = state === 'queued';
+  return {
+    id,
+    directory,
+    state,
+    host: isQueued ? undefined : row.nodes || undefined,
+    cause: reason === undefined ? undefined : { reason, message: `Slurm job ${id} ${text} (${inSlurmsWords})` },
+    disruption: DISRUPTIONS.includes(reason ?? ''),
+    expectedStart: isQueued ? row.start : undefined,
+    details: detailsOf(row, state),
+  };
 }

@@ -13,6 +13,7 @@ const request = (pod, options) => jobRequestOf(podOf(pod), settingsOf({ director
 
 function flagsOf(pod, options) {
   const { signal, 'job-name': name, ...flags } = Object.fromEntries(request(pod, options).flags);
+  if (!/-N|--nodes/.test(pod.annotations?.flags) && flags.nodes === '1') delete flags.nodes;
   expect(signal).to.match(/^B:URG@\d+$/);
   return name.startsWith(`${pod.namespace ?? 'default'}/`) ? flags : { ...flags, 'job-name': name };
 }
@@ -78,6 +79,98 @@ describe('the job of a pod', () => {
     });
   });
 
+  describe('where a container names no amount', () => {
+    const helped = (flags, helper = { cpu: '100m', memory: '64Mi' }) => ({
+      annotations: { flags },
+      spec: { initContainers: [limits(helper)], containers: [{ name: 'main' }] },
+    });
+    const cases = [
+      ['-c8 --mem=16G', { 'cpus-per-task': '8', mem: '16G' }],
+      ['-c8 --mem-per-cpu=100', { 'cpus-per-task': '8', 'mem-per-cpu': '100' }],
+      ['--mem=0', { 'cpus-per-task': '1', mem: '0' }],
+      ['--exclusive', { 'cpus-per-task': '1', exclusive: true }],
+      ['-G2 --cpus-per-gpu=4 --mem-per-gpu=1G', { gpus: '2', 'cpus-per-gpu': '4', 'mem-per-gpu': '1G' }],
+    ];
+    for (const [flags, expected] of cases) {
+      it(`keeps the size of ${flags}`, () => {
+        expect(flagsOf(helped(flags))).to.eql(expected);
+        expect(request(helped(flags)).run.warnings).to.eql([]);
+      });
+    }
+
+    it("keeps the site's size, and raises one that is below the pod's sum", () => {
+      expect(flagsOf(helped(''), { defaults: { cpu: 4, memory: '1Gi' } })).to.eql({ 'cpus-per-task': '4', mem: '1152M' });
+      expect(flagsOf(helped('-c2 --mem=1G', { cpu: '3', memory: '2Gi' }))).to.eql({ 'cpus-per-task': '3', mem: '2176M' });
+    });
+
+    it('leaves room for that container where nothing else gives a size, and says so', () => {
+      expect(flagsOf(helped('')).mem).to.equal('2240M');
+      expect(request(helped('')).run.warnings.map(({ reason }) => reason)).to.eql(['MemoryGuessed']);
+    });
+  });
+
+  describe('other resources', () => {
+    const MIG = 'nvidia.com/mig-1g.10gb';
+    const resources = { [MIG]: 'gpu:1g.10gb', 'example.org/fpga': 'fpga', 'rdma/hca': 'none' };
+
+    it('maps them to GRES', () => {
+      const pod = { container: limits({ [MIG]: '2', 'example.org/fpga': '1', 'rdma/hca': '1' }) };
+      expect(flagsOf(pod, { resources })).to.eql({ gres: 'gpu:1g.10gb:2,fpga:1' });
+      expect(request(pod, { resources }).run.apptainer.options).to.eql(['--nv']);
+      const beside = { annotations: { flags: '-G2' }, container: limits({ 'example.org/fpga': '1' }) };
+      expect(flagsOf(beside, { resources })).to.eql({ gpus: '2', gres: 'fpga:1' });
+    });
+
+    it('rejects a pod, by the name of one that the site has not mapped', () => {
+      for (const name of [MIG, 'hugepages-2Mi']) {
+        expect(() => request({ container: limits({ [name]: '2' }) }))
+          .to.throw(name)
+          .with.include({ code: 'Rejected', reason: 'UnsupportedResource' });
+      }
+    });
+
+    it('lets a share of a GPU, or GPUs for each task, stand for the amount', () => {
+      const withGpus = (count, flags) => flagsOf({ annotations: { flags }, container: limits({ 'nvidia.com/gpu': count }) });
+      expect(withGpus('1', '--gres=shard:1')).to.eql({ gres: 'shard:1' });
+      expect(withGpus('1', '-n4 --gpus-per-task=1')).to.eql({ ntasks: '4', 'gpus-per-task': '1' });
+      expect(withGpus('4', '-n2 --gpus-per-task=a100:1')).to.eql({ ntasks: '2', 'gpus-per-task': 'a100:2' });
+    });
+
+    it('asks for ephemeral storage as the site says', () => {
+      const pod = { container: limits({ memory: '1Gi', 'ephemeral-storage': '2Gi' }) };
+      expect(flagsOf(pod)).to.eql({ mem: '1152M' });
+      expect(flagsOf(pod, { scratchOption: 'tmp' })).to.eql({ mem: '1152M', tmp: '2048M' });
+      expect(flagsOf(pod, { scratchOption: 'mem' })).to.eql({ mem: '3200M' });
+    });
+  });
+
+  describe("in a site's spelling", () => {
+    const container = limits({ cpu: '4', memory: '1Gi', 'nvidia.com/gpu': '2' });
+    const cases = [
+      [{ memoryOption: 'mem-per-cpu', gpuOption: 'gpus' }, { 'mem-per-cpu': '288M', gpus: '6' }],
+      [{ gpuOption: 'gpus-per-node' }, { mem: '1152M', 'gpus-per-node': '2' }],
+      [{ memoryOption: 'none', gpuOption: 'none' }, {}],
+    ];
+    for (const [site, expected] of cases) {
+      it(`follows ${JSON.stringify(site)}`, () => {
+        const pod = { annotations: { flags: '-N3' }, container };
+        expect(flagsOf(pod, site)).to.eql({ nodes: '3', 'cpus-per-task': '4', ...expected });
+        expect(request(pod, site).run.apptainer.options).to.eql(['--nv']);
+      });
+    }
+
+    it('asks for one node unless a source sets nodes or tasks', () => {
+      const nodesFor = (flags) => request({ annotations: { flags } }).flags.get('nodes');
+      expect(['', '-N2', '-n8', '-w c[1-2]'].map(nodesFor)).to.eql(['1', '2', undefined, undefined]);
+    });
+
+    it("pulls images for the partition's architecture", () => {
+      const site = { partitions: { arm: { architecture: 'arm64' } } };
+      const architectureFor = (flags) => request({ annotations: { flags } }, site).run.architecture;
+      expect(['-p arm', '-p main'].map(architectureFor)).to.eql(['arm64', undefined]);
+    });
+  });
+
   describe('GPUs', () => {
     const optionsOf = (pod, options) => request(pod, options).run.apptainer.options;
 
@@ -86,6 +179,7 @@ describe('the job of a pod', () => {
       '--gres gpu:v100:2',
       '--gres=tmp:1,gpu:1',
       '--gpus=2',
+      '--gres=shard:2',
       '-G1',
       '--gpus-per-node=a100:1',
       '--gpus-per-task 1',
@@ -169,13 +263,29 @@ describe('the job of a pod', () => {
       });
     });
 
+    it('reads other names and abbreviations, and keeps from srun what only sbatch knows', () => {
+      const annotations = { flags: '--part=gpu --tasks-per-node=2 -S1', 'mpi-flags': '--no-requeue --cpu_bind=none' };
+      expect(flagsOf({ annotations })).to.eql({ partition: 'gpu', 'ntasks-per-node': '2', 'core-spec': '1' });
+      expect(request({ annotations }).run.ranks.launch.slice(1, -2)).to.eql(['--cpu-bind=none']);
+    });
+
+    it('warns of an older prefix, and of nodes that stay idle', () => {
+      const pod = podOf({ annotations: { flags: '-N3' } });
+      pod.pod.metadata.annotations['slurm-job.knoc.io/flags'] = '-p gpu';
+      const [older, idle] = jobRequestOf(pod, settingsOf({ directory: '/shared' })).run.warnings;
+      expect(older.message).to.match(/knoc.io\/flags has no effect.*slurm-job.vk.io/);
+      expect(idle.reason).to.equal('NodesIdle');
+      expect(request({ annotations: { flags: '-N3', 'mpi-flags': 'true' } }).run.warnings).to.eql([]);
+    });
+
     const refused = [
       ['flags', '--output=/etc/passwd', '--output'],
       ['flags', '-o x', '-o'],
       ['flags', '-D/', '-D'],
       ['flags', '--wrap id', '--wrap'],
       ['flags', '--uid=0', '--uid'],
-      ['flags', '--part=gpu', '--part '],
+      ['flags', '--out=x', '--out is not allowed: the provider keeps it'],
+      ['flags', '--cpus-per=1', '--cpus-per '],
       ['flags', '--array=1-9', '--array'],
       ['flags', '--requeue', '--requeue'],
       ['flags', '--', '-- '],
@@ -272,7 +382,7 @@ describe('the job of a pod', () => {
           } catch (error) {
             return error.code === 'Rejected';
           }
-          return args.every((arg) => /^--(comment|time|job-name|partition|signal)=.+$/.test(arg));
+          return args.every((arg) => /^--(comment|time|job-name|partition|signal|nodes)=.+$/.test(arg));
         }),
         { ...SEEDED, numRuns: 1000 },
       );
@@ -305,8 +415,10 @@ describe('the job of a pod', () => {
 
   it('keeps the words of its command whole in the script', () => {
     const words = fc.sample(fc.string({ unit: fc.constantFrom(...' \n\'"$`\\#;*a') }), SEEDED);
+    const command = ['printf', '%s\\0', ...words];
+    const script = scriptBody({ node: {}, commands: [], command }, { commandEnv: [] });
     expect(
-      execFileSync('bash', ['-c', scriptBody({}, [], ['printf', '%s\\0', ...words])], { encoding: 'utf8' })
+      execFileSync('bash', ['-c', script], { encoding: 'utf8' })
         .split('\0')
         .slice(0, -1),
     ).to.eql(words);

@@ -1,11 +1,14 @@
 import { expect } from 'chai';
 import fc from 'fast-check';
-import { isRefusal, parseSacct, parseSinfo, parseSqueue, stateInOutput } from '#examples/slurm/output.js';
+import { parseSinfo } from '#examples/slurm/capacity.js';
+import { parseSacct, parseSqueue, stateInOutput } from '#examples/slurm/output.js';
+import { classifyRefusal } from '#examples/slurm/refusals.js';
 import { toBatchJob } from '#examples/slurm/states.js';
 
 const table = (...rows) =>
   [['JOBID', 'STATE', 'START_TIME', 'NODELIST', 'REASON', 'WORK_DIR'], ...rows]
-    .map((row) => `${row.join('\x1f')}\n`)
+    .map(([id, state, start, ...rest]) => [id, state, start, 1900000000, 'main', '(null)', ...rest])
+    .map((row) => `${row.join('\x1f')}\x1e\n`)
     .join('');
 
 describe("Slurm's output", () => {
@@ -21,7 +24,7 @@ describe("Slurm's output", () => {
         'RESV_DEL_HOLD',
         'SPECIAL_EXIT',
       ],
-      running: ['RUNNING', 'COMPLETING', 'RESIZING', 'SIGNALING', 'STAGE_OUT'],
+      running: ['RUNNING', 'COMPLETING', 'RESIZING', 'SIGNALING', 'STAGE_OUT', 'REVOKED'],
       'running Suspended': ['SUSPENDED', 'STOPPED'],
       'running UnknownJobState': ['?', 'F', 'FAILED_LATER', 'constructor', ''],
       ended: ['COMPLETED'],
@@ -32,7 +35,6 @@ describe("Slurm's output", () => {
       'ended OOMKilled': ['OUT_OF_MEMORY'],
       'ended Preempted': ['PREEMPTED'],
       'ended NodeFailure': ['NODE_FAIL', 'BOOT_FAIL'],
-      'ended Revoked': ['REVOKED'],
     };
     for (const [meaning, states] of Object.entries(meanings)) {
       it(`reads ${states.join(', ')} as ${meaning}`, () => {
@@ -54,8 +56,10 @@ describe("Slurm's output", () => {
         ),
       ).map(toBatchJob);
       expect(queued.cause.message).to.equal(
-        'Slurm job 7 is queued (PENDING, reason: ReqNodeNotAvail, UnavailableNodes:c[1-2]); expected to start at 2027-01-15T08:00:00Z',
+        'Slurm job 7 is queued (PENDING, reason: ReqNodeNotAvail, UnavailableNodes:c[1-2])',
       );
+      expect(queued).to.deep.include({ expectedStart: '2027-01-15T08:00:00Z', details: { partition: 'main' } });
+      expect(running.details).to.eql({ partition: 'main', 'end-time': '2030-03-17T17:46:40Z' });
       expect(running).to.include({ id: '8', host: 'c[1-2]', directory: '/b|c d' });
     });
 
@@ -68,6 +72,23 @@ describe("Slurm's output", () => {
       ]) {
         expect(() => parseSqueue(output)).to.throw('no whole table');
       }
+    });
+
+    it('takes no table that stops within a row, even if a line break follows', () => {
+      const whole = table([1, 'RUNNING', 0, 'c1', 'None', '/a']);
+      for (let length = table().length + 2; length < whole.length - 1; length++) {
+        expect(() => parseSqueue(`${whole.slice(0, length)}\n`), `${length}`).to.throw('no whole table');
+      }
+    });
+
+    it('goes by the live copy of a job that another cluster of the federation runs', () => {
+      const rows = ['REVOKED', 'RUNNING'].map((state) => [5, state, 0, '', 'None', '/a']);
+      expect(parseSqueue(table(...rows)).map(({ state }) => state)).to.eql(['RUNNING']);
+    });
+
+    it('calls an end a disruption only where the pod is not at fault', () => {
+      const ends = ['TIMEOUT', 'PREEMPTED', 'NODE_FAIL', 'CANCELLED', 'FAILED', 'OUT_OF_MEMORY', 'COMPLETED'];
+      expect(ends.filter((state) => toBatchJob({ id: '1', state }).disruption)).to.eql(ends.slice(0, 4));
     });
 
     it("finds a job whatever the account's other jobs hold", () => {
@@ -99,7 +120,7 @@ describe("Slurm's output", () => {
       'slurmstepd: error: *** JOB 5 ON c1 CANCELLED AT 2024-01-01T00:00:00 DUE TO TIME LIMIT ***': 'TIMEOUT',
       '[2025-12-01T00:00:00.001] error: *** JOB 5 ON c1 CANCELLED AT 2025-12-01T00:00:00 DUE TO PREEMPTION ***':
         'PREEMPTED',
-      'slurmstepd: error: *** JOB 5 ON c1 CANCELLED AT 2024-01-01T00:00:00 DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***':
+      'error: *** JOB 5 ON c1 CANCELLED AT 2024-01-01T00:00:00 DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***':
         'NODE_FAIL',
       'error: *** JOB 5 ON c1 CANCELLED AT 2025-12-01T00:00:00 DUE to SIGNAL Terminated ***': 'CANCELLED',
       'slurmstepd: error: Detected 1 oom-kill event(s) in StepId=5.batch.': 'OUT_OF_MEMORY',
@@ -120,7 +141,10 @@ describe("Slurm's output", () => {
       'd|red|1|1|gpu:2',
       '',
     ].join('\n');
-    expect(parseSinfo(output, { partitions: { red: { gpuVendor: 'amd' } } })).to.eql({
+    const resources = { 'example.org/t4': 'gpu:t4', 'example.org/mps': 'mps' };
+    expect(parseSinfo(output, { partitions: { red: { gpuVendor: 'amd' } }, resources })).to.eql({
+      'example.org/t4': '1',
+      'example.org/mps': '400',
       cpu: '98',
       memory: '3002Mi',
       'nvidia.com/gpu': '5',
@@ -141,6 +165,11 @@ describe("Slurm's output", () => {
       'sbatch: error: Invalid --time specification',
       'sbatch: error: invalid partition specified: timeout',
       "sbatch: unrecognized option '--x'",
+      `sbatch: error: MaxGRESPerAccount; ${policy}`,
+      `sbatch: error: this account needs two-factor authentication; ${failed('Access/permission denied')}`,
+      `sbatch: error: jobs time out after a day here, so try again with less; ${failed('Unspecified error')}`,
+      'sbatch: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.',
+      '--> Submission error: please define total node count with the "-N" option; FAILED',
       `sbatch: error: QOSMaxWallDurationPerJobLimit; ${policy}`,
     ];
     const passing = [
@@ -157,8 +186,14 @@ describe("Slurm's output", () => {
       `sbatch: error: QOSMaxSubmitJobPerUserLimit; ${policy}`,
       `sbatch: error: AssocGrpSubmitJobsLimit; ${policy}`,
       policy,
+      `sbatch: error: MaxSubmitJobsPerAccount; ${policy}`,
+      failed('Unable to establish control machine address'),
+      'sbatch: fatal: Could not establish a configuration source',
+      '[ERROR]: Too many simultaneous jobs in queue.; --> Max job limits for normal = 20 jobs',
+      `sbatch: error: you have too many jobs; ${failed('Access/permission denied')}`,
       'sbatch ended with exit code 1',
     ];
+    const isRefusal = (text) => classifyRefusal(text.split('; '), { final: [], passing: [] }) === 'final';
     expect(refusals.filter((text) => !isRefusal(text))).to.eql([]);
     expect(passing.filter(isRefusal)).to.eql([]);
   });

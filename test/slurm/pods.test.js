@@ -48,7 +48,9 @@ const filesIn = (folder) =>
 describe('pods on the Slurm sandbox', () => {
   const it = together(5);
   let sandbox;
-  before(async () => (sandbox = await sharedSandbox()));
+  before(async () => {
+    sandbox = await sharedSandbox();
+  });
   const inSandbox = (work) => () => inNamespace(sandbox, undefined, work);
 
   it(
@@ -174,9 +176,33 @@ describe('pods on the Slurm sandbox', () => {
       await sandbox.slurm.run('scancel', [id]);
       const pod = await t.wait(ended);
       expect(pod.status).to.include({ phase: 'Failed', reason: 'Cancelled' });
+      expect(pod.status.conditions.find(({ type }) => type === 'DisruptionTarget')).to.include({ status: 'True' });
       expect(main(pod).state.terminated.exitCode).to.equal(0);
       expect(secretFiles()).to.eql([]);
       expect(await t.logs()).to.match(/^up\n/);
+    }),
+  );
+
+  it(
+    'tells every container of its job, and names the job on the pod',
+    inSandbox(async (t) => {
+      const script = 'echo $SLURM_JOB_ID $SLURM_CPUS_PER_TASK $SLURM_JOB_PARTITION "[$SLURM_NTASKS]"';
+      const containers = [sh(`${script}; ${IDLE}`, { resources: { limits: { cpu: '3' } } })];
+      await t.pod({ containers }, annotated({ flags: '--nodes=1 --tasks-per-node=2 --time=10' }));
+      const id = await jobIdOf(t);
+      expect(await t.logged(/\n/)).to.equal(`${id} 3 main []\n`);
+      const { annotations } = (await t.wait(({ metadata }) => metadata.annotations['podferry/end-time'])).metadata;
+      expect(annotations).to.include({ 'podferry/job-id': id, 'podferry/partition': 'main' });
+      expect(Date.parse(annotations['podferry/end-time'])).to.be.within(Date.now(), Date.now() + 600_000);
+    }),
+  );
+
+  it(
+    "shows Slurm's refusal in the STATUS column",
+    inSandbox(async (t) => {
+      await t.pod({ containers: [sh('true')] }, annotated({ flags: '-p nowhere' }));
+      await t.wait(ended);
+      expect((await t.kubectl(['get', 'pod', 'p'])).stdout).to.include('SubmissionRejected');
     }),
   );
 

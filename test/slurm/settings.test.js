@@ -34,6 +34,18 @@ describe("the Slurm provider's settings", () => {
     [{ allowedFlags: ['--output'] }, /allowedFlags\[0\]: this option is the provider's own/],
     [{ defaults: { flags: ['--requeue'] } }, /defaults.flags\[0\]: --requeue is not allowed/],
     [{ flavors: { a: { memory: '4GB' } } }, /flavors.a.memory: .* not a quantity/],
+    [{ defaults: { memory: 4096 } }, /defaults.memory: 4096 means 4096 bytes; did you mean 4096Mi/],
+    [{ capacity: { memory: 64 } }, /capacity.memory: .*did you mean 64Gi/],
+    [{ runnerMemory: '512m' }, /runnerMemory: .*did you mean 512Mi/],
+    [{ defaults: { cpu: '4Gi' } }, /defaults.cpu: 4Gi is a size/],
+    [{ directory: '/etc/podferry/$SCRATCH/podferry' }, /directory: \$SCRATCH is not expanded/],
+    [{ apptainer: '~/bin/apptainer' }, /apptainer: ~ is not expanded/],
+    [{ executorAddress: 'login1:8443' }, /executorAddress: .*no port/],
+    [{ namespaces: null }, /namespaces: expected/],
+    [{ partitions: { arm: { architecture: 'aarch64' } } }, /did you mean arm64/],
+    [{ resources: { 'x.org/fpga': 'fpga:2' } }, /with no count/],
+    [{ refusals: { final: ['('] } }, /refusals.final\[0\]: Invalid regular expression/],
+    [{ defaults: { flags: ['-M other'] } }, /the site's setting `cluster`/],
     [{ defaultFlavor: 'big' }, /defaultFlavor: expected one of the flavors/],
   ];
   for (const [options, message] of wrong) {
@@ -95,7 +107,8 @@ describe("the Slurm provider's settings", () => {
 describe('podferry/runner', () => {
   it('loads without the Kubernetes client', async () => {
     const hook =
-      'export const resolve = (name, ...[context, next]) => { if (name.startsWith("@kubernetes/")) throw new Error(name); return next(name, context); }';
+      'export const resolve = (name, context, next) => {' +
+      ' if (name.startsWith("@kubernetes/")) throw new Error(name); return next(name, context); }';
     const child = launchScript(
       `(await import('node:module')).register('data:text/javascript,${hook}'); await import('podferry/runner');`,
     );

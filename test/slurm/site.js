@@ -55,7 +55,7 @@ export async function showJob(slurm, id) {
   );
 }
 
-/** A provider of its own on real Slurm, called directly. Slurm's commands go through scripts that count calls and can inject faults. */
+/** A provider of its own on real Slurm. Slurm's commands go through scripts that count calls and inject faults. */
 class Site {
   dir = tempDir();
   shared = join(this.dir, 'shared');
@@ -91,7 +91,8 @@ class Site {
 
   /** Makes another provider on the same directory, which later calls go to. */
   start() {
-    this.#providers.push((this.provider = new SlurmProvider(this.options)));
+    this.provider = new SlurmProvider(this.options);
+    this.#providers.push(this.provider);
     return this.provider;
   }
 
@@ -143,7 +144,10 @@ class Site {
     let last;
     return until(
       () => `${test.name || test} with ${JSON.stringify(last)}`,
-      async () => (last = await this.report(pod, owner)) && test(last) && last,
+      async () => {
+        last = await this.report(pod, owner);
+        return last && test(last) && last;
+      },
     );
   }
 
@@ -183,7 +187,7 @@ class Site {
   }
 }
 
-/** A test's body that runs on a new site. `options`, or what that function makes of the site, are laid over the sandbox's. */
+/** A test's body that runs on a new site. `options`, which may be a function of the site, go over the sandbox's. */
 export const onSite =
   (options, work, getSlurm = async () => (await sharedSandbox()).slurm) =>
   async () => {

@@ -1,0 +1,125 @@
+import { join } from 'node:path';
+import { expect } from 'chai';
+import { settingsOf } from '#examples/slurm/settings.js';
+import { Slurm } from '#examples/slurm/slurm.js';
+import { together, until } from '../support/index.js';
+import { idOf, isDone, onSite, podOf, showJob } from './site.js';
+import { NEEDS_CLUSTER, WHOLE_NODES } from './wrappers.js';
+
+const HELD = { annotations: { flags: '--hold' } };
+const slurmOf = (site) => new Slurm(settingsOf(site.options));
+const soon = () => AbortSignal.timeout(60_000);
+
+describe('kinds of Slurm site', () => {
+  const it = together(4);
+
+  it(
+    'keeps the size of a job whose helper has a small limit',
+    onSite({}, async (site) => {
+      const initContainers = [{ name: 'helper', resources: { limits: { cpu: '100m', memory: '64Mi' } } }];
+      const pod = podOf({ annotations: { flags: '--hold --cpus-per-task=8 --mem=16G' }, spec: { initContainers } });
+      const job = await showJob(site.slurm, idOf(await site.wait(await site.create(pod), idOf)));
+      expect(job).to.include({ 'CPUs/Task': '8', MinMemoryNode: '16G' });
+    }),
+  );
+
+  it(
+    'runs a pod with memory and a GPU where a filter refuses the options for both',
+    onSite({ memoryOption: 'none', gpuOption: 'none' }, async (site) => {
+      site.inject('sbatch', WHOLE_NODES);
+      const container = { resources: { limits: { memory: '1Gi', 'nvidia.com/gpu': '1' } } };
+      expect(await site.run(podOf({ container }))).to.include({ exitCode: 0, failure: undefined });
+      const { failure } = await site.run(podOf({ annotations: { flags: '--mem-per-cpu=1G' } }));
+      expect(failure).to.deep.include({ reason: 'SubmissionRejected' });
+      expect(failure.message).to.include('--mem is not supported');
+    }),
+  );
+
+  it(
+    'gives Slurm memory for each CPU, and GPUs for each node',
+    onSite({ memoryOption: 'mem-per-cpu', gpuOption: 'gpus-per-node' }, async (site) => {
+      const container = { resources: { limits: { cpu: '4', memory: '1Gi', 'nvidia.com/gpu': '2' } } };
+      const job = await showJob(site.slurm, idOf(await site.wait(await site.create(podOf({ ...HELD, container })), idOf)));
+      expect(job.MinMemoryCPU).to.equal('288M');
+      expect(job.TresPerNode).to.match(/gpu:2$/);
+    }),
+  );
+
+  it(
+    'names its cluster to every command',
+    onSite({ cluster: 'wice' }, async (site) => {
+      for (const command of ['sbatch', 'squeue', 'scancel', 'sinfo']) site.inject(command, NEEDS_CLUSTER);
+      const pod = await site.create(podOf(HELD));
+      await site.wait(pod, ({ waiting }) => waiting?.reason === 'Queued');
+      expect(await slurmOf(site).capacity(soon())).to.include({ cpu: '128' });
+      await site.delete(pod);
+      await until('the job to go', async () => (await site.jobs()).length === 0);
+    }),
+  );
+
+  it(
+    "waits, with a filter's words, while the account has too many jobs, and heeds the operator's patterns",
+    onSite({ refusals: { passing: ['ledger is locked'], final: ['budget.*spent'] } }, async (site) => {
+      const refuseWith = (words) => site.inject('sbatch', `echo '${words}'; exit 1`);
+      const waitsFor = (words) => (report) => report.waiting?.message.includes(words);
+      refuseWith('[ERROR]: Too many simultaneous jobs in queue');
+      const pod = await site.create(podOf(HELD));
+      await site.wait(pod, waitsFor('Too many simultaneous jobs'));
+      refuseWith('error: the ledger is locked');
+      await site.wait(pod, waitsFor('ledger is locked'));
+      refuseWith('Your budget is spent');
+      expect((await site.wait(pod, isDone)).failure).to.include({ reason: 'SubmissionRejected' });
+    }),
+  );
+
+  it(
+    'needs no sinfo for a capacity that is stated',
+    onSite({ capacity: { cpu: 8, memory: '64Gi' } }, async (site) => {
+      site.inject('sinfo', 'echo "slurm_load_partitions: Access/permission denied" >&2; exit 1');
+      expect(await slurmOf(site).capacity(soon())).to.eql({ cpu: '8', memory: '64Gi' });
+    }),
+  );
+
+  it(
+    "gives Slurm's commands the variables that they need, and keeps those from the job",
+    onSite(
+      ({ shared }) => ({ commandEnv: ['SITE_TICKET'], prologue: `echo "[$SITE_TICKET]" > ${shared}/seen` }),
+      async (site) => {
+        site.inject('sbatch', '[ "$SITE_TICKET" = sesame ] || { echo "error: no ticket" >&2; exit 1; }');
+        process.env.SITE_TICKET = 'sesame';
+        const report = await site
+          .run(site.counted({ script: 'cat /shared/seen' }))
+          .finally(() => delete process.env.SITE_TICKET);
+        expect(report.log).to.equal('[]\n');
+      },
+    ),
+  );
+
+  it(
+    'takes a job for gone only when Slurm says so of its id',
+    onSite({}, async (site) => {
+      const slurm = slurmOf(site);
+      const id = idOf(await site.wait(await site.create(podOf(HELD)), idOf));
+      expect(await slurm.find({ id }, soon())).to.include({ id, state: 'queued' });
+      expect(await slurm.find({ id: '999999' }, soon())).to.equal(undefined);
+      for (const damage of ['head -n 1', 'head -c -9', 'head -c 0']) {
+        site.inject('squeue', `$REAL "$@" | ${damage}; exit`);
+        const answer = await slurm.find({ id }, soon()).catch((error) => error);
+        expect(answer, damage).to.be.an('error');
+      }
+    }),
+  );
+
+  it(
+    'steers a job away from hosts, unless it could then run nowhere',
+    onSite({}, async (site) => {
+      const excludedFor = async (avoidHosts) => {
+        const outputFile = join(site.shared, 'out');
+        const submission = { pod: podOf(HELD), directory: site.shared, outputFile, command: () => ['true'], avoidHosts };
+        return (await showJob(site.slurm, await slurmOf(site).submit(submission, soon()))).ExcNodeList;
+      };
+      expect(await excludedFor(['c1'])).to.equal('c1');
+      expect(await excludedFor(['c1', 'c2'])).to.equal('(null)');
+    }),
+  );
+});
