@@ -60,7 +60,7 @@ export class Capacity {
 
   /** Some sites close sinfo to users, so its failure counts only where no capacity is stated. */
   async read(signal: AbortSignal): Promise<Record<string, string>> {
-    const stated = this.#settings.capacity as Record<string, string>;
+    const stated = this.#settings.capacity;
     const statesGpus = Object.values(GPU_RESOURCES).some((resource) => resource in stated);
     if (statesGpus && 'cpu' in stated && 'memory' in stated) return stated;
     try {

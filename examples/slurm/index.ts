@@ -2,7 +2,7 @@ import type { Logger, Provider } from 'podferry';
 import type { SlurmOptions } from './options.js';
 import { SlurmProvider } from './slurm-provider.js';
 
-export { doctor } from './doctor.js';
+export { doctor } from './doctor/index.js';
 export { optionsSchema, type SlurmOptions } from './options.js';
 export { SlurmProvider };
 

@@ -88,7 +88,9 @@ function withScratch(flags: Flags, pod: Pod, { scratchOption }: ComputeNode): Fl
   const needed = toMebibytes(effectiveAmount(pod, 'ephemeral-storage'));
   if (needed === 0 || scratchOption === undefined || scratchOption === 'none') return flags;
   if (scratchOption === 'tmp') {
-    return needed > (mebibytesOf(flags, 'tmp') ?? 0) ? mergeFlags(flags, flagsFrom({ tmp: memoryText(needed) })) : flags;
+    return needed > (mebibytesOf(flags, 'tmp') ?? 0)
+      ? mergeFlags(flags, flagsFrom({ tmp: memoryText(needed) }))
+      : flags;
   }
   const memory = memoryIn(flags) || UNSIZED_MEBIBYTES;
   return memory === Infinity ? flags : mergeFlags(flags, flagsFrom({ mem: memoryText(memory + needed) }));

@@ -1,26 +1,27 @@
+import { optionSchemas } from 'podferry';
 import { z } from 'zod';
 import { RESERVED_FLAGS } from './flags.js';
 import {
   acceptedBy,
-  checkCpus,
-  checkSize,
   flavorSchema,
-  host,
   jobFolder,
   path,
   placementSchema,
-  program,
   quantity,
-  size,
   text,
   variableName,
   word,
 } from './schemas.js';
 
+const { fileSize, host, memory, path: program } = optionSchemas;
+
 const flagName = z
   .string()
   .regex(/^--[a-z][a-z-]+$/, 'expected a long option such as --mail-user')
-  .refine((name) => !RESERVED_FLAGS.includes(name.slice(2)), "this option is the provider's own, and cannot be allowed");
+  .refine(
+    (name) => !RESERVED_FLAGS.includes(name.slice(2)),
+    "this option is the provider's own, and cannot be allowed",
+  );
 
 const pattern = text.superRefine(acceptedBy((source) => new RegExp(source)));
 
@@ -29,13 +30,6 @@ const architecture = text
   .refine((name) => name !== 'aarch64', 'expected the spelling of registries; did you mean arm64?');
 
 const gres = z.string().regex(/^[A-Za-z][\w-]*(:(?!\d+$)[\w.+-]+)?$/, 'expected a name or name:type, with no count');
-
-const capacity = z
-  .object({
-    cpu: quantity.superRefine(acceptedBy(checkCpus)).optional(),
-    memory: quantity.superRefine(acceptedBy(checkSize)).optional(),
-  })
-  .catchall(quantity);
 
 const computeNode = {
   node: program.optional(),
@@ -60,8 +54,8 @@ const images = z.strictObject({
   prefix: z.string().optional(),
   directory: jobFolder.optional(),
   tmpDirectory: path.optional(),
-  maxSize: size.default('200Gi'),
-  maxUnpackedSize: size.optional(),
+  maxSize: fileSize.default('200Gi'),
+  maxUnpackedSize: fileSize.optional(),
   format: z.enum(['sif', 'directory']).default('sif'),
   architecture: architecture.optional(),
   allowedRegistries: z.array(text).optional(),
@@ -87,9 +81,11 @@ export const optionsSchema = z
     memoryOption: z.enum(['mem', 'mem-per-cpu', 'none']).default('mem'),
     gpuOption: z.enum(['gres', 'gpus', 'gpus-per-node', 'none']).default('gres'),
     resources: z.record(text, gres).default({}),
-    refusals: z.strictObject({ final: z.array(pattern).default([]), passing: z.array(pattern).default([]) }).prefault({}),
+    refusals: z
+      .strictObject({ final: z.array(pattern).default([]), passing: z.array(pattern).default([]) })
+      .prefault({}),
     pollSeconds: z.number().min(0.1).optional(),
-    capacity: capacity.default({}),
+    capacity: z.record(z.string(), quantity).check(optionSchemas.resourceSizes).default({}),
     executorAddress: host.optional(),
     podAddress: host.optional(),
 
@@ -98,8 +94,8 @@ export const optionsSchema = z
     shell: path.regex(/^\S+$/, 'expected a path without spaces').optional(),
     apptainerOptions: z.array(text).optional(),
     mappedRoot: z.boolean().default(true),
-    runnerMemory: size.default('128Mi'),
-    logSize: quantity.default('10Mi'),
+    runnerMemory: memory.default('128Mi'),
+    logSize: fileSize.default('10Mi'),
 
     defaults: flavorSchema.prefault({}),
     flavors: z.record(z.string(), flavorSchema).default({}),

@@ -99,8 +99,14 @@ describe('the job of a pod', () => {
     }
 
     it("keeps the site's size, and raises one that is below the pod's sum", () => {
-      expect(flagsOf(helped(''), { defaults: { cpu: 4, memory: '1Gi' } })).to.eql({ 'cpus-per-task': '4', mem: '1152M' });
-      expect(flagsOf(helped('-c2 --mem=1G', { cpu: '3', memory: '2Gi' }))).to.eql({ 'cpus-per-task': '3', mem: '2176M' });
+      expect(flagsOf(helped(''), { defaults: { cpu: 4, memory: '1Gi' } })).to.eql({
+        'cpus-per-task': '4',
+        mem: '1152M',
+      });
+      expect(flagsOf(helped('-c2 --mem=1G', { cpu: '3', memory: '2Gi' }))).to.eql({
+        'cpus-per-task': '3',
+        mem: '2176M',
+      });
     });
 
     it('leaves room for that container where nothing else gives a size, and says so', () => {
@@ -130,7 +136,8 @@ describe('the job of a pod', () => {
     });
 
     it('lets a share of a GPU, or GPUs for each task, stand for the amount', () => {
-      const withGpus = (count, flags) => flagsOf({ annotations: { flags }, container: limits({ 'nvidia.com/gpu': count }) });
+      const withGpus = (count, flags) =>
+        flagsOf({ annotations: { flags }, container: limits({ 'nvidia.com/gpu': count }) });
       expect(withGpus('1', '--gres=shard:1')).to.eql({ gres: 'shard:1' });
       expect(withGpus('1', '-n4 --gpus-per-task=1')).to.eql({ ntasks: '4', 'gpus-per-task': '1' });
       expect(withGpus('4', '-n2 --gpus-per-task=a100:1')).to.eql({ ntasks: '2', 'gpus-per-task': 'a100:2' });
@@ -147,7 +154,10 @@ describe('the job of a pod', () => {
   describe("in a site's spelling", () => {
     const container = limits({ cpu: '4', memory: '1Gi', 'nvidia.com/gpu': '2' });
     const cases = [
-      [{ memoryOption: 'mem-per-cpu', gpuOption: 'gpus' }, { 'mem-per-cpu': '288M', gpus: '6' }],
+      [
+        { memoryOption: 'mem-per-cpu', gpuOption: 'gpus' },
+        { 'mem-per-cpu': '288M', gpus: '6' },
+      ],
       [{ gpuOption: 'gpus-per-node' }, { mem: '1152M', 'gpus-per-node': '2' }],
       [{ memoryOption: 'none', gpuOption: 'none' }, {}],
     ];
@@ -417,10 +427,6 @@ describe('the job of a pod', () => {
     const words = fc.sample(fc.string({ unit: fc.constantFrom(...' \n\'"$`\\#;*a') }), SEEDED);
     const command = ['printf', '%s\\0', ...words];
     const script = scriptBody({ node: {}, commands: [], command }, { commandEnv: [] });
-    expect(
-      execFileSync('bash', ['-c', script], { encoding: 'utf8' })
-        .split('\0')
-        .slice(0, -1),
-    ).to.eql(words);
+    expect(execFileSync('bash', ['-c', script], { encoding: 'utf8' }).split('\0').slice(0, -1)).to.eql(words);
   });
 });

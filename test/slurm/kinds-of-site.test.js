@@ -39,7 +39,10 @@ describe('kinds of Slurm site', () => {
     'gives Slurm memory for each CPU, and GPUs for each node',
     onSite({ memoryOption: 'mem-per-cpu', gpuOption: 'gpus-per-node' }, async (site) => {
       const container = { resources: { limits: { cpu: '4', memory: '1Gi', 'nvidia.com/gpu': '2' } } };
-      const job = await showJob(site.slurm, idOf(await site.wait(await site.create(podOf({ ...HELD, container })), idOf)));
+      const job = await showJob(
+        site.slurm,
+        idOf(await site.wait(await site.create(podOf({ ...HELD, container })), idOf)),
+      );
       expect(job.MinMemoryCPU).to.equal('288M');
       expect(job.TresPerNode).to.match(/gpu:2$/);
     }),
@@ -115,7 +118,13 @@ describe('kinds of Slurm site', () => {
     onSite({}, async (site) => {
       const excludedFor = async (avoidHosts) => {
         const outputFile = join(site.shared, 'out');
-        const submission = { pod: podOf(HELD), directory: site.shared, outputFile, command: () => ['true'], avoidHosts };
+        const submission = {
+          pod: podOf(HELD),
+          directory: site.shared,
+          outputFile,
+          command: () => ['true'],
+          avoidHosts,
+        };
         return (await showJob(site.slurm, await slurmOf(site).submit(submission, soon()))).ExcNodeList;
       };
       expect(await excludedFor(['c1'])).to.equal('c1');

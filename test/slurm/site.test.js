@@ -1,12 +1,8 @@
 import { spawnSync } from 'node:child_process';
-import { once } from 'node:events';
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
-import { silentLogger } from '#lib/common/logger.js';
-import { doctor } from 'podferry/slurm';
 import { freePort, IDLE, together, until } from '../support/index.js';
 import { idOf, isDone, isRunning, onSite, podOf, showJob } from './site.js';
 
@@ -252,45 +248,6 @@ describe('a Slurm site', () => {
       const capacity = () => until('a capacity', async () => (await site.provider.nodeStatus(site.ctx())).capacity);
       for (let call = 0; call < 3; call++) expect(await capacity()).to.include({ cpu: '7', 'nvidia.com/gpu': '4' });
       expect(site.calls('sinfo')).to.have.length(1);
-    }),
-  );
-
-  it(
-    'passes doctor, which looks at a compute node too',
-    onSite({}, async (site) => {
-      const server = createServer((socket) => socket.destroy()).listen(0, '127.0.0.1');
-      await once(server, 'listening');
-      const findings = await doctor(site.options, silentLogger, {
-        apiServer: `https://127.0.0.1:${server.address().port}`,
-      }).finally(() => server.close());
-      expect(findings.filter(({ ok }) => !ok)).to.eql([]);
-      expect(findings.map(({ check }) => check)).to.include.members([
-        'Slurm',
-        'Apptainer',
-        'shared directory',
-        'Node on a compute node',
-        'user namespaces on a compute node',
-        'route to the API server on a compute node',
-      ]);
-    }),
-  );
-
-  it(
-    'has doctor name each failure with its fix',
-    onSite({ apptainer: '/no/apptainer', partitions: { gpu: { node: '/no/node' } } }, async (site) => {
-      const failures = async (apiServer) =>
-        (await doctor(site.options, silentLogger, { apiServer }))
-          .filter(({ ok, fix }) => !ok && fix)
-          .map(({ check }) => check);
-      expect(await failures(`https://127.0.0.1:${await freePort()}`)).to.eql([
-        'Apptainer on a compute node',
-        'route to the API server on a compute node',
-        'a short job on a compute node of gpu',
-        'Apptainer',
-      ]);
-      site.inject('squeue', 'exit 1');
-      expect(await failures()).to.eql(['Slurm', 'Apptainer']);
-      expect(readdirSync(site.options.directory)).to.eql([]);
     }),
   );
 });

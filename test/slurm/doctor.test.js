@@ -1,0 +1,145 @@
+import { once } from 'node:events';
+import { mkdirSync, readdirSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { join } from 'node:path';
+import { expect } from 'chai';
+import { silentLogger } from '#lib/common/logger.js';
+import { doctor } from 'podferry/slurm';
+import { freePort, together, until } from '../support/index.js';
+import { onSite } from './site.js';
+import { NEEDS_CLUSTER, WHOLE_NODES } from './wrappers.js';
+
+/** The fix for each check that fails, by its name. */
+async function fixesAt(site, options, more) {
+  const findings = await doctor({ ...site.options, ...options }, silentLogger, more);
+  return Object.fromEntries(
+    findings.filter(({ ok }) => !ok).map(({ check, detail, fix }) => [check, `${fix} (${detail})`]),
+  );
+}
+
+function writeProgram(site, name, script) {
+  mkdirSync(join(site.dir, 'bin'), { recursive: true });
+  writeFileSync(join(site.dir, 'bin', name), `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+  return join(site.dir, 'bin', name);
+}
+
+const JOB = 'a short job on a compute node';
+
+describe("the Slurm provider's doctor", () => {
+  const it = together(4);
+
+  it(
+    'converts an image, runs it through sbatch as root and as another user, and leaves nothing',
+    onSite({}, async (site) => {
+      const server = createServer((socket) => socket.destroy()).listen(0, '127.0.0.1');
+      await once(server, 'listening');
+      const apiServer = `https://127.0.0.1:${server.address().port}`;
+      const findings = await doctor(site.options, silentLogger, { apiServer }).finally(() => server.close());
+      expect(findings.filter(({ ok }) => !ok)).to.eql([]);
+      const details = Object.fromEntries(findings.map(({ check, detail }) => [check, detail]));
+      expect(details).to.include.keys([
+        'Slurm',
+        'Apptainer',
+        'shared directory',
+        'image conversion',
+        'Node on a compute node',
+        'user namespaces on a compute node',
+        'subordinate ids on a compute node',
+        'route to the API server on a compute node',
+      ]);
+      expect(details).to.include({
+        'a container as root on a compute node': 'ran as user 0',
+        'a container as another user on a compute node': 'ran as user 77',
+      });
+      expect(details['limits on a compute node']).to.match(/^locked memory (\d+|unlimited)/);
+      expect([site.calls('srun'), readdirSync(site.options.directory)]).to.eql([[], []]);
+    }),
+  );
+
+  it(
+    'names each missing program, and the partition that lacks it',
+    onSite({ apptainer: '/no/apptainer', partitions: { gpu: { node: '/no/node' } } }, async (site) => {
+      const fixes = await fixesAt(site, {}, { apiServer: `https://127.0.0.1:${await freePort()}` });
+      expect(fixes).to.include.keys('Apptainer', 'Apptainer on a compute node');
+      expect(fixes['route to the API server on a compute node']).to.include('podApiServer');
+      expect(fixes['image conversion']).to.include('images.convertInJob');
+      expect(fixes[`${JOB} of gpu`]).to.match(/`node`.*\/no\/node/);
+      site.inject('squeue', 'exit 1');
+      expect(await fixesAt(site)).to.have.keys('Slurm', 'Apptainer');
+      expect(readdirSync(site.options.directory)).to.eql([]);
+    }),
+  );
+
+  it(
+    'names the settings for a site that refuses sizes and closes sinfo, and passes with them',
+    onSite({}, async (site) => {
+      site.inject('sbatch', `[ "$1" = --version ] || { ${WHOLE_NODES}\n}`);
+      site.inject('sinfo', 'echo "slurm_load_partitions: Access/permission denied" >&2; exit 1');
+      const first = await fixesAt(site);
+      expect(first).to.have.keys('capacity', JOB);
+      expect(first.capacity).to.include('`capacity`');
+      expect(first[JOB]).to.include('`memoryOption`');
+
+      const mended = { memoryOption: 'none', capacity: { cpu: 8, memory: '8Gi', 'nvidia.com/gpu': 2 } };
+      const second = await fixesAt(site, mended);
+      expect(second).to.have.keys('the option for GPUs');
+      expect(second['the option for GPUs']).to.include('`gpuOption`');
+      expect(await fixesAt(site, { ...mended, gpuOption: 'none' })).to.eql({});
+    }),
+  );
+
+  const refusals = {
+    '`cluster`': NEEDS_CLUSTER,
+    '`commandEnv`': 'echo "sbatch: error: Protocol authentication error" >&2; exit 1',
+    '`defaults.account`': 'echo "Invalid account or account/partition combination specified" >&2; exit 1',
+    '`pools`': 'echo "Too many simultaneous jobs in queue"; exit 1',
+  };
+  for (const [setting, script] of Object.entries(refusals)) {
+    it(
+      `names ${setting} where sbatch fails for want of it`,
+      onSite({}, async (site) => {
+        site.inject('sbatch', `[ "$1" = --version ] || { ${script}\n}`);
+        expect((await fixesAt(site))[JOB]).to.include(setting);
+      }),
+    );
+  }
+
+  it(
+    'waits as long as it is told to, and then takes its job out of the queue',
+    onSite({ defaults: { flags: ['--hold'] } }, async (site) => {
+      expect((await fixesAt(site, {}, { waitSeconds: 3 }))[JOB]).to.match(/--wait SECONDS.*after 3 s/);
+      await until('the job to go', async () => (await site.jobs()).length === 0);
+    }),
+  );
+
+  it(
+    'tells of refused user namespaces, and of a scratch folder in memory',
+    onSite({ scratch: '/dev/shm' }, async (site) => {
+      writeProgram(site, 'unshare', 'echo "unshare: write failed /proc/self/uid_map: Not permitted" >&2; exit 1');
+      const findings = await doctor({ ...site.options, prologue: `PATH=${site.dir}/bin:$PATH` }, silentLogger);
+      const finding = (name) => findings.find(({ check }) => check === `${name} on a compute node`);
+      expect(finding('user namespaces').ok).to.equal(false);
+      expect(finding('user namespaces').fix).to.include('kernel.apparmor_restrict_unprivileged_userns');
+      expect(finding('scratch folder').detail).to.match(/is memory.*`scratchOption`/);
+    }),
+  );
+
+  it(
+    'fails where Apptainer is there, but its configuration lets no container start',
+    onSite({}, async (site) => {
+      const refuse = 'echo "FATAL: user bind control is disabled by system administrator" >&2; exit 255';
+      const script = `case " $* " in *" exec "*) ${refuse};; esac; exec ${site.options.apptainer} "$@"`;
+      const fixes = await fixesAt(site, {
+        partitions: { main: { apptainer: writeProgram(site, 'apptainer', script) } },
+      });
+      expect(fixes['a container as root on a compute node of main']).to.include('user bind control = yes');
+    }),
+  );
+
+  it(
+    'names `architecture` where images would be pulled for another',
+    onSite({ images: { architecture: process.arch === 'arm64' ? 'amd64' : 'arm64' } }, async (site) => {
+      expect((await fixesAt(site))['architecture on a compute node']).to.include('`architecture`');
+    }),
+  );
+});
