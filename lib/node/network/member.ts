@@ -1,0 +1,84 @@
+import type { Duplex } from 'node:stream';
+import { type DirectRoute, type NetworkCall, type Standing, isPort } from '../../common/network/protocol.js';
+import { NetworkSession, type Outcome, unknownCall } from '../../common/network/session.js';
+import type { Pod } from '../../provider/index.js';
+
+/** The session with one stand-in pod. */
+interface StandInSession {
+  uid: string;
+  session: NetworkSession;
+  resolvConf: string;
+}
+
+/** One pod on the cluster network, as the node sees it: the sessions with its runner and with its stand-in. */
+export class Member {
+  pod: Pod;
+  runner: { session: NetworkSession; direct: DirectRoute } | undefined;
+  standIn: StandInSession | undefined;
+  standing: Standing = { is: 'waiting', message: 'the node has just started' };
+  /** Its stand-in's, while that has one. */
+  address: string | undefined;
+  #ports: number[] = [];
+  /** What the present runner session was last told. */
+  #told: string | undefined;
+
+  constructor(pod: Pod) {
+    this.pod = pod;
+  }
+
+  attachRunner(session: NetworkSession, direct: DirectRoute): void {
+    this.runner = { session, direct };
+    this.#told = undefined;
+    // While the runner is away, callers are refused and not left hanging.
+    session.ended.addEventListener('abort', () => {
+      if (this.runner?.session !== session) return;
+      this.runner = undefined;
+      this.listenOn([]).catch(() => undefined);
+    });
+  }
+
+  attachStandIn(uid: string, socket: Duplex, resolvConf: string, onEnd: () => void): void {
+    this.dropStandIn();
+    const session = new NetworkSession(socket, 'node', (call) => this.#answerStandIn(call));
+    if (session.ended.aborted) return;
+    this.standIn = { uid, session, resolvConf };
+    session.ended.addEventListener('abort', () => {
+      if (this.standIn?.session !== session) return;
+      this.standIn = undefined;
+      onEnd();
+    });
+    this.listenOn(this.#ports).catch(() => undefined);
+  }
+
+  dropStandIn(): void {
+    const { standIn } = this;
+    this.standIn = undefined;
+    standIn?.session.close();
+  }
+
+  /** A stand-in that comes later is told too. */
+  async listenOn(ports: number[]): Promise<void> {
+    this.#ports = ports;
+    await this.standIn?.session.call({ do: 'listen', ports });
+  }
+
+  callStandIn(call: NetworkCall): Promise<Outcome> {
+    if (!this.standIn || this.standing.is !== 'attached') throw new Error('the pod has no stand-in at present');
+    return this.standIn.session.call(call);
+  }
+
+  setStanding(standing: Standing): void {
+    this.standing = standing;
+    if (!this.runner || JSON.stringify(standing) === this.#told) return;
+    this.#told = JSON.stringify(standing);
+    // If this fails the session has ended, and the next one is told afresh.
+    this.runner.session.call({ do: 'configure', standing }).catch(() => undefined);
+  }
+
+  /** Whatever a stand-in says, it reaches only its own pod. */
+  async #answerStandIn(call: NetworkCall): Promise<Outcome> {
+    if (call.do !== 'accept' || !isPort(call.port)) throw unknownCall(call);
+    if (!this.runner || this.standing.is !== 'attached') throw new Error('the pod cannot be reached at present');
+    return this.runner.session.call({ do: 'accept', port: call.port, from: String(call.from) });
+  }
+}
