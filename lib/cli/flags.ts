@@ -27,4 +27,5 @@ export interface SandboxFlags {
   provider: 'slurm' | 'process' | 'memory';
   dir?: string;
   as?: string;
+  network?: boolean;
 }

@@ -66,6 +66,11 @@ function addServices(program: Command): void {
     .description('serve a provider to remote nodes until SIGTERM or SIGINT; its pods keep running')
     .option('--stdio', 'serve the node that started this process over SSH, in place of listening')
     .action(async (flags: ConfigFlags) => (await import('./executor.js')).runExecutor(flags));
+
+  program
+    .command('stand-in')
+    .description("hold a remote pod's address in the cluster; the node starts it")
+    .action(async () => (await import('../node/network/stand-in/main.js')).runStandIn());
 }
 
 function addInspections(program: Command): void {
@@ -99,6 +104,7 @@ function addAuthoringTools(program: Command): void {
     .addOption(provider.default('slurm'))
     .option('--dir <dir>', 'the folder for its state, logs and sandbox.json (default: a temporary one)', typedPath)
     .option('--as <user>', "for root: run Slurm's jobs and the executor as this ordinary account")
+    .option('--network', 'for root: add a real kubelet, and give pods the cluster network')
     .action(async (flags: SandboxFlags) => (await import('../testing/sandbox.js')).runSandbox(flags));
 
   program

@@ -17,5 +17,7 @@ export const ALL_FEATURES: readonly Feature[] = [
   'ephemeralStorage',
   'imageChanges',
   'ephemeralContainers',
+  'apiRelay',
+  'clusterNetwork',
   'latePodIP',
 ];
