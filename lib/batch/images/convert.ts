@@ -1,10 +1,10 @@
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import { mkdtemp, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { delimiter, dirname, join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
 import { removeTree } from '../../pod-dir/remove-tree.js';
+import { pathBeside, runProgram } from './program.js';
+import { unpackSif } from './unpack-sif.js';
 
 /** Runs Apptainer with these arguments in `folder`, and throws its error output. */
 export type RunApptainer = (args: string[], folder: string, signal: AbortSignal) => Promise<void>;
@@ -15,29 +15,8 @@ const LOGIN_NODE_LIMITS = `${MEMORY_LIMIT} -processors 2`;
 const LIMITS_OPTION = '--mksquashfs-args';
 /** Stands first on the PATH of a program that lacks that option, and runs the next mksquashfs on it. */
 const LIMITING_SCRIPT = `#!/bin/sh\nPATH=$PODFERRY_PATH\nexec mksquashfs "$@" ${LOGIN_NODE_LIMITS}\n`;
-const ERROR_CHARACTERS = 1500;
-
-async function run(
-  program: string,
-  args: string[],
-  options: { cwd: string; env: NodeJS.ProcessEnv },
-  signal: AbortSignal,
-): Promise<void> {
-  signal.throwIfAborted();
-  // In a process group of its own, so that an abort reaches mksquashfs too.
-  const child = spawn(program, args, { ...options, detached: true, stdio: ['ignore', 'ignore', 'pipe'] });
-  const kill = (): void => {
-    if (child.pid && child.exitCode === null && child.signalCode === null) process.kill(-child.pid, 'SIGKILL');
-  };
-  let errors = '';
-  child.stderr.setEncoding('utf8').on('data', (text: string) => {
-    errors = (errors + text).slice(-ERROR_CHARACTERS);
-  });
-  signal.addEventListener('abort', kill);
-  await once(child, 'close').finally(() => signal.removeEventListener('abort', kill));
-  if (child.exitCode === 0) return;
-  throw new Error(`${program} ended with ${child.signalCode ?? `code ${child.exitCode}`}: ${errors.trim()}`);
-}
+/** A refusal of the command line. The usage that follows it may be all that is left of a long complaint. */
+const UNKNOWN_OPTION = /unknown flag|--help' for more/;
 
 /** Runs the program on this host, with a temporary folder that is removed however it ends. */
 function runHere(program: string, tmpDirectory: string | undefined): RunApptainer {
@@ -45,7 +24,7 @@ function runHere(program: string, tmpDirectory: string | undefined): RunApptaine
     const { HOME, LD_LIBRARY_PATH, APPTAINER_TMPDIR, SINGULARITY_TMPDIR } = process.env;
     const parent = tmpDirectory ?? (APPTAINER_TMPDIR || SINGULARITY_TMPDIR || tmpdir());
     // Apptainer finds its helpers through PATH.
-    const helpers = [...(program.includes('/') ? [dirname(program)] : []), process.env.PATH].join(delimiter);
+    const helpers = pathBeside(program);
     const hasLimits = args.some((arg) => arg.startsWith(LIMITS_OPTION));
     if (!hasLimits) await writeFile(join(folder, 'mksquashfs'), LIMITING_SCRIPT, { mode: 0o700 });
     const temporary = await mkdtemp(join(parent, 'podferry-convert-'));
@@ -58,7 +37,7 @@ function runHere(program: string, tmpDirectory: string | undefined): RunApptaine
       APPTAINER_TMPDIR: temporary,
       SINGULARITY_TMPDIR: temporary,
     };
-    await run(program, args, { cwd: folder, env }, signal).finally(() => removeTree(temporary));
+    await runProgram(program, args, { cwd: folder, env, signal }).finally(() => removeTree(temporary));
   };
 }
 
@@ -66,6 +45,7 @@ function runHere(program: string, tmpDirectory: string | undefined): RunApptaine
 export class Converter {
   readonly #run: RunApptainer;
   readonly #limits: string;
+  readonly #helperPath: string;
   /** Apptainer before 1.4 and SingularityCE do not, which shows at the first try. */
   #knowsLimitsOption = true;
 
@@ -73,6 +53,12 @@ export class Converter {
     const isHere = typeof convert === 'string';
     this.#run = isHere ? runHere(convert, tmpDirectory) : convert;
     this.#limits = isHere ? LOGIN_NODE_LIMITS : MEMORY_LIMIT;
+    this.#helperPath = pathBeside(isHere ? convert : '');
+  }
+
+  /** Makes the folder `image` of a SIF file, always on this host. */
+  unpack(sif: string, folder: string, maxBytes: number, signal: AbortSignal): Promise<void> {
+    return unpackSif(sif, folder, { path: this.#helperPath, maxBytes, signal });
   }
 
   /** Makes `image` in the folder, from a source that is named relative to it. */
@@ -84,7 +70,7 @@ export class Converter {
     try {
       await build(`${LIMITS_OPTION}=${this.#limits}`);
     } catch (error) {
-      if (!/unknown flag/i.test(messageOf(error))) throw error;
+      if (!UNKNOWN_OPTION.test(messageOf(error))) throw error;
       this.#knowsLimitsOption = false;
       await build();
     }

@@ -1,6 +1,6 @@
 import { posix } from 'node:path';
 import type { Header } from 'tar-stream';
-import { UnusableImageError } from './limits.js';
+import { checkFileCount, UnusableImageError } from './limits.js';
 
 /** The member of a layer that holds a file's content. Hard links share it. */
 export interface Origin {
@@ -34,8 +34,7 @@ const WHITEOUT = '.wh.';
 const OPAQUE = '.wh..wh..opq';
 const MOST_LINKS = 255;
 const LONGEST_PATH = 4096;
-/** These two bound the memory that the tree takes. */
-const MOST_FILES = 2_000_000;
+/** With the limit on files, this bounds the memory that the tree takes. */
 const MOST_NAME_BYTES = 256 * 2 ** 20;
 
 const newFolder = (layer: number): Folder => ({ type: 'directory', layer, mode: 0o755, children: new Map() });
@@ -170,7 +169,7 @@ export class FileTree {
   #count(nameBytes: number): void {
     this.#files += 1;
     this.#nameBytes += nameBytes;
-    if (this.#files > MOST_FILES) throw new UnusableImageError(`the image has more than ${MOST_FILES} files`);
+    checkFileCount(this.#files);
     if (this.#nameBytes > MOST_NAME_BYTES) throw new UnusableImageError("the image's file names are too long in all");
   }
 }

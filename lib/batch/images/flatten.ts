@@ -8,7 +8,7 @@ import { messageOf } from '../../common/logger.js';
 import type { Descriptor } from './digest.js';
 import { FileTree, type TreeNode } from './file-tree.js';
 import { entriesOf, type LayerEntry } from './layer.js';
-import { mebibytes, UnusableImageError } from './limits.js';
+import { checkUnpackedSize, UnusableImageError } from './limits.js';
 
 // `apptainer build` writes to these paths of the unpacked root from outside, and follows links to the host's files.
 const FOLDERS_IT_MAKES = ['/dev', '/proc', '/sys', '/etc', '/home', '/root', '/tmp', '/var', '/var/tmp'];
@@ -32,9 +32,7 @@ async function readTree(layers: string[], maxBytes: number, signal: AbortSignal)
   let bytes = 0;
   const onBytes = (count: number): void => {
     bytes += count;
-    if (bytes > maxBytes) {
-      throw new UnusableImageError(`the image unpacks to more than the limit of ${mebibytes(maxBytes)}`);
-    }
+    checkUnpackedSize(bytes, maxBytes);
   };
   for (const [layer, file] of layers.entries()) {
     let index = 0;

@@ -1,5 +1,5 @@
 import { rename } from 'node:fs/promises';
-import { join, relative } from 'node:path';
+import { join } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import { ProviderError, type PullCredential } from '../../provider/index.js';
@@ -194,7 +194,7 @@ export class Puller {
     if ('sif' in downloaded) {
       const config = await inspect(downloaded.sif);
       if (format === 'sif') await rename(downloaded.sif, join(folder, 'image'));
-      else await converter.build(relative(folder, downloaded.sif), format, folder, signal);
+      else await converter.unpack(downloaded.sif, folder, maxUnpackedBytes, signal);
       return { config };
     }
     const { layers, platform } = downloaded;

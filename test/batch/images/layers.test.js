@@ -1,8 +1,17 @@
 import { execFileSync } from 'node:child_process';
-import { readdirSync, readFileSync, readlinkSync, realpathSync, statSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import {
+  mkdirSync,
+  symlinkSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  realpathSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
+import { dirname, join } from 'node:path';
 import { expect } from 'chai';
-import { findTool, tempDir, together } from '../../support/index.js';
+import { findTool, tempDir, testImages, together } from '../../support/index.js';
 import { failureOf, linkTo, openSource, tarOf, unpackOnly, withStubRegistry, zstd } from './stub-registry.js';
 
 const FOLDER = { type: 'directory' };
@@ -162,6 +171,32 @@ describe("an image's settings", () => {
 
 describe('converting an image', () => {
   it(
+    "unpacks a SIF file into a folder under the same limit, and follows none of its links to the host's files",
+    withStubRegistry(async (registry) => {
+      const [convert, host, root, work] = [await findTool('apptainer'), tempDir(), tempDir(), tempDir()];
+      const serve = (file, repository) => {
+        const layer = registry.add('application/vnd.sylabs.sif.layer.v1.sif', readFileSync(file));
+        return registry.tag(registry.image([layer]), repository);
+      };
+      const busybox = await openSource({ convert }).get(serve((await testImages()).entrypoint.sif, 'busybox'));
+      expect(busybox.cmd).to.eql(['from-cmd']);
+      expect(readlinkSync(join(busybox.path, 'bin/sh'))).to.equal('busybox');
+
+      mkdirSync(join(root, 'etc'));
+      symlinkSync(join(host, 'made'), join(root, 'etc/resolv.conf'));
+      symlinkSync(host, join(root, '.singularity.d'));
+      writeFileSync(join(root, 'zeros'), Buffer.alloc(2 * 2 ** 20));
+      execFileSync(join(dirname(convert), 'mksquashfs'), [root, join(work, 'odd'), '-p', 'null c 666 0 0 1 3']);
+      const odd = serve(join(work, 'odd'), 'odd');
+      expect(await failureOf(openSource({ convert, maxUnpackedBytes: 2 ** 20 }).get(odd))).to.include(
+        'unpacks to more',
+      );
+      expect(statSync(join((await openSource({ convert }).get(odd)).path, 'zeros')).size).to.equal(2 * 2 ** 20);
+      expect(readdirSync(host)).to.eql([]);
+    }),
+  );
+
+  it(
     'caps the memory of a conversion that runs elsewhere',
     withStubRegistry(async (registry) => {
       const calls = [];
@@ -179,7 +214,7 @@ describe('converting an image', () => {
     withStubRegistry(async (registry) => {
       const [bin, tmpDirectory] = [tempDir(), tempDir()];
       const older = `#!/bin/sh
-        case "$*" in *--mksquashfs-args*) echo 'unknown flag: --mksquashfs-args' >&2; exit 1;; esac
+        case "$*" in *--mksquashfs-args*) { echo 'unknown flag: --mksquashfs-args'; seq 2000; } >&2; exit 1;; esac
         mkdir "$SINGULARITY_TMPDIR/root" && mksquashfs "$SINGULARITY_TMPDIR/root" image`;
       writeFileSync(join(bin, 'singularity'), older, { mode: 0o755 });
       writeFileSync(join(bin, 'mksquashfs'), '#!/bin/sh\necho "$*" > "$2"\n', { mode: 0o755 });
