@@ -1,6 +1,6 @@
 // The program that a job runs: `runner.cjs POD_DIRECTORY` runs a pod, and `runner.cjs --rank FOLDER` one rank of a
-// container. It is bundled into one file, which loads in a fraction of the time and cannot be half upgraded. The
-// bundle turns each `import()` into a `require`, which spares it the start of Node's module loader.
+// container. Two more flags start the network's helpers.
+// It is bundled into one file, which loads in a fraction of the time and cannot be half upgraded.
 import { access } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { messageOf } from '../common/logger.js';
@@ -8,7 +8,7 @@ import { LOG_THREADS } from '../pod-dir/logs/writer.js';
 import { PodRunner } from './supervisor/pod-runner.js';
 
 /** For the files besides logs: the status, the heartbeat, updates and the like. */
-const OTHER_THREADS = 6;
+const OTHER_THREADS = 3;
 
 /** Node makes its threads at the first call that needs one. The variable is not meant for the runner's children. */
 function startThreads(): void {
@@ -37,6 +37,8 @@ async function main([first, folder = '']: string[]): Promise<number> {
   // Without a listener, SIGUSR1 would open Node's debugger to everyone on the host.
   process.on('SIGUSR1', () => undefined);
   if (first === '--rank') return (await import('./ranks/rank.js')).runRank(folder);
+  if (first === '--network-agent') return (await import('./network/agent.js')).runAgent();
+  if (first === '--network-check') return (await import('./network/check.js')).checkNetwork();
   return runPod(first);
 }
 

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
-import type { AddressInfo, Socket } from 'node:net';
-import { type SecureContextOptions, type TLSSocket, connect, createServer } from 'node:tls';
+import { type AddressInfo, type Socket, createServer } from 'node:net';
+import type { SecureContextOptions, Server, TLSSocket } from 'node:tls';
 import type { Endpoint } from '../format.js';
 
 // A key that only the account can read stands in for certificates. This suite has no way to connect without it.
@@ -20,7 +20,8 @@ export interface SecureServer {
 }
 
 /** Opens an encrypted connection to a peer that proves it has `key`. Each direction can end on its own. */
-export function dial({ host, port }: Endpoint, key: string): Promise<TLSSocket> {
+export async function dial({ host, port }: Endpoint, key: string): Promise<TLSSocket> {
+  const { connect } = await import('node:tls');
   return new Promise((resolve, reject) => {
     const pskCallback = (): { psk: Buffer; identity: string } => ({
       psk: Buffer.from(key, 'hex'),
@@ -43,6 +44,17 @@ export function dial({ host, port }: Endpoint, key: string): Promise<TLSSocket> 
   });
 }
 
+/** Gives `onSocket` those of the connections that are handed to it whose peers have `key`. */
+async function handshaker(key: string, onSocket: (socket: TLSSocket) => void): Promise<Server> {
+  const tls = await import('node:tls');
+  const options = { ...SUITE, pskCallback: () => Buffer.from(key, 'hex'), handshakeTimeout: HANDSHAKE_MS };
+  const server = tls.createServer(options, (socket) => {
+    socket.allowHalfOpen = true;
+    onSocket(socket.on('error', () => socket.destroy()));
+  });
+  return server.on('tlsClientError', (_error, socket) => socket.destroy());
+}
+
 /** Listens on a free port, of every address if `host` is left out. Only peers that have `key` reach `onSocket`. */
 export async function listen(
   host: string | undefined,
@@ -50,22 +62,15 @@ export async function listen(
   onSocket: (socket: TLSSocket) => void,
 ): Promise<SecureServer> {
   const sockets = new Set<Socket>();
-  const server = createServer(
-    {
-      ...SUITE,
-      pskCallback: () => Buffer.from(key, 'hex'),
-      handshakeTimeout: HANDSHAKE_MS,
-      noDelay: true,
-      keepAlive: true,
-      keepAliveInitialDelay: KEEP_ALIVE_MS,
-    },
-    (socket) => {
-      socket.allowHalfOpen = true;
-      onSocket(socket.on('error', () => socket.destroy()));
-    },
-  );
-  server.on('tlsClientError', (_error, socket) => socket.destroy());
-  server.on('connection', (socket: Socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
+  // Most pods are never called, so TLS is set up at the first call.
+  let secured: Promise<Server> | undefined;
+  const options = { pauseOnConnect: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS };
+  const server = createServer(options, (socket) => {
+    sockets.add(socket);
+    socket.on('error', () => undefined).once('close', () => sockets.delete(socket));
+    secured ??= handshaker(key, onSocket);
+    void secured.then((tls) => socket.destroyed || tls.emit('connection', socket));
+  });
   await once(server.listen({ host, port: 0, backlog: 4096 }), 'listening');
   // A connection that cannot be accepted, for lack of file descriptors, concerns only its caller.
   server.on('error', () => undefined);

@@ -17,7 +17,7 @@ const BLOCK_BYTES = 256 * 1024;
 const SYNC_MS = 1000;
 
 /** Logs that hang take at most so many of Node's threads. */
-export const LOG_THREADS = 12;
+export const LOG_THREADS = 6;
 const onLogThread = pLimit(LOG_THREADS);
 
 /** Where and how one run's log is kept. */

@@ -23,9 +23,9 @@ export function declaredPorts(pod: Pod): DeclaredPort[] {
   return [...byName].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, each]) => each);
 }
 
-async function isBound({ port, protocol }: DeclaredPort): Promise<boolean> {
+function isBound({ port, protocol }: DeclaredPort): boolean {
   if (protocol === 'SCTP') return false;
-  const sockets = await socketsOn(port, protocol === 'UDP' ? 'udp' : 'tcp');
+  const sockets = socketsOn(port, protocol === 'UDP' ? 'udp' : 'tcp');
   return sockets.some((row) => row.isBound);
 }
 
@@ -39,7 +39,7 @@ export class PortReservations {
   /** Reserves all the ports, or none and gives one that is taken. */
   async reserve(ports: DeclaredPort[]): Promise<DeclaredPort | undefined> {
     for (const port of ports) {
-      if (!(await isBound(port)) && (await this.#reserveOne(port))) continue;
+      if (!isBound(port) && (await this.#reserveOne(port))) continue;
       this.release();
       return port;
     }

@@ -50,10 +50,10 @@ export class HostNetwork implements PodNetwork {
   /** The listener is checked again before anything is sent, since the port may have changed hands meanwhile. */
   async #connectTo(address: string, port: number, signal: AbortSignal): Promise<Socket> {
     const { sockets } = this.#context;
-    await sockets.checkListener(address, port);
+    sockets.checkListener(address, port);
     const socket = await dialTcp(address, port, signal);
     try {
-      await sockets.checkNoStranger(address, port);
+      sockets.checkNoStranger(address, port);
       return socket;
     } catch (error) {
       socket.destroy();

@@ -45,6 +45,4 @@ export interface NetworkContext {
   fail(failure: Failure): void;
   /** Asks the executor to open a stream to the network. */
   wantStream(): void;
-  /** The pod's address has changed. */
-  changed(): void;
 }

@@ -1,7 +1,6 @@
-import { readFile } from 'node:fs/promises';
 import { isIPv4 } from 'node:net';
 import { endianness } from 'node:os';
-import { ifAbsent } from '../../pod-dir/files.js';
+import { procFile } from '../process/process-tree.js';
 
 export type PortProtocol = 'tcp' | 'udp';
 
@@ -36,10 +35,8 @@ function parseAddress(hex: string): string {
 }
 
 /** The sockets of this host whose own port is `port`. */
-export async function socketsOn(port: number, protocol: PortProtocol): Promise<SocketRow[]> {
-  const read = (version: string): Promise<string | undefined> =>
-    readFile(`/proc/self/net/${protocol}${version}`, 'latin1').catch(ifAbsent);
-  const table = (await Promise.all(['', '6'].map(read))).join('\n');
+export function socketsOn(port: number, protocol: PortProtocol): SocketRow[] {
+  const table = ['', '6'].map((version) => procFile(process.pid, `net/${protocol}${version}`)).join('\n');
   const hexPort = port.toString(16).toUpperCase().padStart(4, '0');
   const row = new RegExp(`^ *\\d+: (\\w+):${hexPort} (\\w+):(\\w+) (\\w+)(?: +\\S+){5} +(\\d+)`, 'gm');
   return [...table.matchAll(row)].map(([, address = '', remoteAddress = '', remotePort = '', state, inode = '']) => ({

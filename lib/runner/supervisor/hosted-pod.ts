@@ -5,6 +5,7 @@ import { FILES } from '../../pod-dir/format.js';
 import { allContainers } from '../../pod-spec/pods.js';
 import type { Failure } from '../../provider/index.js';
 import type { HostSide } from '../host-side.js';
+import { podNetwork } from '../network/index.js';
 import { HostNetwork } from '../ports/host-network.js';
 import type { NetworkContext, PodNetwork } from '../ports/pod-network.js';
 import { PodSockets } from '../ports/pod-sockets.js';
@@ -70,7 +71,8 @@ export class HostedPod {
       update: () => this.#update(),
       stop: (graceSeconds) => this.stop(graceSeconds),
     });
-    this.#network = new HostNetwork(this.#networkContext());
+    const context = this.#networkContext();
+    this.#network = podNetwork(context, new HostNetwork(context));
     this.#containers = new SupervisedPod({
       inbox: this.#inbox,
       board,
@@ -101,6 +103,7 @@ export class HostedPod {
       clearTimeout(first);
       clearInterval(poll);
       this.#ended.abort();
+      await this.#network.close();
     }
   }
 
@@ -123,9 +126,8 @@ export class HostedPod {
   }
 
   /** Removes all that the pod had on this host. */
-  async close(): Promise<void> {
-    await this.#network.close();
-    await this.#parts.host.close();
+  close(): Promise<void> {
+    return this.#parts.host.close();
   }
 
   #fail(failure: Failure, graceSeconds?: number): void {
@@ -140,7 +142,8 @@ export class HostedPod {
   #networkContext(): NetworkContext {
     const { directory, orders, hostAddress, host, board } = this.#parts;
     return {
-      ...orders,
+      plan: orders.plan,
+      resolved: orders.resolved,
       directory,
       hostAddress,
       asOwner: host.asOwner,
@@ -149,7 +152,6 @@ export class HostedPod {
       event: (event) => board.event(event),
       fail: (failure) => this.#fail(failure),
       wantStream: () => board.set({ wantsNetwork: true }),
-      changed: () => board.set({}),
     };
   }
 

@@ -12,6 +12,8 @@ import type { ResolvedPod } from '../../provider/index.js';
 export interface PodOrders {
   resolved: ResolvedPod;
   plan: RunPlan;
+  /** Changes when any of their files does. */
+  signature: string;
 }
 
 /** What the executor can ask for through the pod directory. */
@@ -21,11 +23,19 @@ export interface Recipient {
   stop(graceSeconds: number): void;
 }
 
+async function readSignature(directory: string): Promise<string> {
+  const paths = [join(directory, FILES.plan), ...(await updateFiles(directory))];
+  const files = await Promise.all(paths.map((path) => stat(path)));
+  return files.map(({ ino, mtimeMs, size }) => `${ino} ${mtimeMs} ${size}`).join();
+}
+
 /** Throws if a file is missing. */
 export async function readOrders(directory: string): Promise<PodOrders> {
+  // First, so that what is written during the reading is read again.
+  const signature = await readSignature(directory);
   const [resolved, plan] = await Promise.all([readResolved(directory), readJson<RunPlan>(join(directory, FILES.plan))]);
   if (!resolved || !plan) throw new Error(`${directory} lacks ${plan ? FILES.resolved : FILES.plan}`);
-  return { resolved, plan };
+  return { resolved, plan, signature };
 }
 
 /** Reads what the executor leaves in the pod directory. */
@@ -36,7 +46,6 @@ export class Inbox {
   readonly #directory: string;
   readonly #recipient: Recipient;
   readonly #updates = new EventEmitter().setMaxListeners(0);
-  #signature = '';
   #stopDeadline = Infinity;
 
   constructor(directory: string, orders: PodOrders, recipient: Recipient) {
@@ -61,19 +70,11 @@ export class Inbox {
   }
 
   async #readUpdates(): Promise<void> {
-    const signature = await this.#readSignature();
-    if (signature === this.#signature) return;
+    if ((await readSignature(this.#directory)) === this.orders.signature) return;
     const orders = await readOrders(this.#directory);
     // A folder that was away for a moment would seem to hold no updates, and bring back old tokens and images.
     await stat(join(this.#directory, FILES.updates));
     this.orders = orders;
-    this.#signature = signature;
     this.#updates.emit('update');
-  }
-
-  async #readSignature(): Promise<string> {
-    const paths = [join(this.#directory, FILES.plan), ...(await updateFiles(this.#directory))];
-    const files = await Promise.all(paths.map((path) => stat(path)));
-    return files.map(({ ino, mtimeMs, size }) => `${ino} ${mtimeMs} ${size}`).join();
   }
 }
