@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { cpSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { inspect } from '#lib/batch/images/inspect.js';
@@ -19,6 +19,7 @@ import {
   waitingFor,
 } from '../../support/index.js';
 import { LOGIN, startRegistry } from './registry.js';
+import { busyboxTar, linkTo, tarOf, withStubRegistry, zstd } from './stub-registry.js';
 import { isDone, mainOf, onSite, podOf } from '../../slurm/site.js';
 
 const sharedRegistry = shared(startRegistry);
@@ -158,7 +159,60 @@ describe('images on Slurm', () => {
       );
       expect(site.calls('srun').join('\n'))
         .to.include('--job-name=podferry-convert')
+        .and.to.include('--cpus-per-task=2')
+        .and.to.match(/--mem=(4G|4096M)/)
         .and.not.to.include(LOGIN.password);
+    }),
+  );
+
+  it(
+    "passes the site's limits on images to its pulls",
+    withStubRegistry((stub) =>
+      onSite({ images: { allowedRegistries: [`${stub.host}/large`], maxUnpackedSize: '1Mi' } }, async (site) => {
+        const causes = { large: 'unpacks to more than the limit of 1 MiB', other: 'allowedRegistries' };
+        for (const [name, cause] of Object.entries(causes)) {
+          const pod = await site.create(heldPod(await stub.serve({ zeros: Buffer.alloc(2 ** 21) }, name)));
+          expect(mainOf(await site.wait(pod, hasFailedPull)).waiting.message).to.include(cause);
+        }
+      })(),
+    ),
+  );
+
+  it(
+    'runs an image of zstd layers and odd links, with its VOLUME, its STOPSIGNAL and a cleared entrypoint',
+    withStubRegistry(async (stub) => {
+      const links = await tarOf({
+        'people/notes': 'at home\n',
+        home: linkTo('/people'),
+        'etc/resolv.conf': linkTo('../tmp/resolv.conf'),
+      });
+      const type = 'application/vnd.docker.image.rootfs.diff.tar.zstd';
+      const layers = [await busyboxTar(), links].map((tar) => stub.add(type, zstd(tar)));
+      const script = `trap 'echo quit; exit' QUIT
+        cat /etc/resolv.conf >/dev/null && touch /data/file && cat /home/notes || exit 1
+        while :; do sleep 0.2; done`;
+      const config = { Entrypoint: [''], Cmd: ['sh', '-c', script], Volumes: { '/data': {} }, StopSignal: 'SIGQUIT' };
+      const image = stub.tag(stub.image(layers, { ...config, Env: ['PATH=/bin'] }, { architecture: GO_ARCH }));
+      await inNamespace(await sharedSandbox(), undefined, async (t) => {
+        const container = { name: 'main', image, volumeMounts: [{ name: 'tmp', mountPath: '/tmp' }] };
+        const containers = [{ ...container, securityContext: { readOnlyRootFilesystem: true } }];
+        await t.pod({ containers, volumes: [{ name: 'tmp', emptyDir: {} }] });
+        await t.logged(/at home/);
+        await t.patch('pods', 'p', { spec: { activeDeadlineSeconds: 1 } });
+        await t.logged(/quit/);
+      });
+    }),
+  );
+
+  it(
+    'pulls an image again when its cached copy has been purged',
+    onSite({}, async (site) => {
+      await registry.push('purged');
+      const image = `${registry.host}/purged:1`;
+      await site.wait(await site.create(heldPod(image, 'IfNotPresent')), isSubmitted);
+      const [entry] = readdirSync(cacheOf(site, 'entries'));
+      rmSync(cacheOf(site, 'entries', entry, 'image'), { recursive: true });
+      expect((await site.run(podFrom(image, 'IfNotPresent'))).log).to.equal('purged in /etc\n');
     }),
   );
 
