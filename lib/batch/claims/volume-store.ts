@@ -23,6 +23,7 @@ const DRAFTS = '.new';
 const TRASH = '.trash';
 /** How long `delete` waits for the removal, which goes on without it. */
 const REMOVAL_WAIT_MS = 2000;
+const PARALLEL_REMOVALS = 4;
 const NAME = /^\w[\w-]{0,63}$/;
 
 const recordSchema = z.object({ uid: z.string(), owner: z.object({ node: z.string(), cluster: z.string() }) });
@@ -45,7 +46,7 @@ export class VolumeStore {
   readonly #root: string;
   /** Should the file system hang, it takes only one of Node's few threads. */
   readonly #inTurn = pLimit(1);
-  readonly #oneRemoval = pLimit(1);
+  readonly #removalSlot = pLimit(PARALLEL_REMOVALS);
   /** By UID, until `delete` has told how it ended. */
   readonly #removals = new Map<string, Promise<void>>();
   readonly #closed = new AbortController();
@@ -87,7 +88,7 @@ export class VolumeStore {
       this.#removals.delete(volume.uid);
       return;
     }
-    const removal = this.#removals.get(volume.uid) ?? this.#oneRemoval(removeFolder, doomed, this.#closed.signal);
+    const removal = this.#removals.get(volume.uid) ?? this.#removalSlot(removeFolder, doomed, this.#closed.signal);
     this.#removals.set(volume.uid, removal);
     const ended = new AbortController();
     const end = (): void => ended.abort();

@@ -7,6 +7,7 @@ import { removeTree } from '../../pod-dir/remove-tree.js';
 import { DIGEST, sha256 } from './digest.js';
 import { addHolder, countHolders } from './holders.js';
 import { imageConfigSchema } from './image-config.js';
+import { inspect } from './inspect.js';
 import { IntegrityCheck, measure, measuresSchema } from './integrity.js';
 import { checkFitsCache } from './limits.js';
 import { platformSchema } from './manifest.js';
@@ -105,7 +106,11 @@ export class ImageCache {
     const record = await this.#checks.join(entry, () => this.#recordIfWhole(entry), signal);
     if (!record) return undefined;
     await utimes(join(entry, RECORD), new Date(), new Date());
-    return { ...record, path: join(entry, IMAGE) };
+    const path = join(entry, IMAGE);
+    if (record.seal ?? record.content) return { ...record, path };
+    // 0.1.0 recorded neither of these, but a SIF file that it made has them.
+    const { volumes, stopSignal } = await inspect(path);
+    return { ...record, config: { volumes, stopSignal, ...record.config }, path };
   }
 
   /** Adds an entry, or mends it. `build` makes `image` in the folder that it is given. */

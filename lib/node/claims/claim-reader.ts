@@ -54,9 +54,10 @@ export class ClaimReader {
   async #read(pod: Pod, name: string, isEphemeral: boolean, signal: AbortSignal): Promise<ClaimSource | undefined> {
     const what = `persistentvolumeclaim "${name}"`;
     const claim = await readClaim(this.#client, pod.metadata.namespace, name, signal);
-    // Anyone can make a claim of that name first, which must not become this pod's scratch.
-    if (isEphemeral && !(claim && isOwnedBy(claim, pod))) throw new Error(`${what} was not created for this pod`);
+    if (isEphemeral && !claim) throw new Error(`waiting for Kubernetes to create ${what}`);
     if (!claim) return unbound(`${what} not found`);
+    // Anyone can make a claim of that name first, which must not become this pod's scratch.
+    if (isEphemeral && !isOwnedBy(claim, pod)) throw new Error(`${what} was not created for this pod`);
     const { volumeName } = claim.spec;
     if (claim.status?.phase !== 'Bound' || !volumeName) {
       return unbound(

@@ -230,3 +230,29 @@ describe('the folders of claims', () => {
     expect((await errorOf(site.remove(volume))).message).to.include('upgrade podferry');
   });
 });
+
+describe('a long removal of a volume', () => {
+  it('holds up no other volume, and is reported until it has ended', async () => {
+    const site = new Site();
+    const [large, small] = [await site.volume(), await site.volume()];
+    const bin = tempDir();
+    const { PATH } = process.env;
+    const slow = `#!/bin/sh
+      case "$*" in *${large.uid}) while [ -e ${bin}/busy ]; do sleep 0.1; done;; esac
+      PATH='${PATH}' exec rm "$@"`;
+    fs.writeFileSync(join(bin, 'rm'), slow, { mode: 0o755 });
+    fs.writeFileSync(join(bin, 'busy'), '');
+    process.env.PATH = `${bin}:${PATH}`;
+    try {
+      expect(await errorOf(site.folders.delete(large, OWNER))).to.include({ code: 'Waiting' });
+      await site.remove(small);
+      await site.mount(await site.volume());
+      expect(fs.readdirSync(join(site.root, '.trash'))).to.eql([large.uid]);
+    } finally {
+      process.env.PATH = PATH;
+      fs.rmSync(join(bin, 'busy'));
+    }
+    await site.remove(large);
+    expect(fs.readdirSync(join(site.root, '.trash'))).to.eql([]);
+  });
+});

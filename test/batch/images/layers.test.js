@@ -126,6 +126,26 @@ describe("an image's layers", () => {
   );
 
   it(
+    'may hold several zstd frames, none of which may ask for a huge window',
+    withStubRegistry(async (registry) => {
+      const tar = await tarOf({ file: 'x'.repeat(1024) });
+      const skippable = Buffer.from('502a4d1802000000ffff', 'hex');
+      // A single segment of 1024 bytes, as one repeated byte.
+      const repeated = Buffer.from('28b52ffd60000303200078', 'hex');
+      const last = zstd(tar.subarray(1536));
+      const pull = () => {
+        const frames = Buffer.concat([skippable, zstd(tar.subarray(0, 512)), repeated, last]);
+        const layer = registry.add('application/vnd.oci.image.layer.v1.tar+zstd', frames);
+        return openSource().get(registry.tag(registry.image([layer])));
+      };
+      expect(filesIn((await pull()).path)).to.eql({ file: 'x'.repeat(1024) });
+      const windowOfOneGibibyte = 20 << 3;
+      last[5] = windowOfOneGibibyte;
+      expect(await failureOf(pull())).to.include('window of more than 128 MiB');
+    }),
+  );
+
+  it(
     'are refused past the limit of unpacking, before anything is converted, and not fetched again',
     withStubRegistry(async (registry) => {
       const layer = registry.layer(await tarOf({ zeros: Buffer.alloc(8 * 2 ** 20) }));

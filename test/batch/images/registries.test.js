@@ -1,5 +1,7 @@
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { BlockList } from 'node:net';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -155,6 +157,29 @@ describe('pulling from a registry', () => {
       expect(Object.fromEntries(challenges.get('bearer'))).to.eql({ scope: value, realm: 'r' });
     });
     fc.assert(property, { seed: 1 });
+  });
+});
+
+describe('pulling through a proxy', () => {
+  it('opens a tunnel through the one that HTTPS_PROXY names', async () => {
+    const asked = [];
+    const proxy = createServer().on('connect', ({ url }, socket) => {
+      asked.push(url);
+      socket.end('HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n');
+    });
+    await once(proxy.listen(0, '127.0.0.1'), 'listening');
+    const { env } = process;
+    process.env = { PATH: env.PATH, HTTPS_PROXY: `http://127.0.0.1:${proxy.address().port}` };
+    try {
+      // Were the proxy passed over, the look-up would end the request on this host.
+      const guard = new AddressGuard(undefined, (_name, _options, callback) => callback(new Error('looked up')));
+      const request = { method: 'GET', url: new URL('https://registry.test/v2/'), signal: AbortSignal.timeout(60_000) };
+      (await new Transport(guard).send(request)).body.destroy();
+      expect(asked).to.eql(['registry.test:443']);
+    } finally {
+      process.env = env;
+      proxy.close();
+    }
   });
 });
 
