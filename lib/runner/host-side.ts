@@ -1,13 +1,17 @@
+import { hostname } from 'node:os';
 import { join } from 'node:path';
-import { ApptainerHost } from './apptainer/host.js';
-import { podHostname } from './apptainer/mounts.js';
+import { FILES } from '../pod-dir/format.js';
+import type { RunPlan } from '../pod-dir/plan.js';
 import type { Pod } from '../provider/index.js';
+import type { ApptainerContext } from './apptainer/context.js';
+import { intelGpuDevices } from './apptainer/devices.js';
+import { ApptainerHost } from './apptainer/host.js';
+import { asOwnerOf, makeNamespaces } from './apptainer/namespaces.js';
+import { podHostname } from './apptainer/pod-files.js';
 import { HelperShell } from './process/helper-shell.js';
 import type { ContainerNetwork, Launcher } from './process/launcher.js';
-import { makeMemoryScratch, makeScratch } from './process/scratch.js';
-import type { RunPlan } from '../pod-dir/plan.js';
-import { FILES } from '../pod-dir/format.js';
-import { Volumes, sharedFolder } from './volumes/volumes.js';
+import { makeMemoryScratch, makeScratch, sharedMemoryMount } from './process/scratch.js';
+import { Volumes } from './volumes/volumes.js';
 
 /** What a pod has on this host. */
 export interface HostSide {
@@ -21,7 +25,58 @@ export interface HostSide {
   close(): Promise<void>;
 }
 
-/** Makes the folders, volumes and launcher that a plan calls for. */
+type Containers = Pick<HostSide, 'launcher' | 'asOwner' | 'useNetwork'>;
+
+/** What both ways to run containers start from. */
+interface Groundwork {
+  directory: string;
+  plan: RunPlan;
+  pod: Pod;
+  podIP: string;
+  helperShell: HelperShell;
+  memory: string;
+}
+
+async function onHost({ plan, helperShell }: Groundwork): Promise<Containers> {
+  if (plan.ranks) throw new Error('a plan with ranks needs the apptainer launcher');
+  const { hostLauncher } = await import('./process/host.js');
+  return { launcher: hostLauncher(plan, helperShell), asOwner: [], useNetwork: () => undefined };
+}
+
+async function inApptainer(groundwork: Groundwork, settings: ApptainerContext['settings']): Promise<Containers> {
+  const { directory, plan, pod, podIP, helperShell, memory } = groundwork;
+  const ownName = pod.spec.hostNetwork ? undefined : podHostname(pod);
+  const namespaces = await makeNamespaces(helperShell, {
+    hostname: ownName,
+    sharesProcesses: pod.spec.shareProcessNamespace === true,
+    manyUsers: settings.mappedRoot !== false,
+  });
+  await helperShell.removeAsRootOf(namespaces.shared.user);
+  const host = new ApptainerHost({
+    plan,
+    settings,
+    pod,
+    helperShell,
+    namespaces,
+    network: { podIP },
+    hostname: ownName ?? hostname(),
+    ownFolders: [helperShell.scratch, memory],
+    mounts: [sharedMemoryMount(memory), ...intelGpuDevices()],
+  });
+  return {
+    async launcher(launch, signal) {
+      if (launch.container.name !== plan.ranks?.container) return host.start(launch, signal);
+      const { startRanks } = await import('./ranks/ranks.js');
+      return startRanks({ directory, command: plan.ranks.launch, host, launch }, signal);
+    },
+    asOwner: asOwnerOf(namespaces.shared),
+    useNetwork(network) {
+      host.context.network = network;
+    },
+  };
+}
+
+/** Makes the folders, namespaces, volumes and launcher that a plan calls for. Throws if this host cannot run it. */
 export async function assemble(directory: string, plan: RunPlan, pod: Pod, podIP: string): Promise<HostSide> {
   const { launcher: settings, ranks, hostPaths = {} } = plan;
   const scratch = makeScratch(plan);
@@ -35,21 +90,12 @@ export async function assemble(directory: string, plan: RunPlan, pod: Pod, podIP
     memory: shared ?? memory,
     hostPaths,
   });
-  const side = { volumes, asOwner: [], useNetwork: () => undefined, close: () => helperShell.close() };
-  if (settings.kind === 'host') {
-    if (ranks) throw new Error('a plan with ranks needs the apptainer launcher');
-    return { ...side, launcher: (await import('./process/host.js')).hostLauncher(plan, helperShell) };
+  const groundwork = { directory, plan, pod, podIP, helperShell, memory };
+  try {
+    const containers = await (settings.kind === 'host' ? onHost(groundwork) : inApptainer(groundwork, settings));
+    return { ...containers, volumes, close: () => helperShell.close() };
+  } catch (error) {
+    await helperShell.close();
+    throw error;
   }
-  const mounts = [{ source: sharedFolder(join(memory, '.shm'), 0o1777), destination: '/dev/shm', isOwn: true }];
-  const host = new ApptainerHost(
-    plan,
-    settings,
-    { pod, podIP, hostname: pod.spec.hostNetwork ? undefined : podHostname(pod), mounts },
-    helperShell,
-  );
-  const launcher: Launcher = async (launch, signal) =>
-    launch.container.name === ranks?.container
-      ? (await import('./ranks/ranks.js')).startRanks({ directory, command: ranks.launch, host, launch }, signal)
-      : host.start(launch, signal);
-  return { ...side, launcher };
 }

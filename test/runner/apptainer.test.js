@@ -70,9 +70,7 @@ describe('the runner in Apptainer', () => {
     await trial.running();
     const session = trial.open(['sh', '-c', 'echo "$PASSWORD $LD_PRELOAD"; sleep 100']);
     await session.shown(/hunter2-xyz \/no\/such.so/);
-    const tree = descendantsOf(trial.runner.pid).filter((pid) =>
-      /Apptainer|nsenter|keeper/.test(procFile(pid, 'cmdline')),
-    );
+    const tree = descendantsOf(trial.runner.pid).filter((pid) => procFile(pid, 'cmdline').includes('podferry'));
     expect(tree).to.have.length.above(2);
     for (const pid of tree) expect(procFile(pid, 'cmdline')).not.to.include('hunter2');
     for (const pid of tree) expect(procFile(pid, 'environ')).not.to.match(/(^|\0)LD_PRELOAD=/);
@@ -82,8 +80,11 @@ describe('the runner in Apptainer', () => {
   });
 
   it("runs the command as PID 1, with real pipes, a made working directory and the pod's host name", async () => {
-    const script =
-      'echo $$ $(pwd) $(hostname) $(id -u) $HOME; echo out > /dev/stdout; test -c /dev/full && readlink /proc/1/fd/0; grep -c -E "10.1.2.3.db.db2|127.0.0.1.web" /etc/hosts';
+    const script = `
+      echo $$ $(pwd) $(hostname) $(id -u) $HOME
+      echo out > /dev/stdout
+      test -c /dev/full && readlink /proc/1/fd/0
+      grep -c -E "10.1.2.3.db.db2|127.0.0.1.web" /etc/hosts`;
     const { logs } = await run({
       hostname: 'web',
       hostAliases: [{ ip: '10.1.2.3', hostnames: ['db', 'db2'] }],
@@ -149,8 +150,7 @@ describe('the runner in Apptainer', () => {
     const library = join(tempDir(), 'libcuda.so');
     writeFileSync(library, '');
     const settings = {
-      binds: [{ source: library, destination: '/.singularity.d/libs/libcuda.so', readOnly: true }],
-      options: ['--nv'],
+      options: ['--nv', `--containlibs=${library}`],
     };
     const { logs } = await run(
       { containers: [sh('echo $LD_LIBRARY_PATH', { env: { LD_LIBRARY_PATH: '/mine' } })] },
@@ -167,11 +167,13 @@ describe('the runner in Apptainer', () => {
       at('inner', '/a b,c:"d"'),
       at('inner', '/c/one', { subPath: 'k' }),
     ];
-    const script =
-      'cat /c/k /c/d/inner/k /a*/k /c/one; touch /c/d/f; mount -o remount,rw,bind /c 2>/dev/null; touch /c/f 2>/dev/null || echo read-only';
+    const script = `
+      cat /c/k /c/d/inner/k /a*/k /c/one; touch /c/d/f
+      mount -o remount,rw,bind /c 2>/dev/null
+      touch /c/f 2>/dev/null || echo read-only`;
     const { logs } = await run({
       volumes: [files('outer', { k: '1' }), files('inner', { k: '2' }), emptyDir('work')],
-      containers: [sh(script, { mounts })],
+      containers: [sh(script, { mounts, securityContext: { capabilities: { add: ['SYS_ADMIN'] } } })],
     });
     expect(logs.main).to.equal('1222read-only\n');
   });
@@ -213,7 +215,9 @@ describe('the runner in Apptainer', () => {
     const secret = join(tempDir(), 'secret');
     writeFileSync(secret, 'of the host');
     const work = [at('work', '/w')];
-    const links = `ln -s ${secret} /w/file; ln -s ../../.. /w/up; mkdir /w/real; ln -s real /w/fine; rm /dev/termination-log; ln -s ${secret} /dev/termination-log`;
+    const links = `
+      ln -s ${secret} /w/file; ln -s ../../.. /w/up; mkdir /w/real; ln -s real /w/fine
+      ln -sf ${secret} /dev/termination-log; true`;
     const using = (name) => sh('echo ran', { name, mounts: [at('work', '/s', { subPath: name })] });
     const trial = await start({
       volumes: [emptyDir('work')],

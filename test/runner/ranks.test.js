@@ -7,7 +7,9 @@ describe("the runner's ranks, on Slurm", () => {
   const { start } = trials(inApptainer);
   const it = together(4);
   let slurm;
-  before(async () => (slurm = await startSlurm({ settings: { KillWait: 2 } })));
+  before(async () => {
+    slurm = await startSlurm({ settings: { KillWait: 2 } });
+  });
   after(() => slurm?.stop());
 
   const startRanks = (spec, ...flags) =>
@@ -30,7 +32,8 @@ describe("the runner's ranks, on Slurm", () => {
         initContainers: [sh('echo made > /w/f', { name: 'first', mounts })],
         containers: [
           sh(
-            'echo $SLURM_PROCID $SLURMD_NODENAME $(cat /w/f /s/k) $(readlink /proc/1/fd/$PMI_FD | cut -d: -f1); printf bye > /dev/termination-log',
+            `echo $SLURM_PROCID $SLURMD_NODENAME $(cat /w/f /s/k) $(readlink /proc/$$/fd/$PMI_FD | cut -d: -f1)
+            printf bye > /dev/termination-log`,
             { mounts },
           ),
         ],

@@ -298,7 +298,8 @@ describe('upstream cases on Slurm: env, commands and volumes', () => {
       ...volumes.map(({ name }) => mount(name, `/${name}`)),
       mount('v0', '/fixed/k', { subPath: 'k' }),
     ];
-    const print = `for v in ${volumes.map(({ name }) => name).join(' ')} fixed; do printf '%s ' "$(cat /$v/k 2>/dev/null || echo -)"; done; echo`;
+    const folders = [...volumes.map(({ name }) => name), 'fixed'].join(' ');
+    const print = `for v in ${folders}; do printf '%s ' "$(cat /$v/k 2>/dev/null || echo -)"; done; echo`;
     await t.pod(
       {
         volumes,

@@ -2,12 +2,17 @@ import type { Container, Pod } from '../../provider/index.js';
 import { CannotCreate } from '../process/launcher.js';
 import { podRef } from '../wording.js';
 
-/** Who a container's processes see themselves as. To the host they are always the job's account. */
-export interface Identity {
+export interface Ids {
   uid: number;
   gid: number;
+}
+
+/** Who a container's processes see themselves as. To the host they are the job's account. */
+export interface Identity extends Ids {
   home: string;
 }
+
+export const accountIds = (): Ids => ({ uid: process.getuid?.() ?? 0, gid: process.getgid?.() ?? 0 });
 
 const isNumber = (text: string): boolean => /^\d+$/.test(text);
 
@@ -40,7 +45,6 @@ export function identityOf(
   pod: Pod,
   spec: Container,
   imageUser = '',
-  mappedRoot = true,
 ): Identity {
   const { runAsUser, runAsGroup } = { ...pod.spec.securityContext, ...spec.securityContext };
   const [user, group] = runAsUser === undefined ? imageUser.split(':') : [String(runAsUser)];
@@ -48,23 +52,5 @@ export function identityOf(
   const uid = user ? idOf(user, users, 'user') : 0;
   const [, , , primaryGroup = '0', , home] = users.find((row) => row[2] === String(uid)) ?? [];
   const gid = runAsGroup ?? idOf(group || primaryGroup, rowsOf(tables.group), 'group');
-  if (uid === 0 && !mappedRoot)
-    return { uid: process.getuid?.() ?? 0, gid: process.getgid?.() ?? 0, home: home || '/' };
   return { uid, gid, home: home || '/' };
-}
-
-/** The options of `unshare` that give a process this identity. Older releases have only the form for root. */
-export const mappingOf = ({ uid, gid }: Identity): string[] =>
-  uid === 0 && gid === 0 ? ['-r'] : [`--map-user=${uid}`, `--map-group=${gid}`];
-
-/** The options of `setpriv` for what the security context takes away. Only root has capabilities to drop. */
-export function restrictionsOf({ securityContext = {} }: Container, { uid }: Identity): string[] {
-  const { allowPrivilegeEscalation, capabilities: { drop = [], add = [] } = {} } = securityContext;
-  const changes = (sign: string, names: string[]): string[] =>
-    names.map((name) => sign + name.toLowerCase().replace(/^cap_/, ''));
-  const bounding = drop.includes('ALL') ? ['-all', ...changes('+', add)] : changes('-', drop);
-  return [
-    ...(allowPrivilegeEscalation === false ? ['--no-new-privs'] : []),
-    ...(uid === 0 && drop.length > 0 ? [`--bounding-set=${bounding.join()}`] : []),
-  ];
 }

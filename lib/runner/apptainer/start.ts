@@ -1,186 +1,206 @@
-import { chmodSync, closeSync, fstatSync, openSync, readSync } from 'node:fs';
-import { hostname } from 'node:os';
-import { basename, join, posix } from 'node:path';
-import { pause } from '../../common/time.js';
-import { DEFAULT_PATH, argvOf, parseEnv, siteEnv } from '../process/command-line.js';
-import { type Launch, type Process, type RunningContainer, wiringOf } from '../process/launcher.js';
-import { findDescendant, killSession, procFile, sessionOf, signalIfAlive } from '../process/process-tree.js';
-import { outcomeOf } from '../process/output.js';
-import { type Command, startProcess } from '../process/spawn.js';
-import { onTerminal } from '../process/terminal.js';
+import { constants, mkdirSync } from 'node:fs';
+import { join, posix } from 'node:path';
 import type { PlannedImage } from '../../pod-dir/plan.js';
-import { apptainerCommand, messageLinkOf, prepareFolder } from './command.js';
-import { type Entry, enter } from './enter.js';
-import { GATE_FIFO, ExecFifo } from './exec-fifo.js';
-import type { ApptainerHost } from './host.js';
-import { identityOf, mappingOf, restrictionsOf } from './identity.js';
-import type { CheckedMount } from './mounts.js';
-import { GPU_LIBRARIES, findProgram, makePaths, scriptedEnv, survey, verifyMounts } from './set-up.js';
-import { TOOLKIT, installTools, tool, withExactEnv } from './toolkit.js';
+import type { Cause } from '../../provider/index.js';
+import { O_CLOEXEC, O_PATH } from '../kernel/abi.js';
+import { SyscallProcess } from '../kernel/syscall-process.js';
+import { leadSession, openTerminal } from '../kernel/terminal.js';
+import { DEFAULT_PATH, argvOf, parseEnv, siteEnv } from '../process/command-line.js';
+import { type HostMount, type Launch, wiringOf } from '../process/launcher.js';
+import { RUN_FOLDER } from './command.js';
+import type { ApptainerContext } from './context.js';
+import { type ContainerEntry, type OuterNamespaces, become } from './enter.js';
+import { scriptedEnv, withGpuLibraries } from './environment.js';
+import { type Identity, accountIds, identityOf } from './identity.js';
+import { MessageFile } from './message-file.js';
+import { MountedImage } from './mounted-image.js';
+import { type CheckedMount, coverOtherPods, prepareMounts } from './mounts.js';
+import { canChangeUser } from './namespaces.js';
+import { podFileMounts } from './pod-files.js';
+import { privilegesOf } from './privileges.js';
+import { LAYER, addWritableLayer, copyMounts, finishRoot } from './root.js';
+import { type EnterableContainer, killLeftoversAtExit, runningContainer } from './running.js';
 
-const MESSAGE_BYTES = 4096;
-
-/** A container that other processes on its host can enter too. */
-export interface EnterableContainer extends RunningContainer {
-  entry: Entry;
+/** One run of a container. */
+export interface StartRequest {
+  launch: Launch;
+  image: PlannedImage;
+  /** An empty folder of its own. */
+  folder: string;
+  /** The PID namespace to join. Left out, the command is PID 1 of a new one. */
+  pidNamespace?: string;
 }
 
-const isFirstOfNamespace = (pid: number): boolean => /^NSpid:\s+\d.*\s1$/m.test(procFile(pid, 'status'));
-
-/** The container has only the file, not its folder, so it cannot have put a link in its place. */
-function readMessage(path: string): string {
-  chmodSync(path, 0o600);
-  const fd = openSync(path, 'r');
-  const text = Buffer.alloc(MESSAGE_BYTES);
-  const length = readSync(fd, text, 0, MESSAGE_BYTES, Math.max(0, fstatSync(fd).size - MESSAGE_BYTES));
-  closeSync(fd);
-  return text.toString('utf8', 0, length);
-}
-
-/** Returns once PID 1 is the container's command: until then it is not in the namespaces that an exec must join. */
-async function become(gate: ExecFifo, pid: number, command: Command): Promise<void> {
-  const interpreter = procFile(pid, 'cmdline');
-  const isOnItsWay = (cmdline: string): boolean =>
-    cmdline === interpreter || cmdline === '' || cmdline.startsWith(`${TOOLKIT}/`);
-  await gate.pass(command);
-  for (let waitMs = 1; !gate.ended.aborted && isOnItsWay(procFile(pid, 'cmdline')); waitMs++)
-    await pause(waitMs, gate.ended);
-}
-
-/** One run of a container in Apptainer, from its empty folder to its command. */
-export class Start {
-  readonly #host: ApptainerHost;
-  readonly #launch: Launch;
-  readonly #image: PlannedImage;
-  readonly #folder: string;
-  readonly #toolkit: string;
+/** Takes one run of a container from its empty folder to its command. */
+export class ContainerStart {
+  readonly #context: ApptainerContext;
+  readonly #request: StartRequest;
+  readonly #signal: AbortSignal;
   readonly #cwd: string;
+  readonly #warnings: Cause[] = [];
+  #image: MountedImage | undefined;
 
-  constructor(host: ApptainerHost, launch: Launch, image: PlannedImage, folder: string) {
-    this.#host = host;
-    this.#launch = launch;
-    this.#image = image;
-    this.#folder = folder;
-    this.#toolkit = join(folder, 'toolkit');
-    this.#cwd = posix.resolve('/', launch.container.workingDir || image.workingDir || '');
+  constructor(context: ApptainerContext, request: StartRequest, signal: AbortSignal) {
+    this.#context = context;
+    this.#request = request;
+    this.#signal = signal;
+    this.#cwd = posix.resolve('/', request.launch.container.workingDir || request.image.workingDir || '');
   }
 
-  async run(signal: AbortSignal): Promise<EnterableContainer> {
-    const { helperShell, settings, sandbox } = this.#host;
-    const argv = argvOf(this.#launch.container, this.#image);
-    const { stdin, tty } = wiringOf(this.#launch.spec);
-    const mounts = prepareFolder(this.#folder, settings, sandbox, this.#launch, this.#image);
-    const command = apptainerCommand(this.#folder, settings, sandbox, this.#launch.spec, this.#image.path, mounts);
-    const apptainer = await startProcess(helperShell, tty ? onTerminal(command) : command, stdin || tty);
-    const gate = new ExecFifo(apptainer, this.#toolkit, tty);
-    const giveUp = (): void => apptainer.kill();
-    signal.addEventListener('abort', giveUp);
+  async run(): Promise<EnterableContainer> {
+    const { helperShell, passFd } = this.#context;
+    const { launch, image, folder } = this.#request;
+    const argv = argvOf(launch.container, image);
+    const { stdin, tty } = wiringOf(launch.spec);
+    const message = new MessageFile(join(folder, 'message'));
+    let init: SyscallProcess | undefined;
+    const giveUp = (): void => {
+      init?.close();
+      init?.process.kill();
+      this.#image?.close();
+    };
+    this.#signal.addEventListener('abort', giveUp);
     try {
-      signal.throwIfAborted();
-      await this.#setUp(gate, mounts);
-      return this.#running(
-        apptainer,
-        gate,
-        await this.#startCommand(apptainer, gate, argv, () => signal.removeEventListener('abort', giveUp)),
-      );
+      const mounts = this.#mounts(message);
+      init = await SyscallProcess.start(helperShell, 'podferry: container', {
+        stdin: stdin || tty,
+        pipes: true,
+        passFd,
+      });
+      const { entry, writableLayer } = await this.#create(init, mounts);
+      // From here on the container has to be stopped gracefully.
+      this.#signal.removeEventListener('abort', giveUp);
+      this.#signal.throwIfAborted();
+      await become(init, entry, argv);
+      void init.process.exited.then(() => this.#image?.close());
+      const started = { process: init.process, entry, message, writableLayer, warnings: this.#warnings };
+      return runningContainer(helperShell, { ...started, stopSignal: launch.stopSignal });
     } catch (error) {
-      signal.removeEventListener('abort', giveUp);
+      this.#signal.removeEventListener('abort', giveUp);
       giveUp();
-      await outcomeOf(apptainer);
+      message.take();
       throw error;
     }
   }
 
-  /** The tools are copied while Apptainer starts. */
-  async #setUp(gate: ExecFifo, mounts: CheckedMount[]): Promise<void> {
-    const { helperShell } = this.#host;
-    const unsure = mounts.filter(({ isOwn, destination }) => !isOwn || /^\/dev\/(?!shm$)/.test(destination));
-    const tools = [
-      'env',
-      'unshare',
-      'ln',
-      ...(this.#cwd === '/' ? [] : ['mkdir']),
-      ...(unsure.length > 0 ? ['stat'] : []),
+  #mounts(message: MessageFile): CheckedMount[] {
+    const { settings, pod, network, helperShell, ownFolders, mounts } = this.#context;
+    const { launch, folder } = this.#request;
+    const sealed = (launch.spec.volumeMounts ?? []).filter(
+      ({ recursiveReadOnly = 'Disabled' }) => recursiveReadOnly !== 'Disabled',
+    );
+    const volumes: HostMount[] = [
+      { source: '/dev/full', destination: '/dev/full' },
+      ...mounts,
+      ...(settings.binds ?? []),
+      ...launch.mounts.map((mount) => ({
+        ...mount,
+        isSealed: sealed.some(({ mountPath }) => mountPath === mount.destination),
+      })),
+      { source: message.path, destination: launch.spec.terminationMessagePath ?? '/dev/termination-log', isOwn: true },
     ];
-    await Promise.all([
-      helperShell.fifo(`${basename(this.#folder)}/toolkit/${GATE_FIFO}`),
-      installTools(helperShell, this.#toolkit, tools),
-    ]);
-    await gate.reached();
-    await verifyMounts(gate, unsure);
-    await makePaths(gate, this.#cwd, messageLinkOf(this.#launch));
+    const { covers, warnings } = coverOtherPods(volumes, ownFolders, join(folder, 'empty'));
+    this.#warnings.push(...warnings);
+    const podFiles = podFileMounts(join(helperShell.scratch, 'etc'), pod, network, launch.spec);
+    return prepareMounts([...covers, ...volumes], podFiles);
   }
 
-  /** `commit` is called when the command is about to run, from which point the container has to be stopped gracefully. */
-  async #startCommand(apptainer: Process, gate: ExecFifo, argv: string[], commit: () => void): Promise<Entry> {
-    const { helperShell, settings, sandbox } = this.#host;
-    const pid = findDescendant(apptainer.pid, isFirstOfNamespace);
-    if (pid === undefined)
-      throw new Error('Apptainer made no PID namespace: its configuration needs "allow pid ns = yes"');
-    const session = sessionOf(pid);
-    for (const leader of [pid, session]) helperShell.guard(leader, apptainer.exited);
-    // If Apptainer itself is killed, its FUSE helpers stay behind.
-    void apptainer.exited.then((code) => code > 128 && killSession(session));
-    const found = await survey(gate);
-    const identity = identityOf(found, sandbox.pod, this.#launch.spec, this.#image.user, settings.mappedRoot);
-    const imageEnv = {
-      HOME: identity.home,
-      ...parseEnv(this.#image.env ?? []),
-      ...(this.#image.native ? await scriptedEnv(gate) : {}),
-    };
-    const env = this.#env(imageEnv, found.hasGpuLibraries);
-    await findProgram(gate, argv[0] ?? '', env.PATH ?? '', this.#cwd);
-    const restrictions = restrictionsOf(this.#launch.spec, identity);
-    const restriction = restrictions.length > 0 ? [...tool('setpriv'), ...restrictions, '--'] : [];
-    if (restriction.length > 0) await installTools(helperShell, this.#toolkit, ['setpriv']);
-    const outer = openSync(`/proc/${pid}/ns/user`, 'r');
-    void apptainer.exited.then(() => closeSync(outer));
-    const command = withExactEnv(argv, env, this.#cwd);
-    // A user namespace of its own gives the container its identity, and locks its mounts as they are.
-    const asUser = [...tool('unshare'), ...mappingOf(identity), '-m', '--propagation', 'unchanged', '--'];
-    commit();
-    await become(gate, pid, { ...command, argv: [...asUser, ...restriction, ...command.argv] });
+  /** Puts `init` into all the container's namespaces, with its file system complete. */
+  async #create(
+    init: SyscallProcess,
+    mounts: CheckedMount[],
+  ): Promise<{ entry: ContainerEntry; writableLayer: string }> {
+    const { helperShell, namespaces, network } = this.#context;
+    const { launch, image, folder, pidNamespace } = this.#request;
+    const { user, ipc, uts } = namespaces.shared;
+    const outer: OuterNamespaces = { user, ipc, uts, net: network.netNamespace };
+    const joinOuter = await init.openNamespaces({ ...outer, pid: pidNamespace });
+    await joinOuter('user', 'ipc', 'uts', 'net', 'pid');
+    const hostProc = await init.open('/proc', O_PATH);
+    const hasLayer = await this.#mountRoot(init, mounts);
+    if (pidNamespace === undefined) await init.unshare('pid');
+    const terminal = launch.spec.tty ? await openTerminal(init) : undefined;
+    // Only a child gets into the PID namespace.
+    await init.fork(terminal);
+    helperShell.guard(init.pid, init.process.exited);
+    await finishRoot(init, hasLayer, {
+      mounts,
+      imageVolumes: image.volumes ?? [],
+      workingDir: this.#cwd,
+      readOnly: launch.spec.securityContext?.readOnlyRootFilesystem === true,
+    });
+    const entry = await this.#takeIdentity(init, outer, hostProc);
+    await leadSession(init, terminal);
+    if (pidNamespace !== undefined) killLeftoversAtExit(init.pid, init.process.exited);
+    const layer = hasLayer ? join(RUN_FOLDER.stage, LAYER) : RUN_FOLDER.overlay;
+    return { entry: { ...entry, env: await this.#env(init, entry) }, writableLayer: join(folder, layer, 'upper') };
+  }
+
+  /** Whether the root has the runner's writable layer. Where it cannot have, it gets Apptainer's. */
+  async #mountRoot(init: SyscallProcess, mounts: CheckedMount[]): Promise<boolean> {
+    for (const name of ['upper', 'work', 'root'])
+      mkdirSync(join(this.#request.folder, RUN_FOLDER.stage, LAYER, name), { recursive: true });
+    await this.#mountImage(init, mounts, false);
+    if (await addWritableLayer(init)) return true;
+    await this.#mountImage(init, mounts, true);
+    return false;
+  }
+
+  async #mountImage(init: SyscallProcess, mounts: CheckedMount[], writable: boolean): Promise<void> {
+    const { helperShell, settings, namespaces } = this.#context;
+    const { folder, image } = this.#request;
+    const previous = this.#image;
+    this.#image = await MountedImage.create(helperShell);
+    try {
+      this.#signal.throwIfAborted();
+      const request = { settings, userNamespace: namespaces.shared.user, folder, image: image.path, mounts, writable };
+      await this.#image.mount(request, (namespace) => copyMounts(init, namespace));
+    } finally {
+      previous?.close();
+    }
+  }
+
+  async #identity(init: SyscallProcess): Promise<Identity> {
+    const { pod, settings, needsAccountIds } = this.#context;
+    const { launch, image } = this.#request;
+    const read = (path: string): Promise<string> => init.readFile(path).catch(() => '');
+    const [passwd, group] = await Promise.all([read('/etc/passwd'), read('/etc/group')]);
+    const wanted = identityOf({ passwd, group }, pod, launch.spec, image.user);
+    const account = { ...wanted, ...accountIds() };
+    if (!needsAccountIds) return wanted.uid === 0 && settings.mappedRoot === false ? account : wanted;
+    if (wanted.uid !== 0 && wanted.uid !== account.uid) {
+      const message = `Ranks run as user ${account.uid}, not ${wanted.uid}: PMIx admits only the job's account`;
+      this.#warnings.push({ reason: 'UserOverridden', message });
+    }
+    return account;
+  }
+
+  /** Moves `init` into the user namespace of its identity. The entry has only the image's env so far. */
+  async #takeIdentity(init: SyscallProcess, outer: OuterNamespaces, hostProc: number): Promise<ContainerEntry> {
+    const { namespaces, hostname } = this.#context;
+    const { launch, image } = this.#request;
+    const { home, ...ids } = await this.#identity(init);
+    const identity = await namespaces.forIdentity(ids);
+    const fd = await init.call('openat', hostProc, posix.relative('/proc', identity), constants.O_RDONLY | O_CLOEXEC);
+    await init.call('close', hostProc);
+    await init.call('setns', fd, 0);
+    // The copy belongs to the container, which may add mounts to it, but those that it was given are locked.
+    await init.unshare('mnt');
+    const terminal: Record<string, string> = launch.spec.tty ? { TERM: 'xterm' } : {};
     return {
-      pid,
-      outerUserNamespace: `/proc/${process.pid}/fd/${outer}`,
-      toolkit: this.#toolkit,
-      restriction,
-      env,
+      pid: init.pid,
+      outer,
+      identity,
+      privileges: privilegesOf(launch.spec, ids.uid, canChangeUser(namespaces.shared, ids)),
+      env: { PATH: DEFAULT_PATH, HOSTNAME: hostname, ...terminal, HOME: home, ...parseEnv(image.env ?? []) },
       cwd: this.#cwd,
     };
   }
 
-  #env(imageEnv: Record<string, string>, hasGpuLibraries: boolean): Record<string, string> {
-    const { spec, container } = this.#launch;
-    const runtime = {
-      PATH: DEFAULT_PATH,
-      HOSTNAME: this.#host.sandbox.hostname ?? hostname(),
-      ...(spec.tty ? { TERM: 'xterm' } : {}),
-    };
-    const env: Record<string, string> = { ...runtime, ...imageEnv, ...siteEnv(this.#host.plan), ...container.env };
-    if (hasGpuLibraries)
-      env.LD_LIBRARY_PATH = [...new Set([...(env.LD_LIBRARY_PATH?.split(':') ?? []), GPU_LIBRARIES])]
-        .filter(Boolean)
-        .join(':');
-    return env;
-  }
-
-  #running(apptainer: Process, gate: ExecFifo, entry: Entry): EnterableContainer {
-    const signal = (name: NodeJS.Signals): void => void (gate.ended.aborted || signalIfAlive(entry.pid, name));
-    const roots = new Set([entry.pid]);
-    return {
-      ...apptainer,
-      entry,
-      terminate: () => signal('SIGTERM'),
-      kill: () => signal('SIGKILL'),
-      exec: async (command, wiring) => {
-        const started = await enter(this.#host.helperShell, entry, command, wiring);
-        roots.add(started.pid);
-        void started.exited.then(() => roots.delete(started.pid));
-        return started;
-      },
-      roots: () => [...roots],
-      release: () => readMessage(join(this.#folder, 'message')),
-    };
+  async #env(init: SyscallProcess, entry: ContainerEntry): Promise<Record<string, string>> {
+    const { helperShell, plan, env } = this.#context;
+    const { launch, image } = this.#request;
+    const scripted = image.native ? await scriptedEnv(helperShell, init, entry) : {};
+    return withGpuLibraries(init, { ...entry.env, ...scripted, ...siteEnv(plan), ...env, ...launch.container.env });
   }
 }

@@ -5,10 +5,10 @@ export const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/
 
 /** The process's arguments: a command discards the image's defaults, and args alone keep its entrypoint. */
 export function argvOf({ command, args }: ResolvedContainer, image: Partial<PlannedImage> = {}): string[] {
-  const argv =
-    command.length > 0
-      ? [...command, ...args]
-      : [...(image.entrypoint ?? []), ...(args.length > 0 ? args : (image.cmd ?? []))];
+  const { entrypoint = [], cmd = [] } = image;
+  // A Dockerfile takes back its base image's entrypoint by giving an empty word.
+  const program = entrypoint.length === 1 && entrypoint[0] === '' ? [] : entrypoint;
+  const argv = command.length > 0 ? [...command, ...args] : [...program, ...(args.length > 0 ? args : cmd)];
   if (argv.length === 0) throw new Error('no command specified');
   return argv;
 }

@@ -7,12 +7,17 @@ import type { Readable, Writable } from 'node:stream';
 const SCRIPT = `
 trap '' HUP INT TERM PIPE
 exec 9<&0
+guarded= owner=
 while read -r verb rest; do
   case $verb in
     guard) guarded=$rest;;
-    pipes) : | { exec 3<&0; : | { exec 4<&0; : | { exec 5<&0; read -r pid _ </proc/self/stat; echo "$pid."; read -r _ <&9; }; }; };;
-    fifo) mkfifo -m 600 "$1/$rest"; echo .;;
-    libraries) for name in $rest; do path=$(command -v "$name") && echo "$name => $path (" && LD_TRACE_LOADED_OBJECTS=1 "$path"; done; echo .;;
+    owner) command exec 8<"$rest" && owner='nsenter --user=/proc/self/fd/8 --preserve-credentials --'; echo .;;
+    pipes)
+      : | { exec 3<&0; : | { exec 4<&0; : | { exec 5<&0
+        read -r pid _ </proc/self/stat
+        echo "$pid."
+        read -r _ <&9
+      }; }; };;
   esac
 done
 for pid in $guarded; do kill -s KILL -- "-$pid" "$pid"; done
@@ -20,7 +25,7 @@ for pid in $guarded; do kill -s KILL -- "-$pid" "$pid"; done
   read -r stat <"$process/stat" && session=\${stat##*) } && session=\${session#* * * } || continue
   case " $guarded " in *" \${session%% *} "*) kill -s KILL "\${process#/proc/}";; esac
 done
-rm -rf -- "$@" || { sleep 1; chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }
+$owner rm -rf -- "$@" || { sleep 1; chmod -R u+rwX -- "$@"; $owner rm -rf -- "$@" || rm -rf -- "$@"; }
 `;
 
 /** Both ends of a pipe, as file descriptors. */
@@ -30,8 +35,8 @@ export interface Pipe {
 }
 
 /**
- * The runner's one helper, a shell. It kills the containers and removes the scratch folders when the runner ends, even by SIGKILL,
- * and does the few things that Node cannot, for less than starting a process from Node costs.
+ * A shell that kills the containers and removes the scratch folders when the runner ends, even by SIGKILL.
+ * It also makes pipes, which Node cannot.
  */
 export class HelperShell {
   readonly #shell: ChildProcessByStdio<Writable, Readable, null>;
@@ -43,7 +48,7 @@ export class HelperShell {
     readonly scratch: string,
     ...otherFolders: string[]
   ) {
-    this.#shell = spawn('/bin/sh', ['-c', SCRIPT, 'podferry-helperShell', scratch, ...otherFolders], {
+    this.#shell = spawn('/bin/sh', ['-c', SCRIPT, 'podferry-helper', scratch, ...otherFolders], {
       stdio: ['pipe', 'pipe', 'ignore'],
       detached: true,
     });
@@ -54,7 +59,7 @@ export class HelperShell {
   /** Has the process, and the group and session that it leads, killed if the runner dies before `ended` settles. */
   guard(pid: number, ended: Promise<unknown>): void {
     const tell = (): void =>
-      void this.#inTurn(async () => this.#shell.stdin.write(`guard ${[...this.#guarded].join(' ')}\n`));
+      void this.#inTurn(() => this.#shell.stdin.write(`guard ${[...this.#guarded].join(' ')}\n`));
     this.#guarded.add(pid);
     tell();
     void ended.then(() => this.#guarded.delete(pid)).then(tell);
@@ -76,22 +81,17 @@ export class HelperShell {
     });
   }
 
-  /** Makes a FIFO at a path relative to the scratch folder. */
-  async fifo(path: string): Promise<void> {
-    await this.#inTurn(() => this.#ask(`fifo ${path}`));
-  }
-
-  /** Where programs and the libraries they load are, in the format of `ldd`. */
-  libraries(programs: string[]): Promise<string> {
-    return this.#inTurn(() => this.#ask(`libraries ${programs.join(' ')}`));
+  /** Has the folders removed from inside this user namespace, whose root may delete the files of all its users. */
+  async removeAsRootOf(userNamespace: string): Promise<void> {
+    await this.#inTurn(() => this.#ask(`owner ${userNamespace}`));
   }
 
   async close(): Promise<void> {
-    await this.#inTurn(async () => this.#shell.stdin.end());
+    await this.#inTurn(() => this.#shell.stdin.end());
     await this.#closed;
   }
 
-  #inTurn<T>(step: () => Promise<T>): Promise<T> {
+  #inTurn<T>(step: () => T | Promise<T>): Promise<T> {
     const result = this.#queue.then(step);
     this.#queue = result.catch(() => undefined);
     return result;

@@ -20,6 +20,8 @@ export class CannotCreate extends Error {
 export interface HostMount extends Bind {
   /** The runner made the source for this pod, and may make mount points in it even if it is read-only. */
   isOwn?: boolean;
+  /** What the host later mounts inside it does not reach the container. */
+  isSealed?: boolean;
 }
 
 /** The network that a pod's containers are on. */
@@ -67,12 +69,6 @@ export interface Process {
   kill(): void;
 }
 
-/** A command that runs beside a container's own. */
-export interface Execution extends Process {
-  /** If its output begins so, it comes from a wrapper that could not start the command. */
-  complaint?: string;
-}
-
 /** A container whose command has been started. */
 export interface RunningContainer extends Process {
   /** The host's folder that holds what the container has written outside its volumes. */
@@ -81,8 +77,8 @@ export interface RunningContainer extends Process {
   warnings?: Cause[];
   /** Asks the command to end. */
   terminate(): void;
-  /** Runs another command inside; follow it with `finishExec`. */
-  exec(command: string[], wiring: Wiring): Promise<Execution>;
+  /** Runs another command inside. Throws, as a container runtime does, if it cannot be started. */
+  exec(command: string[], wiring: Wiring): Promise<Process>;
   /** The host's processes under which the container's own are found. */
   roots(): number[];
   /** Releases what the ended container held, and gives its termination message. */

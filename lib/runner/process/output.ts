@@ -1,11 +1,8 @@
 import type { Readable } from 'node:stream';
-import { checkProgram } from './command-line.js';
-import type { Execution, Process } from './launcher.js';
+import type { Process } from './launcher.js';
 
 const DRAIN = { tickMs: 100, ticks: 10 };
 const KEPT_CHARACTERS = 10 * 1024;
-/** The exit code with which a wrapper says that a program is there but cannot be run. */
-const NOT_RUNNABLE = 126;
 
 /** Takes a process's output as it comes. The process waits for it. */
 export type Sink = (stream: 'stdout' | 'stderr', chunk: Buffer) => Promise<unknown> | void;
@@ -49,17 +46,7 @@ export async function copyOutput(source: Process, sink: Sink): Promise<number> {
   return source.exited;
 }
 
-/** As `copyOutput`, but throws as a container runtime does if `program` could not be started. */
-export async function finishExec(execution: Execution, program: string, sink: Sink): Promise<number> {
-  const { complaint } = execution;
-  let isComplaint: boolean | undefined;
-  const code = await copyOutput(execution, (stream, chunk) => {
-    isComplaint ??= complaint !== undefined && chunk.toString('latin1', 0, complaint.length) === complaint;
-    return isComplaint ? undefined : sink(stream, chunk);
-  });
-  if (isComplaint) checkProgram(program, [code === NOT_RUNNABLE ? 'present' : 'absent']);
-  return code;
-}
+export const finishExec = (source: Process, _program: string, sink: Sink): Promise<number> => copyOutput(source, sink);
 
 /** Runs `copy` with a sink that keeps the start of the output. */
 export async function collect(copy: (sink: Sink) => Promise<number>): Promise<{ code: number; output: string }> {

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, readdirSync } from 'node:fs';
+import { existsSync, readFileSync, readdirSync, readlinkSync } from 'node:fs';
 
 /** A file about a process, or nothing if the process has gone. */
 export function procFile(pid: number, name: string): string {
@@ -61,6 +61,25 @@ export function signalIfAlive(pid: number, signal: NodeJS.Signals | number): voi
 
 export const sessionOf = (pid: number): number => Number(statFields(pid)[3]);
 
-export function killSession(session: number): void {
-  for (const pid of allPids()) if (sessionOf(pid) === session) signalIfAlive(pid, 'SIGKILL');
+/** Kills every process of a mount namespace, also those that are born meanwhile. */
+export function killInMountNamespace(namespace: string): void {
+  const wanted = linkTarget(namespace);
+  const killed = new Set<number>();
+  const isLeft = (pid: number): boolean => !killed.has(pid) && linkTarget(`/proc/${pid}/ns/mnt`) === wanted;
+  if (wanted === undefined) return;
+  for (let left = allPids().filter(isLeft); left.length > 0; left = allPids().filter(isLeft)) {
+    for (const pid of left) {
+      signalIfAlive(pid, 'SIGKILL');
+      killed.add(pid);
+    }
+  }
+}
+
+/** Where a link in /proc leads, or `undefined` if its process has gone or is another account's. */
+export function linkTarget(path: string): string | undefined {
+  try {
+    return readlinkSync(path);
+  } catch {
+    return undefined;
+  }
 }

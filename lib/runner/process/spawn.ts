@@ -1,9 +1,9 @@
-import { type ChildProcess, type StdioOptions, spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { constants } from 'node:os';
-import type { Readable, Writable } from 'node:stream';
+import type { Duplex, Readable, Writable } from 'node:stream';
 import type { HelperShell } from './helper-shell.js';
 import type { Process } from './launcher.js';
 import { descendants, signalIfAlive } from './process-tree.js';
@@ -18,19 +18,30 @@ export interface Command {
   cwd?: string;
   /** A descriptor of the runner that the program gets under the same number. */
   passFd?: number;
+  /** A descriptor under which the program gets a socket to the runner. */
+  controlFd?: number;
+  /** Whether sockets will do for its streams. They cost less than pipes. */
+  sockets?: boolean;
+}
+
+/** A process, with the runner's end of its `controlFd`. */
+export interface SpawnedProcess extends Process {
+  control?: Duplex;
 }
 
 type Started = Pick<Process, 'stdin' | 'stdout' | 'stderr'> & { child: ChildProcess };
 
-function spawnWith(
-  { argv: [program = '', ...args], env, cwd, passFd }: Command,
-  stdio: ('pipe' | 'ignore' | number)[],
-): ChildProcess {
+type Stream = 'pipe' | 'ignore' | number;
+
+function spawnWith({ argv, env, cwd, passFd, controlFd }: Command, standard: Stream[]): ChildProcess {
+  const [program = '', ...args] = argv;
   if ([...args, ...Object.values(env)].some((text) => text?.includes('\0')))
     throw new Error('an argument or variable holds a NUL byte');
-  const all: StdioOptions =
-    passFd === undefined ? stdio : [...stdio, ...Array<'ignore'>(passFd - stdio.length).fill('ignore'), passFd];
-  return spawn(program, args, { env, cwd, stdio: all, detached: true });
+  const streams: (Stream | undefined)[] = [...standard];
+  if (passFd !== undefined) streams[passFd] = passFd;
+  if (controlFd !== undefined) streams[controlFd] = 'pipe';
+  const stdio = Array.from(streams, (stream) => stream ?? 'ignore');
+  return spawn(program, args, { env, cwd, stdio, detached: true });
 }
 
 function startOnSockets(command: Command, stdin: boolean): Started {
@@ -60,10 +71,16 @@ async function startOnPipes(helperShell: HelperShell, command: Command, stdin: b
   }
 }
 
-/** Starts a program in a session of its own, under the helperShell's guard. */
-export async function startProcess(helperShell: HelperShell, command: Command, stdin: boolean): Promise<Process> {
-  const { child, ...streams } =
-    process.platform === 'linux' ? await startOnPipes(helperShell, command, stdin) : startOnSockets(command, stdin);
+/** Starts a program in a session of its own, under the helper shell's guard. */
+export async function startProcess(
+  helperShell: HelperShell,
+  command: Command,
+  stdin: boolean,
+): Promise<SpawnedProcess> {
+  const wantsPipes = process.platform === 'linux' && !command.sockets;
+  const { child, ...streams } = wantsPipes
+    ? await startOnPipes(helperShell, command, stdin)
+    : startOnSockets(command, stdin);
   const { pid } = child;
   streams.stdin?.on('error', () => undefined);
   if (pid === undefined) {
@@ -77,11 +94,12 @@ export async function startProcess(helperShell: HelperShell, command: Command, s
   helperShell.guard(pid, exited);
   const kill = (): void => {
     if (child.exitCode !== null || child.signalCode !== null) return;
-    // From below: a process in a container whose parent outside is gone would stay a zombie until the host's init reaps it.
+    // From below: a process in a container whose parent outside is gone stays a zombie until the host reaps it.
     const below = descendants([pid]);
     for (const descendant of below) signalIfAlive(descendant, 'SIGKILL');
     const timer = setTimeout(() => signalIfAlive(-pid, 'SIGKILL'), below.length > 0 ? REAP_MS : 0);
     void exited.then(() => clearTimeout(timer));
   };
-  return { pid, ...streams, exited, kill };
+  const control = command.controlFd === undefined ? undefined : (child.stdio[command.controlFd] as Duplex);
+  return { pid, ...streams, control, exited, kill };
 }

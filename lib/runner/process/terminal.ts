@@ -1,21 +1,11 @@
 import { execFile } from 'node:child_process';
-import { readlinkSync } from 'node:fs';
 import { pause } from '../../common/time.js';
 import type { TerminalSize } from '../../provider/index.js';
 import type { Process } from './launcher.js';
-import { findDescendant } from './process-tree.js';
+import { findDescendant, linkTarget } from './process-tree.js';
 import type { Command } from './spawn.js';
 
 const FIND = { tries: 40, everyMs: 50 };
-
-/** How to run the programs that make a terminal. */
-export interface TerminalTools {
-  script: string[];
-  stty: string[];
-  shell: string;
-}
-
-const ON_HOST: TerminalTools = { script: ['script'], stty: ['stty'], shell: '/bin/sh' };
 
 const sizeArguments = ({ rows, columns }: TerminalSize): string[] => [
   'rows',
@@ -25,30 +15,24 @@ const sizeArguments = ({ rows, columns }: TerminalSize): string[] => [
 ];
 
 /**
- * Runs a command on a new terminal, through util-linux's `script`.
+ * Runs a command on a new terminal of the host, through util-linux's `script`.
  * That takes shell text, so the arguments travel in variables.
  */
-export function onTerminal(command: Command, size?: TerminalSize, tools = ON_HOST): Command {
+export function onTerminal(command: Command, size?: TerminalSize): Command {
   const words = Object.fromEntries(command.argv.map((word, i) => [`PODFERRY_A${i}`, word]));
-  const sizing = size ? `${[...tools.stty, ...sizeArguments(size)].join(' ')}; ` : '';
+  const sizing = size ? `stty ${sizeArguments(size).join(' ')}; ` : '';
   const names = Object.keys(words);
   const text = `${sizing}set -- ${names.map((name) => `"$${name}"`).join(' ')}; unset ${names.join(' ')}; exec "$@"`;
   return {
     ...command,
-    argv: [...tools.script, '-qefc', text, '/dev/null'],
-    env: { ...command.env, ...words, SHELL: tools.shell },
+    argv: ['script', '-qefc', text, '/dev/null'],
+    env: { ...command.env, ...words, SHELL: '/bin/sh' },
   };
 }
 
-function hasTerminal(pid: number): boolean {
-  try {
-    return /^\/dev\/(pts\/\d+|console)$/.test(readlinkSync(`/proc/${pid}/fd/0`));
-  } catch {
-    return false;
-  }
-}
+const hasTerminal = (pid: number): boolean => /^\/dev\/pts\/\d+$/.test(linkTarget(`/proc/${pid}/fd/0`) ?? '');
 
-/** Resizes the terminal of a process that `onTerminal` started, which may not have made it yet. */
+/** Resizes the terminal of a process that was started on one, and may not have made it yet. */
 export async function resizeTerminal({ pid, stdout }: Process, size: TerminalSize): Promise<void> {
   for (let tries = 0; tries < FIND.tries && !stdout.destroyed; tries++) {
     const user = findDescendant(pid, hasTerminal);

@@ -11,9 +11,8 @@ import {
 } from 'node:fs';
 import { resolve } from 'node:path';
 import { errnoOf } from '../../pod-dir/files.js';
+import { O_PATH } from '../kernel/abi.js';
 
-/** Linux's flag for a descriptor that only names a file: opening it neither reads, blocks nor needs permission. */
-export const O_PATH = 0o10000000;
 const MAX_LINKS = 40;
 
 /** How to treat a path inside a folder that containers can write. */

@@ -66,7 +66,7 @@ export class Volumes {
       if (volume.kind === 'emptyDir') {
         const folder = this.emptyDirPath(volume);
         makeFolder(dirname(folder));
-        return sharedFolder(folder);
+        return makeFolder(folder, 0o777);
       }
       const path = this.#places.hostPaths[volume.name];
       if (path === undefined) throw new Error('the provider gave no host path for it');
@@ -91,11 +91,6 @@ export class Volumes {
     makeFolder(snapshots);
     return writeFiles(join(snapshots, `${volume.name}.`), volume.files);
   }
-}
-
-/** Makes a folder that any user of a container can write, unless it exists. */
-export function sharedFolder(path: string, mode = 0o777): string {
-  return makeFolder(path, mode);
 }
 
 function subPathOf(root: string, { volume, subPath = '' }: Mount, container: string): string {
