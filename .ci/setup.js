@@ -36,7 +36,7 @@ if (!Object.entries(readJson('package-lock.json').packages).every(isInstalled)) 
 }
 
 const sources = [...filesIn('lib'), ...filesIn('examples')].filter((file) => file.endsWith('.ts'));
-const state = [...sources, 'tsconfig.json', 'package.json', 'package-lock.json']
+const state = [...sources, '.ci/bundle.js', 'tsconfig.json', 'package.json', 'package-lock.json']
   .map((file) => `${file} ${statSync(file).mtimeMs}\n`)
   .join('');
 

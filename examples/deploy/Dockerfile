@@ -5,6 +5,7 @@ WORKDIR /opt/podferry
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts
 COPY tsconfig.json LICENSE ./
+COPY .ci .ci
 COPY lib lib
 COPY examples examples
 RUN npm run build && npm prune --omit=dev --ignore-scripts && chmod +x dist/lib/cli/main.js

@@ -30,7 +30,8 @@ describe('the set-up of a checkout', () => {
 
   before(async () => {
     await run('chmod', ['+x', bench.write('bin/npm', NPM)]);
-    for (const file of ['package.json', 'tsconfig.json', 'lib/a.ts', 'examples/b.ts']) bench.write(file, '{}');
+    for (const file of ['.ci/bundle.js', 'package.json', 'tsconfig.json', 'lib/a.ts', 'examples/b.ts'])
+      bench.write(file, '{}');
     lock('1.0.0');
   });
 
