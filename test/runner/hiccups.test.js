@@ -6,7 +6,7 @@ import { expect } from 'chai';
 import { PodStore } from '#lib/batch/store/pod-store.js';
 import { procFile } from '#lib/runner/process/process-tree.js';
 import { IDLE, sh, tempDir, together, until } from '../support/index.js';
-import { exec, onHost, trials } from './harness.js';
+import { at, exec, files, onHost, trials } from './harness.js';
 
 const MIB = 1024 * 1024;
 
@@ -56,6 +56,24 @@ describe('the runner, when its storage has hiccups', () => {
     expect(await trial.runner.exited).to.equal(0);
     expect(stored()).to.deep.include({ done: true, containers });
     expect([await trial.log(), existsSync(join(trial.directory.path, 'secret'))]).to.eql(['up\nresult\n', false]);
+  });
+
+  it('does not fail a container that is due to start while the shared folder is away', async () => {
+    const gone = cue();
+    const { trial, heard, leave, comeBack } = await watched({
+      volumes: [files('c', { k: 'v' })],
+      initContainers: [sh(gone.wait, { name: 'init' })],
+      containers: [sh('echo ran', { mounts: [{ ...at('c', '/c'), subPath: 'k' }] })],
+    });
+    await trial.start().running('init');
+    await heard(({ endpoint }) => endpoint);
+    leave();
+    gone.give();
+    await heard(({ containers }) => containers.some(({ state }) => state.waiting));
+    expect(existsSync(trial.directory.path)).to.equal(false);
+    comeBack();
+    await trial.directory.update({ volumes: [files('c', { k: 'w' })], containers: [] });
+    expect((await trial.done()).logs.main).to.equal('ran\n');
   });
 
   it('waits for a folder that is away when its job starts', async () => {
@@ -120,11 +138,8 @@ describe('the runner, when its storage has hiccups', () => {
 
   it('stays small under a flood of output', async () => {
     const flood = 'yes | head -c 6000000; head -c 200000000 /dev/zero';
-    const trial = await start({
-      containers: [
-        sh(`${flood}; echo; touch over; ${IDLE}`, { readinessProbe: { ...exec('test -e over'), periodSeconds: 1 } }),
-      ],
-    });
+    const readinessProbe = { ...exec('test -e over'), periodSeconds: 1 };
+    const trial = await start({ containers: [sh(`${flood}; touch over; ${IDLE}`, { readinessProbe })] });
     await trial.container(({ ready }) => ready);
     const peakBytes = 1024 * /^VmHWM:\s+(\d+)/m.exec(procFile(trial.runner.pid, 'status'))[1];
     expect(peakBytes / MIB).to.be.below(96);

@@ -40,6 +40,7 @@ describe("the runner's restarts, by a driven clock", () => {
       board,
       launcher,
       network: {},
+      isFolderAway: async () => false,
       logs: { open: async () => log },
       volumes: { mountsFor: () => [] },
     });

@@ -5,6 +5,7 @@ import type { PodNetwork } from '../ports/pod-network.js';
 import type { RunningContainer } from '../process/launcher.js';
 import { copyOutput } from '../process/output.js';
 import { type Action, type ActionTarget, performHook } from './actions.js';
+import { countGarbage } from './garbage.js';
 import { type ProbeKind, probeResults } from './probes.js';
 
 /** SIGKILL never follows the stop signal sooner than this. */
@@ -113,12 +114,11 @@ export class ContainerRun implements ActionTarget {
 
   async #follow(log: LogWriter): Promise<RunEnd> {
     const write = { stdout: log.stream(), stderr: log.stream() };
-    const copied = copyOutput(this.running, (stream, chunk) =>
-      Promise.all([
-        write[stream](chunk),
-        ...[...this.listeners].map((listener) => this.#unlessAbandoned(listener(stream, chunk))),
-      ]),
-    );
+    const copied = copyOutput(this.running, (stream, chunk) => {
+      countGarbage(chunk);
+      const deliveries = [...this.listeners].map((listener) => this.#unlessAbandoned(listener(stream, chunk)));
+      return Promise.all([write[stream](chunk), ...deliveries]);
+    });
     const exitCode = await this.running.exited;
     const finishedMs = Date.now();
     clearTimeout(this.#deadline?.timer);

@@ -2,11 +2,15 @@ import { messageOf } from '../../common/logger.js';
 import type { PlannedImage } from '../../pod-dir/plan.js';
 import { withPodIP } from '../../pod-spec/pod-ip.js';
 import type { Container, ResolvedContainer } from '../../provider/index.js';
-import { CannotCreate, type Launch } from '../process/launcher.js';
+import { CannotCreate, type Launch, type RunningContainer } from '../process/launcher.js';
 import type { PodOrders } from './inbox.js';
 import type { PodContext } from './pod-context.js';
 import { parseSignal } from './stop-signal.js';
 import { isStorageTrouble, storageCause } from './storage-trouble.js';
+import { waitAtMost } from './waiting.js';
+
+/** A pod directory that does not answer within this time counts as away. */
+const FOLDER_ANSWER_MS = 10_000;
 
 /** A container as the latest orders have it. */
 export function resolvedContainer({ resolved }: PodOrders, name: string): ResolvedContainer | undefined {
@@ -34,8 +38,13 @@ function stopSignalOf(spec: Container, image: PlannedImage | undefined): number 
   return number;
 }
 
+function waitForStorage(error: unknown): CannotCreate {
+  const { reason, message } = storageCause(error);
+  return new CannotCreate(reason, message, reason);
+}
+
 /** Puts together the next run of a container. Throws `CannotCreate` if that has to wait. */
-export function prepareLaunch(spec: Container, orders: PodOrders, { network, volumes }: PodContext): Launch {
+function prepareLaunch(spec: Container, orders: PodOrders, { network, volumes }: PodContext): Launch {
   const resolved = resolvedContainer(orders, spec.name);
   if (!resolved) throw new Error('the resolved pod lacks this container');
   const addressed = withPodIP(resolved, network.address ?? '');
@@ -50,10 +59,24 @@ export function prepareLaunch(spec: Container, orders: PodOrders, { network, vol
   };
 }
 
-/** Tells a start that may work later from one that has failed. A disk that is full or away is never the pod's fault. */
-export async function judgeStartFailure(error: unknown, context: PodContext): Promise<CannotCreate | Error> {
-  if (error instanceof CannotCreate) return error;
-  if (!isStorageTrouble(error) && !(await context.isFolderAway())) return new Error(messageOf(error));
-  const { reason, message } = storageCause(error);
-  return new CannotCreate(reason, message, reason);
+/**
+ * Starts the next run of a container. `CannotCreate` means that it may work later, and any other error that its command
+ * cannot start. A disk that is full or away is never held against the container.
+ */
+export async function startContainer(
+  spec: Container,
+  orders: PodOrders,
+  context: PodContext,
+  signal: AbortSignal,
+): Promise<RunningContainer | Error> {
+  // Volumes are prepared by blocking calls, which on a disk that hangs would stop the other containers' output.
+  const hasAnswered = await waitAtMost(FOLDER_ANSWER_MS, context.isFolderAway(), signal);
+  if (!hasAnswered) return waitForStorage(new Error("the pod's directory does not answer"));
+  try {
+    return await context.launcher(prepareLaunch(spec, orders, context), signal);
+  } catch (error) {
+    if (error instanceof CannotCreate) return error;
+    const isPassing = isStorageTrouble(error) || (await context.isFolderAway());
+    return isPassing ? waitForStorage(error) : new Error(messageOf(error));
+  }
 }

@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { coalesce } from '../../common/coalesce.js';
 import { messageOf } from '../../common/logger.js';
 import { whenAborted } from '../../common/time.js';
 import { FILES } from '../../pod-dir/format.js';
@@ -80,7 +81,8 @@ export class HostedPod {
       volumes: host.volumes,
       launcher: host.launcher,
       logs: this.logs,
-      isFolderAway: () => isFolderAway(directory),
+      // One look at a time, so that a disk that hangs keeps one thread.
+      isFolderAway: coalesce(() => isFolderAway(directory)),
     });
   }
 

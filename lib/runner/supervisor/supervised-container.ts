@@ -3,7 +3,7 @@ import type { Container, ContainerReport, ContainerState, PodEvent, Termination 
 import { CannotCreate, type RunningContainer } from '../process/launcher.js';
 import { goDuration, podRef } from '../wording.js';
 import { ContainerRun } from './container-run.js';
-import { awaitsImage, judgeStartFailure, plannedImage, prepareLaunch, resolvedContainer } from './container-start.js';
+import { awaitsImage, plannedImage, resolvedContainer, startContainer } from './container-start.js';
 import { oomKills } from './oom.js';
 import { type PodContext, graceOf } from './pod-context.js';
 import { type RestartPolicy, shouldRestart } from './restart-rules.js';
@@ -199,9 +199,7 @@ export class SupervisedContainer {
   async #launch(): Promise<RunningContainer | Error> {
     const { orders } = this.#pod.inbox;
     const image = { image: this.#wantedImage, imageID: plannedImage(orders, this.spec.name)?.id };
-    const start = async (): Promise<RunningContainer> =>
-      this.#pod.launcher(prepareLaunch(this.spec, orders, this.#pod), this.#stopped.signal);
-    const outcome = await start().catch((error: unknown) => judgeStartFailure(error, this.#pod));
+    const outcome = await startContainer(this.spec, orders, this.#pod, this.#stopped.signal);
     if (!(outcome instanceof CannotCreate)) this.#image = image;
     return outcome;
   }
