@@ -2,7 +2,7 @@ import type { Duplex } from 'node:stream';
 import { pause } from '../../common/time.js';
 import type { TerminalSize } from '../../provider/index.js';
 import type { Process } from '../process/launcher.js';
-import { finishExec } from '../process/output.js';
+import { copyOutput } from '../process/output.js';
 import { resizeTerminal } from '../process/terminal.js';
 import type { ContainerRun, OutputListener } from '../supervisor/container-run.js';
 import { FrameKind, type ControlFrame, frame, jsonOf, readFrame, send } from '../../pod-dir/control/frames.js';
@@ -72,7 +72,7 @@ export async function exec(
     });
   void session.left.then(() => started.kill());
   void session.feed(started, request, () => started.stdin?.end());
-  return finishExec(started, command[0] ?? '', session.output);
+  return copyOutput(started, session.output);
 }
 
 /** Joins the caller on `socket` to the container's own streams, until either goes. */

@@ -6,7 +6,7 @@ import { dialTcp } from '../ports/dial.js';
 import type { PodNetwork } from '../ports/pod-network.js';
 import { UnknownOwner } from '../ports/pod-sockets.js';
 import type { RunningContainer } from '../process/launcher.js';
-import { collect, finishExec } from '../process/output.js';
+import { collect, copyOutput } from '../process/output.js';
 import type { HttpCall } from './http-get.js';
 
 /** A probe or a lifecycle hook. */
@@ -51,7 +51,7 @@ async function exec(command: string[], { running }: ActionTarget, signal: AbortS
   signal.addEventListener('abort', kill);
   if (signal.aborted) kill();
   try {
-    const { code, output } = await collect((sink) => finishExec(started, command[0] ?? '', sink));
+    const { code, output } = await collect((sink) => copyOutput(started, sink));
     return code === 0 ? undefined : output || `exit code ${code}`;
   } finally {
     signal.removeEventListener('abort', kill);
