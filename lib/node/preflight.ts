@@ -1,9 +1,9 @@
-import { readFile } from 'node:fs/promises';
-import pRetry from 'p-retry';
 import type { z } from 'zod';
-import { messageOf } from '../common/logger.js';
 import { OptionsError } from '../common/options.js';
-import { hasStatus, isPassing } from './kube/api-error.js';
+import { retry } from '../common/retry.js';
+import { readSetting } from '../common/setting-file.js';
+import { claimPermissions } from './claims/permissions.js';
+import { ApiError, hasStatus, isPassing, undefinedIfAbsent } from './kube/api-error.js';
 import type { KubeClient } from './kube/client.js';
 import { objectPath } from './kube/objects.js';
 import {
@@ -13,10 +13,15 @@ import {
   neededPermissions,
   type Permission,
 } from './kube/permissions.js';
+import { type Node, refuseRealKubelet } from './registration/node-object.js';
 import type { Service } from './resolve/services.js';
 import type { nodeOptionsSchema } from './virtual-node-options.js';
 
+/** A node's settings, as a configuration file gives them. */
 export type Settings = z.output<typeof nodeOptionsSchema>;
+type CheckedSettings = Omit<Settings, 'kubeconfig'>;
+
+const RETRY = { retries: 5, firstMs: 300, maxMs: 4000 };
 
 /** Without these no pod can run. Without the others only some pods wait, each showing why. */
 const VITAL_RESOURCES = ['nodes', 'nodes/status', 'leases', 'pods', 'pods/status'];
@@ -31,51 +36,57 @@ export interface Preflight {
   shortfall: string | undefined;
 }
 
-async function readPodCa({ podApiServer }: Settings): Promise<string | undefined> {
+async function readPodCa({ podApiServer }: CheckedSettings): Promise<string | undefined> {
   const { ca, caFile } = podApiServer ?? {};
-  const pem =
-    caFile === undefined
-      ? ca
-      : await readFile(caFile, 'utf8').catch((error: unknown) => {
-          throw new OptionsError(`podApiServer.caFile: ${messageOf(error)}`);
-        });
-  if (pem === undefined || (pem.includes('-----BEGIN CERTIFICATE-----') && !pem.includes('PRIVATE KEY-----')))
-    return pem;
-  throw new OptionsError(
-    `podApiServer.${caFile === undefined ? 'ca' : 'caFile'}: expected PEM certificates and no key, since every pod gets a copy`,
-  );
+  const key = caFile === undefined ? 'podApiServer.ca' : 'podApiServer.caFile';
+  const pem = caFile === undefined ? ca : await readSetting(key, caFile);
+  if (pem === undefined) return undefined;
+  if (pem.includes('-----BEGIN CERTIFICATE-----') && !pem.includes('PRIVATE KEY-----')) return pem;
+  throw new OptionsError(`${key}: expected PEM certificates and no key, since every pod gets a copy`);
 }
 
-async function checkRights(client: KubeClient, settings: Settings, signal: AbortSignal): Promise<string | undefined> {
-  const { name, namespaces, server, clusterId, podApiServer } = settings;
+const isKubernetesService = ({ name, resource }: Permission): boolean =>
+  name === 'kubernetes' && resource === 'services';
+
+const isVital = (permission: Permission): boolean =>
+  VITAL_RESOURCES.includes(permission.resource) || isKubernetesService(permission);
+
+const needsKubernetesService = ({ clusterId, podApiServer }: CheckedSettings): boolean => !clusterId || !podApiServer;
+
+async function checkRights(
+  client: KubeClient,
+  settings: CheckedSettings,
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  const { name, namespaces, server } = settings;
   if (await hasNodeIdentity(client, signal)) {
     if (!settings.injectAwsIdentity) return undefined;
     throw new OptionsError(
-      "injectAwsIdentity cannot work under a system:node identity, which may request only the tokens that a pod's spec lists: " +
-        'turn it off, or run the node as a ServiceAccount',
+      "injectAwsIdentity cannot work under a system:node identity, which may request only the tokens that a pod's " +
+        'spec lists: turn it off, or run the node as a ServiceAccount',
     );
   }
-  const isKubernetesService = (permission: Permission): boolean =>
-    permission.name === 'kubernetes' && permission.resource === 'services';
-  const needed = neededPermissions({ name, namespaces, requestsCertificate: server.requestCertificate }).filter(
-    (permission) => !(isKubernetesService(permission) && clusterId && podApiServer),
-  );
+  const used = neededPermissions({ name, namespaces, requestsCertificate: server.requestCertificate });
+  const needed = used.filter((permission) => needsKubernetesService(settings) || !isKubernetesService(permission));
+  if (settings.provisionVolumes) needed.push(...claimPermissions(namespaces));
   const missing = await missingPermissions(client, needed, signal);
   if (missing.length === 0) return undefined;
-  const shortfall = `the node lacks permissions; add these RBAC rules:\n${missing.map((permission) => `- ${describePermission(permission)}`).join('\n')}`;
-  if (missing.some((permission) => VITAL_RESOURCES.includes(permission.resource) || isKubernetesService(permission)))
-    throw new Error(shortfall);
+  const rules = missing.map((permission) => `- ${describePermission(permission)}`);
+  const shortfall = ['the node lacks permissions; add these RBAC rules:', ...rules].join('\n');
+  if (missing.some(isVital)) throw new Error(shortfall);
   return shortfall;
 }
 
-async function check(client: KubeClient, settings: Settings, signal: AbortSignal): Promise<Preflight> {
-  const { clusterId, podApiServer } = settings;
+async function check(client: KubeClient, settings: CheckedSettings, signal: AbortSignal): Promise<Preflight> {
+  const { name, clusterId, podApiServer } = settings;
   const podCa = await readPodCa(settings);
   const shortfall = await checkRights(client, settings, signal);
-  const service =
-    clusterId && podApiServer
-      ? {}
-      : await client.get<Service>(objectPath('services', 'default', 'kubernetes'), { signal });
+  // The Lease of a real kubelet must not be touched either.
+  const node = await client.get<Node>(objectPath('nodes', undefined, name), { signal }).catch(undefinedIfAbsent);
+  refuseRealKubelet(node);
+  const service = needsKubernetesService(settings)
+    ? await client.get<Service>(objectPath('services', 'default', 'kubernetes'), { signal })
+    : {};
   const spec = podApiServer
     ? { clusterIP: podApiServer.host, ports: [{ name: 'https', port: podApiServer.port }] }
     : service.spec;
@@ -87,21 +98,26 @@ async function check(client: KubeClient, settings: Settings, signal: AbortSignal
   };
 }
 
-const isNetworkFault = (error: Error): boolean =>
-  /^E[A-Z_]+$/.test((error.cause as NodeJS.ErrnoException | undefined)?.code ?? '') &&
-  !(error.cause as NodeJS.ErrnoException).code?.startsWith('ERR_');
+function mayPass(error: unknown): boolean {
+  if (error instanceof ApiError) return isPassing(error);
+  const code = (error as { cause?: NodeJS.ErrnoException }).cause?.code ?? '';
+  return !(error instanceof OptionsError) && /^E(?!RR_)[A-Z_]+$/.test(code);
+}
 
-/** Checks the credentials, the permissions and the settings that need the cluster. It rides out an API server that is away for a few seconds. */
-export async function preflight(client: KubeClient, settings: Settings, signal: AbortSignal): Promise<Preflight> {
-  const shouldRetry = ({ error }: { error: Error }): boolean =>
-    'status' in error ? isPassing(error) : isNetworkFault(error);
-  return pRetry(() => check(client, settings, signal), { retries: 5, minTimeout: 200, signal, shouldRetry }).catch(
-    (error: unknown) => {
-      if (!hasStatus(error, 401)) throw error;
-      throw new Error(
-        "the API server refused the node's credentials: check that those of the kubeconfig or service account are valid",
-        { cause: error },
-      );
-    },
-  );
+/**
+ * Checks the credentials, the permissions and the settings that need the cluster. It rides out an API server that is
+ * away for a few seconds.
+ */
+export async function preflight(
+  client: KubeClient,
+  settings: CheckedSettings,
+  signal: AbortSignal,
+): Promise<Preflight> {
+  try {
+    return await retry(() => check(client, settings, signal), { ...RETRY, signal, shouldRetry: mayPass });
+  } catch (error) {
+    if (!hasStatus(error, 401)) throw error;
+    const advice = 'check that those of the kubeconfig or service account are valid';
+    throw new Error(`the API server refused the node's credentials: ${advice}`, { cause: error });
+  }
 }

@@ -4,5 +4,6 @@ export interface Telemetry {
   podStarted(seconds: number): void;
   tokenRetried(): void;
   apiRetried(): void;
+  providerCalled(method: string, seconds: number): void;
   providerFailed(method: string): void;
 }

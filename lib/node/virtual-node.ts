@@ -1,26 +1,36 @@
 import { setMaxListeners } from 'node:events';
-import { silentLogger } from '../common/logger.js';
-import { OptionsError, parseOptions } from '../common/options.js';
+import { messageOf, silentLogger } from '../common/logger.js';
+import { parseOptions } from '../common/options.js';
+import { pause, untilAborted, whenAborted } from '../common/time.js';
+import type { Logger } from '../provider/index.js';
+import { ActiveNode, type NodeParts } from './active-node.js';
 import { KubeClient } from './kube/client.js';
 import { EventRecorder } from './kube/events.js';
-import { findAddress } from './registration/address.js';
-import { LeaseController } from './registration/lease-controller.js';
-import { NodeController } from './registration/node-controller.js';
-import { PodController } from './pods/pod-controller.js';
+import { recordedBackend } from './pods/conditions.js';
 import { ProviderCalls } from './pods/provider-calls.js';
-import { preflight, type Settings } from './preflight.js';
-import { hasCode, type Logger, type NodeStatus, type Provider } from '../provider/index.js';
-import type { PodAmender } from './resolve/amender.js';
-import { injectAwsIdentity } from './resolve/aws-identity.js';
+import { preflight } from './preflight.js';
+import { findAddress } from './registration/address.js';
+import { Election } from './registration/election.js';
+import { LeaseController } from './registration/lease-controller.js';
+import { Presence } from './registration/presence.js';
 import { NodeMetrics } from './server/metrics.js';
 import { NodeServer } from './server/node-server.js';
 import type { NodeView } from './server/node-view.js';
-import { nodeOptionsSchema, type VirtualNodeOptions } from './virtual-node-options.js';
+import { type NodeConfig, type VirtualNodeOptions, virtualNodeSchema } from './virtual-node-options.js';
 
-const REQUIRED_METHODS = ['createPod', 'deletePod', 'listPods'] as const;
+const TAKEOVER_RETRY_MS = 2000;
+/** A standby's question to its provider must not hold up its watch on the Lease. */
+const STANDBY_QUESTION_MS = 2000;
+
+/** The parts with which a process stands by, and from which it makes an `ActiveNode` for each term. */
+interface Candidate extends NodeParts {
+  view: NodeView;
+  election: Election;
+}
 
 /**
  * Runs a provider as a Kubernetes node: registration, lease, pods, tokens, and the API for logs and exec.
+ * Of several with one name, one acts and the others stand by.
  *
  * ```ts
  * const node = new VirtualNode({ name: 'hpc', provider });
@@ -28,152 +38,179 @@ const REQUIRED_METHODS = ['createPod', 'deletePod', 'listPods'] as const;
  * ```
  */
 export class VirtualNode {
-  readonly #settings: Settings;
-  readonly #provider: Provider;
+  /** The node's connection to the API server. It is closed when the node stops. */
+  readonly client: KubeClient;
+  readonly #settings: NodeConfig;
   readonly #logger: Logger;
-  readonly #amenders: PodAmender[];
-  readonly #client: KubeClient;
-  readonly #events: EventRecorder;
   readonly #stopped = new AbortController();
   /** How to stop each part, in the order in which they started. */
-  readonly #parts: (() => unknown)[] = [];
+  readonly #stops: (() => unknown)[] = [];
+  #server: { instance: NodeServer; port: Promise<number> } | undefined;
+  #active: ActiveNode | undefined;
   #starting: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
 
   /** Throws on a wrong setting, and starts nothing. */
-  constructor({ provider, logger = silentLogger, amendPod, ...settings }: VirtualNodeOptions) {
-    const lacking = REQUIRED_METHODS.filter(
-      (method) => typeof (provider as Provider | undefined)?.[method] !== 'function',
-    );
-    if (lacking.length > 0)
-      throw new OptionsError(`VirtualNode: provider: expected an object with the methods ${lacking.join(', ')}`);
-    this.#settings = parseOptions(nodeOptionsSchema, settings, 'VirtualNode');
-    const { name, kubeconfig, context, maxRequests, requestTimeoutSeconds } = this.#settings;
-    this.#provider = provider;
+  constructor(options: VirtualNodeOptions) {
+    this.#settings = parseOptions(virtualNodeSchema, options, 'VirtualNode');
+    const { kubeconfig, context, maxRequests, requestTimeoutSeconds, logger = silentLogger } = this.#settings;
     this.#logger = logger;
-    this.#amenders = [
-      ...(this.#settings.injectAwsIdentity ? [injectAwsIdentity] : []),
-      ...(amendPod ? [amendPod] : []),
-    ];
-    this.#client = new KubeClient({ kubeconfig, context, maxRequests, requestTimeoutSeconds });
-    this.#events = new EventRecorder(this.#client, name, logger);
+    this.client = new KubeClient({ kubeconfig, context, maxRequests, requestTimeoutSeconds });
     setMaxListeners(0, this.#stopped.signal);
   }
 
   /**
-   * Resolves once the Node is registered; from then on it recovers from every outage by itself.
-   * Rejects, leaving nothing open, if the API server cannot be reached or denies rights without which no pod could run.
+   * Resolves once the Node is registered, or another process is found to act for it; from then on it recovers from
+   * every outage by itself. Rejects, leaving nothing open, if the API server cannot be reached or denies rights without
+   * which no pod could run.
    */
   start(): Promise<void> {
-    return (this.#starting ??= this.#startParts().catch(async (error: unknown) => {
+    this.#starting ??= this.#startParts().catch(async (error: unknown) => {
       await this.#stopParts();
       throw error;
-    }));
+    });
+    return this.#starting;
   }
 
-  /** Stops for good, and leaves no handle open. Pods run on, and the Node stays for the next process to adopt. The provider is not closed. */
+  /**
+   * Stops for good, and leaves no handle open. Pods run on, and the Node stays for the next process to adopt.
+   * The provider is not closed.
+   */
   async stop(): Promise<void> {
-    this.#stopped.abort();
+    await this.#active?.pods.prepareForOutage();
+    const stopping = this.#stopParts();
     await this.#starting?.catch(() => undefined);
+    await stopping;
+    // Whatever a start that was under way has opened meanwhile.
     await this.#stopParts();
   }
 
   #stopParts(): Promise<void> {
     this.#stopped.abort();
-    return (this.#stopping ??= (async () => {
-      for (const stop of this.#parts.toReversed()) await stop();
-    })());
+    const stopAll = async (): Promise<void> => {
+      for (const stop of this.#stops.splice(0).reverse()) await stop();
+    };
+    this.#stopping = (this.#stopping ?? Promise.resolve()).then(stopAll);
+    return this.#stopping;
   }
 
   async #startParts(): Promise<void> {
-    const settings = this.#settings;
-    const provider = this.#provider;
-    const client = this.#client;
-    const events = this.#events;
-    const logger = this.#logger;
-    const parts = this.#parts;
-    const { name } = settings;
     const { signal } = this.#stopped;
-    parts.push(() => client.close());
-    const found = await preflight(client, settings, signal);
-    const { address, ip } = await findAddress(settings.address, client);
-    events.start();
-    parts.push(() => events.stop());
-    if (found.shortfall !== undefined) {
-      logger.error(found.shortfall);
-      events.onNode({ type: 'Warning', reason: 'MissingPermissions', message: found.shortfall });
-    }
+    const candidate = await this.#assemble();
+    const { lease, election } = candidate;
+    signal.throwIfAborted();
+    this.#stops.push(
+      () => lease.stop(),
+      () => this.#server?.instance.stop(),
+      () => this.#active?.stop(),
+    );
+    await lease.start();
+    const { term } = election;
+    if (term) await this.#activate(candidate);
+    else await this.#standBy(candidate);
+    signal.throwIfAborted();
+    const following = this.#followElection(candidate, term);
+    this.#stops.push(() => following);
+  }
 
-    const lease = new LeaseController({ client, name, logger });
+  async #assemble(): Promise<Candidate> {
+    const { client } = this;
+    const settings = this.#settings;
+    const logger = this.#logger;
+    const { name, provider, leaseSeconds: durationSeconds } = settings;
+    this.#stops.push(() => client.close());
+    const found = await preflight(client, settings, this.#stopped.signal);
+    if (found.shortfall !== undefined) logger.error(found.shortfall);
+    const { address, ip } = await findAddress(settings.address, client);
+    const presence = await Presence.open();
+    const events = new EventRecorder(client, name, logger);
+    events.start();
+    this.#stops.push(
+      () => presence.close(),
+      () => events.stop(),
+    );
+    const election = new Election({
+      presence,
+      durationSeconds,
+      logger,
+      claim: () => ({ own: calls.backend, awaited: this.#active?.pods.awaitedBackends ?? [] }),
+      readBackend: () => calls.readBackend(this.#stopped.signal, STANDBY_QUESTION_MS).catch(() => undefined),
+    });
+    const lease = new LeaseController({ client, name, logger, durationSeconds, election });
     const view: NodeView = {
       name,
       address,
       provider,
-      pods: () => pods.pods(),
-      findPod: (namespace, podName) => pods.findPod(namespace, podName),
-      context: (callSignal, pod) => calls.context(callSignal, pod),
+      pods: () => this.#active?.pods.pods() ?? [],
+      findPod: async (namespace, podName) => this.#active?.pods.findPod(namespace, podName),
+      context: (signal, pod) => calls.context(signal, { pod, backend: pod && recordedBackend(pod) }),
       leaseAgeSeconds: () => lease.ageSeconds(),
-      notReady: () => pods.problem,
+      notReady: () => (this.#active || !election.term ? this.#active?.pods.problem : 'the node is starting'),
     };
     const metrics = new NodeMetrics(view);
     client.onRetry = () => metrics.apiRetried();
-    const owner = { node: name, cluster: found.clusterId };
-    const calls = new ProviderCalls({
+    const calls: ProviderCalls = new ProviderCalls({
       provider,
-      owner,
+      client,
       events,
       logger,
+      owner: { node: name, cluster: found.clusterId },
       telemetry: metrics,
       timeoutMs: settings.providerTimeoutSeconds * 1000,
+      mayAct: (signal) => election.whenHeld(signal),
     });
-    const pods: PodController = new PodController({
-      ...found,
-      nodeName: name,
-      namespaces: settings.namespaces,
-      taintKeys: settings.taints.map(({ key }) => key),
-      runOwnerlessPodsOnce: settings.runOwnerlessPodsOnce,
-      pollMs: settings.pollSeconds * 1000,
-      hostIP: ip,
-      allocatable: () => node.capacity(),
-      amenders: this.#amenders,
-      telemetry: metrics,
-      client,
-      calls,
-      events,
-      logger,
-      signal,
-    });
-
-    const server = new NodeServer({ view, client, metrics, logger }, settings.server);
-    parts.push(() => server.stop());
-    const node: NodeController = new NodeController({
-      ...settings,
-      client,
-      logger,
-      address,
-      port: await server.start(),
-      backendStatus: (callSignal) => backendStatus(calls, pods, callSignal),
-      onRecreated: () => lease.renewNow(),
-      onEvent: (event) => events.onNode(event),
-    });
-    parts.push(
-      () => node.stop(),
-      () => lease.stop(),
-    );
-    await node.start();
-    await lease.start();
-    signal.throwIfAborted();
-    const running = pods.run();
-    parts.push(() => running);
+    return { ...found, address, ip, settings, client, calls, events, lease, metrics, logger, view, election };
   }
-}
 
-/** A provider that cannot be listed is as unavailable as one that says so. */
-async function backendStatus(calls: ProviderCalls, pods: PodController, signal: AbortSignal): Promise<NodeStatus> {
-  const status = await calls
-    .call('nodeStatus', signal, undefined, async (ctx) => calls.provider.nodeStatus?.(ctx))
-    .catch((error: unknown) => {
-      if (!hasCode(error, 'NotSupported')) throw error;
-    });
-  return { capacity: status?.capacity, problem: status?.problem ?? pods.providerProblem };
+  /** Starts the HTTPS API unless it runs, and gives its port. */
+  async #serve({ view, client, metrics, logger, settings }: Candidate): Promise<number> {
+    this.#stopped.signal.throwIfAborted();
+    if (!this.#server) {
+      const instance = new NodeServer({ view, client, metrics, logger }, settings.server);
+      this.#server = { instance, port: instance.start() };
+    }
+    try {
+      return await this.#server.port;
+    } catch (error) {
+      this.#server = undefined;
+      throw error;
+    }
+  }
+
+  async #standBy(candidate: Candidate): Promise<void> {
+    candidate.metrics.roleChanged(false);
+    try {
+      await this.#serve(candidate);
+    } catch (error) {
+      // On one host, the acting process has the same ports.
+      if (!messageOf(error).includes('EADDRINUSE')) throw error;
+      this.#logger.info('this standby will open its ports when it takes over', { error: messageOf(error) });
+    }
+  }
+
+  async #activate(candidate: Candidate): Promise<void> {
+    const port = await this.#serve(candidate);
+    this.#stopped.signal.throwIfAborted();
+    this.#active = new ActiveNode(candidate, port);
+    await this.#active.start();
+    candidate.metrics.roleChanged(true);
+  }
+
+  /** Acts during each term, and stands by between them. `firstTerm` is one that has been begun already. */
+  async #followElection(candidate: Candidate, firstTerm: AbortSignal | undefined): Promise<void> {
+    const { signal } = this.#stopped;
+    while (!signal.aborted) {
+      try {
+        const term = this.#active && firstTerm ? firstTerm : await candidate.election.whenHeld(signal);
+        if (!this.#active) await this.#activate(candidate);
+        await untilAborted(signal, whenAborted(term));
+      } catch (error) {
+        if (!signal.aborted) this.#logger.error('cannot take over the node', { error: messageOf(error) });
+        await pause(TAKEOVER_RETRY_MS, signal);
+      }
+      await this.#active?.stop();
+      this.#active = undefined;
+      candidate.metrics.roleChanged(false);
+    }
+  }
 }

@@ -1,14 +1,23 @@
 import { isSidecar } from '../../pod-spec/pods.js';
 import { wholeSeconds } from '../../common/time.js';
-import type { Container, ContainerReport, Pod, Termination } from '../../provider/index.js';
+import type { Cause, Container, ContainerReport, Pod, Termination } from '../../provider/index.js';
 
 export type PodStatus = NonNullable<Pod['status']>;
 export type ContainerStatus = NonNullable<PodStatus['containerStatuses']>[number];
-export type State = NonNullable<ContainerStatus['state']>;
+type State = NonNullable<ContainerStatus['state']>;
 type Terminated = NonNullable<State['terminated']>;
 
 const UNKNOWN_REASON = 'ContainerStatusUnknown';
 const NEVER_RAN_REASONS = [UNKNOWN_REASON, 'StartError'];
+/** Reasons that tell no more than the exit code. */
+const PLAIN_REASONS = [UNKNOWN_REASON, 'Completed', 'Error'];
+/** What a runtime gives for a container that it could not start, and a kubelet for one that it lost. */
+const EXIT_CODES = { notStarted: 128, unknown: 137 };
+
+export const DEADLINE_EXCEEDED: Cause = {
+  reason: 'DeadlineExceeded',
+  message: 'Pod was active on the node longer than the specified deadline',
+};
 
 export const statusesOf = (status: PodStatus | undefined): ContainerStatus[] => [
   ...(status?.initContainerStatuses ?? []),
@@ -21,7 +30,8 @@ export const hasRun = ({ state, lastState }: ContainerStatus): boolean =>
 /** Whether the present attempt's process did start. */
 export function didStart({ state, lastState }: ContainerStatus): boolean {
   const ended = state?.terminated ?? (state?.waiting && lastState?.terminated);
-  return state?.running !== undefined || (ended !== undefined && !NEVER_RAN_REASONS.includes(ended.reason ?? ''));
+  if (!ended) return state?.running !== undefined;
+  return ended.startedAt !== undefined && !NEVER_RAN_REASONS.includes(ended.reason ?? '');
 }
 
 /** Whether the containers after this init container may start. */
@@ -30,9 +40,8 @@ export const isInitDone = (container: Container, status: ContainerStatus): boole
 
 /** A time that a provider leaves out is taken to be when the change was first seen. */
 function timeOf(reported: string | undefined, known: string | undefined, now: number): string {
-  return reported !== undefined && !Number.isNaN(Date.parse(reported))
-    ? wholeSeconds(reported)
-    : (known ?? wholeSeconds(now));
+  const isTime = reported !== undefined && !Number.isNaN(Date.parse(reported));
+  return isTime ? wholeSeconds(reported) : (known ?? wholeSeconds(now));
 }
 
 function terminated(ended: Termination, containerID: string, known: State[], now: number): Terminated {
@@ -77,8 +86,17 @@ export const NO_EPHEMERAL_CONTAINERS = 'This node cannot run ephemeralContainers
 
 /** Without a status, `kubectl debug` would wait for ever. */
 export function refusedEphemeralStatus(container: Container): ContainerStatus {
-  const state = { terminated: { exitCode: 128, reason: 'StartError', message: NO_EPHEMERAL_CONTAINERS } };
-  return { ...waitingStatus(container, undefined), state };
+  const ended = { exitCode: EXIT_CODES.notStarted, reason: 'StartError', message: NO_EPHEMERAL_CONTAINERS };
+  return { ...waitingStatus(container, undefined), state: { terminated: ended } };
+}
+
+/** How the container's mounts were made. Shown only if it asks for a recursively read-only one, to keep pods small. */
+export function mountStatuses({ volumeMounts = [] }: Container, canRecurse: boolean): ContainerStatus['volumeMounts'] {
+  if (!volumeMounts.some(({ recursiveReadOnly }) => recursiveReadOnly)) return undefined;
+  return volumeMounts.map(({ name, mountPath, readOnly, recursiveReadOnly = 'Disabled' }) => {
+    const mode = canRecurse && recursiveReadOnly !== 'Disabled' ? 'Enabled' : 'Disabled';
+    return readOnly ? { name, mountPath, readOnly, recursiveReadOnly: mode } : { name, mountPath };
+  });
 }
 
 export interface ReportedContainer {
@@ -91,20 +109,15 @@ export interface ReportedContainer {
   now: number;
 }
 
-export function reportedStatus({
-  uid,
-  report,
-  unstarted,
-  prior,
-  isPlainInit,
-  now,
-}: ReportedContainer): ContainerStatus {
+export function reportedStatus(reported: ReportedContainer): ContainerStatus {
+  const { uid, report, unstarted, prior, isPlainInit, now } = reported;
   const { name, state, lastTermination, restartCount = 0 } = report;
   const idOf = (attempt: number): string => `podferry://${uid}-${name}-${attempt}`;
   const known = [prior?.state ?? {}, prior?.lastState ?? {}];
   const lastAttempt = 'waiting' in state ? restartCount : restartCount - 1;
   const status: ContainerStatus = {
     ...unstarted,
+    image: report.image || unstarted.image,
     imageID: report.imageID ?? prior?.imageID ?? '',
     restartCount,
     containerID: 'waiting' in state && !lastTermination ? undefined : idOf(restartCount),
@@ -124,16 +137,33 @@ export function reportedStatus({
   return prior && isOlder(status, prior) ? prior : status;
 }
 
-/** A container of a pod that is over: what still ran, or was due to, has an end that nobody saw. */
-export function finalStatus(status: ContainerStatus, wasDue: boolean, now: number): ContainerStatus {
+/**
+ * A container of a pod that is over: what still ran, or was due to, has an end that nobody saw. `failure` is the
+ * backend's word on why, if it gave one.
+ */
+export function finalStatus(
+  status: ContainerStatus,
+  wasDue: boolean,
+  failure: Cause | undefined,
+  now: number,
+): ContainerStatus {
   const { state, lastState, containerID } = status;
   if (state?.terminated || (!hasRun(status) && !wasDue)) return status;
   const stopped = { ...status, ready: false, started: false };
   if (state?.waiting && lastState?.terminated) return { ...stopped, state: lastState, lastState: {} };
+  if (failure && !state?.running) {
+    const neverStarted = { exitCode: EXIT_CODES.notStarted, reason: failure.reason, message: failure.message };
+    return { ...stopped, state: { terminated: neverStarted } };
+  }
   const message = 'The container could not be located when the pod was terminated';
   const times = state?.running && { startedAt: state.running.startedAt, finishedAt: wholeSeconds(now) };
-  return {
-    ...stopped,
-    state: { terminated: { exitCode: 137, reason: UNKNOWN_REASON, message, containerID, ...times } },
-  };
+  const unseen = { exitCode: EXIT_CODES.unknown, reason: UNKNOWN_REASON, message, containerID, ...times };
+  return { ...stopped, state: { terminated: unseen } };
+}
+
+/** `kubectl get` shows a container's reason in place of the pod's, so one that says nothing gives way to the pod's. */
+export function withReason(status: ContainerStatus, { reason }: Cause): ContainerStatus {
+  const ended = status.state?.terminated;
+  if (!ended || !reason || !PLAIN_REASONS.includes(ended.reason ?? '')) return status;
+  return { ...status, state: { terminated: { ...ended, reason } } };
 }

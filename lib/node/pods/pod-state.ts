@@ -1,22 +1,14 @@
 import { hasEnded } from '../../pod-spec/pods.js';
+import type { Cause, Failure, Feature, Pod, PodReport, ResolvedPod } from '../../provider/index.js';
 import { sameJson } from '../kube/patch.js';
-import type { Cause, Feature, Pod, PodReport, ResolvedPod } from '../../provider/index.js';
-import { conditionOf, HANDED_OVER } from './conditions.js';
-import { hasRun, statusesOf } from './container-status.js';
+import { UNNAMED_BACKEND } from './backends.js';
+import { conditionOf, HANDED_OVER, recordedBackend } from './conditions.js';
+import { DEADLINE_EXCEEDED, hasRun, statusesOf } from './container-status.js';
+import { type Custody, type CustodyNews, nextCustody } from './custody.js';
 import { isOver, type Obstacle, type StatusFacts } from './status.js';
 
-const DEADLINE_EXCEEDED: Cause = {
-  reason: 'DeadlineExceeded',
-  message: 'Pod was active on the node longer than the specified deadline',
-};
-export const LOST: Cause = {
-  reason: 'PodLost',
-  message: 'The backend no longer knows this pod, which may have run; it will not be run again',
-};
-
-/** How long a pod may be missing from the provider's list: briefly if it was there before, longer if it may be yet to appear. */
-const LOST_AFTER_MS = { seen: 3000, unseen: 60_000 };
-
+/** How long a pod that has never been listed may take to appear. */
+const FIRST_LISTING_MS = 60_000;
 const FIRST_LIST_MS = 5000;
 
 /** What is the same for all pods of a node. */
@@ -25,82 +17,118 @@ export interface NodeFacts {
   runOwnerlessPodsOnce: boolean;
   /** Undefined until the provider has answered. */
   features(): readonly Feature[] | undefined;
+  /** The backend that the provider stands for. Undefined while that is not known. */
+  backend(): string | undefined;
+  /** The report as the cluster sees the pod, which may be at another address. */
+  amendReport(report: PodReport): PodReport;
 }
 
 export const anyHasRun = (pod: Pod): boolean => statusesOf(pod.status).some(hasRun);
 
-const showsProgress = ({ containers, done, failure }: PodReport): boolean =>
-  Boolean(done || failure) || containers.some(({ state, lastTermination }) => !('waiting' in state) || lastTermination);
+export function showsProgress({ containers, done, failure }: PodReport): boolean {
+  const hasBegun = containers.some(({ state, lastTermination }) => !('waiting' in state) || lastTermination);
+  return hasBegun || done === true || failure !== undefined;
+}
 
 /** What the node knows of one pod. It can all be learnt again from the API server and the provider. */
 export class PodState {
   readonly #node: NodeFacts;
+  readonly #firstSeenAt = Date.now();
+  #custody: Custody = { kind: 'unheard' };
+  #outlivedDeadline = false;
   /** The newest copy. */
   pod: Pod;
   /** The API server no longer has the pod. */
   gone = false;
   report: PodReport | undefined;
+  /** The backend that has the pod, or was offered it. No other is asked to do anything about it. */
+  backend: string | undefined;
   handedOverAt: number | undefined;
   obstacle: Obstacle | undefined;
+  /** The pod is not offered before this time. */
+  heldUntil = 0;
   rejection: Cause | undefined;
   /** The stop that the provider has accepted. */
   stop: { graceSeconds: number; at: number } | undefined;
   cannotStop = false;
-  /** `deletePod` has succeeded. */
+  /** `deletePod` has succeeded, or the backend was written off. */
   released = false;
   /** The API server has accepted our delete. */
   removed = false;
-  lost = false;
-  /** An earlier process may have started the pod and died before recording it. The provider's first list tells, if it comes in time. */
-  inDoubtUntil: number;
-  #missingSince: number | undefined;
-  #outlivedDeadline = false;
-  readonly #firstSeenAt = Date.now();
+  /**
+   * An earlier process may have started the pod and died before recording it. The provider's first list tells, if it
+   * comes by this time.
+   */
+  awaitsListUntil: number;
 
   constructor(pod: Pod, node: NodeFacts, isNew: boolean) {
     this.#node = node;
     this.pod = pod;
-    this.inDoubtUntil = isNew ? 0 : this.#firstSeenAt + FIRST_LIST_MS;
+    this.awaitsListUntil = isNew ? 0 : this.#firstSeenAt + FIRST_LIST_MS;
     this.takePod(pod);
+  }
+
+  get custody(): Custody {
+    return this.#custody;
   }
 
   get handedOver(): boolean {
     return this.handedOverAt !== undefined;
   }
 
+  /** Whether the provider is known to stand for another backend than the pod's. */
+  get isElsewhere(): boolean {
+    const present = this.#node.backend();
+    return this.backend !== undefined && present !== undefined && present !== this.backend;
+  }
+
   get restartPolicy(): ResolvedPod['restartPolicy'] {
     const { spec, metadata } = this.pod;
     const policy = (spec.restartPolicy ?? 'Always') as ResolvedPod['restartPolicy'];
-    return policy === 'Always' && this.#node.runOwnerlessPodsOnce && !metadata.ownerReferences?.length
-      ? 'Never'
-      : policy;
+    const runsOnce = this.#node.runOwnerlessPodsOnce && !metadata.ownerReferences?.length;
+    return policy === 'Always' && runsOnce ? 'Never' : policy;
   }
 
   /** When `activeDeadlineSeconds` runs out; Infinity without one. */
   get deadline(): number {
-    const seconds = this.pod.spec.activeDeadlineSeconds;
-    return seconds === undefined
-      ? Infinity
-      : Date.parse(this.pod.status?.startTime ?? new Date(this.#firstSeenAt).toISOString()) + seconds * 1000;
+    const { spec, status } = this.pod;
+    if (spec.activeDeadlineSeconds === undefined) return Infinity;
+    const startedAt = status?.startTime === undefined ? this.#firstSeenAt : Date.parse(status.startTime);
+    return startedAt + spec.activeDeadlineSeconds * 1000;
   }
 
   takePod(pod: Pod): void {
-    // The handover keeps the spec that it handed over, so sharing that saves a copy for each pod.
+    // The hand-over keeps the spec that it gave, so sharing that saves a copy for each pod.
     this.pod = sameJson(pod.spec, this.pod.spec) ? { ...pod, spec: this.pod.spec } : pod;
+    this.backend ??= recordedBackend(pod);
+    const record = conditionOf(pod, HANDED_OVER);
     // Containers that ran count too, for pods that another kind of virtual node started.
-    if (this.handedOver || !(conditionOf(pod, HANDED_OVER) ?? anyHasRun(pod))) return;
-    this.handOver(Date.parse(conditionOf(pod, HANDED_OVER)?.lastTransitionTime ?? '') || 0);
+    if (this.handedOver || !(record ?? anyHasRun(pod))) return;
+    this.backend ??= UNNAMED_BACKEND;
+    this.handOver(Date.parse(record?.lastTransitionTime ?? '') || 0);
   }
 
   /** True if the report is news. */
   takeReport(report: PodReport): boolean {
-    this.#missingSince = undefined;
-    if (report.unknown || sameJson(report, this.report)) return false;
-    // A copy, since a provider in this process may go on to change its own.
-    this.report = JSON.parse(JSON.stringify(report)) as PodReport;
+    this.takeNews({ kind: 'reported' });
+    if (sameJson(report, this.report)) return false;
+    this.report = report;
     // A report alone does not prove a hand-over: a create that failed halfway can leave one behind.
     if (showsProgress(report)) this.handOver(Date.now());
     return true;
+  }
+
+  takeNews(news: CustodyNews): void {
+    this.#custody = nextCustody(this.#custody, news);
+  }
+
+  /** A whole list of the pod's own backend, which began at `listedAt`, lacks the pod. */
+  takeAbsence(listedAt: number): void {
+    if (this.handedOverAt === undefined || listedAt <= this.handedOverAt) return;
+    if (this.released || hasEnded(this.pod)) return;
+    const hadAppeared = this.report !== undefined || anyHasRun(this.pod);
+    const isOverdue = hadAppeared || listedAt - this.handedOverAt >= FIRST_LISTING_MS;
+    this.takeNews({ kind: 'absent', listedAt, isOverdue });
   }
 
   handOver(at: number): void {
@@ -108,60 +136,54 @@ export class PodState {
     this.obstacle = undefined;
   }
 
-  /** Notes that a listing which began at `listedAt` lacks the pod. True while it is too early to call it lost. */
-  noteMissing(listedAt: number): boolean {
-    this.inDoubtUntil = 0;
-    if (
-      this.handedOverAt === undefined ||
-      listedAt <= this.handedOverAt ||
-      this.released ||
-      this.lost ||
-      hasEnded(this.pod)
-    )
-      return false;
-    this.#missingSince ??= listedAt;
-    const hadAppeared =
-      this.report !== undefined || anyHasRun(this.pod) || listedAt - this.handedOverAt >= LOST_AFTER_MS.unseen;
-    this.lost = hadAppeared && listedAt - this.#missingSince >= LOST_AFTER_MS.seen;
-    return !this.lost;
-  }
-
-  /** A pod that ended in time has not exceeded its deadline, however late the node learns of it. */
-  exceededDeadline(now: number): boolean {
-    if (this.#outlivedDeadline || now < this.deadline) return this.#outlivedDeadline;
-    if (!this.handedOver || this.released || this.lost) return (this.#outlivedDeadline = true);
-    if (!this.report) return false;
-    const endedLate = this.report.containers.some(
-      ({ state }) => 'terminated' in state && Date.parse(state.terminated.finishedAt ?? '') >= this.deadline,
-    );
-    return (this.#outlivedDeadline = endedLate || !isOver(this.#factsGiven(false, now)));
+  /** Remembers a deadline that was missed, since stopping the pod wipes out the evidence. */
+  checkDeadline(now: number): void {
+    this.#outlivedDeadline = this.#exceededDeadline(now);
   }
 
   facts(now: number): StatusFacts {
-    return this.#factsGiven(this.exceededDeadline(now), now);
+    const failure = this.#exceededDeadline(now) ? DEADLINE_EXCEEDED : this.#loss();
+    return this.#factsGiven(failure, now);
   }
 
-  #factsGiven(exceededDeadline: boolean, now: number): StatusFacts {
-    const pod = this.pod;
-    const report = this.report;
-    const handedOver = this.handedOver;
-    const obstacle = this.obstacle;
+  /** A pod that ended in time has not exceeded its deadline, however late the node learns of it. */
+  #exceededDeadline(now: number): boolean {
+    if (this.#outlivedDeadline) return true;
+    if (now < this.deadline) return false;
+    if (!this.handedOver || this.released) return true;
+    if (!this.report || this.#custody.kind === 'doubted') return false;
+    const endedLate = this.report.containers.some(
+      ({ state }) => 'terminated' in state && Date.parse(state.terminated.finishedAt ?? '') >= this.deadline,
+    );
+    return endedLate || !isOver(this.#factsGiven(undefined, now));
+  }
+
+  #loss(): Failure | undefined {
+    if (this.#custody.kind !== 'lost' || this.pod.metadata.deletionTimestamp || this.report?.done) return undefined;
+    return this.report?.failure ?? this.#custody.failure;
+  }
+
+  #factsGiven(failure: Failure | undefined, now: number): StatusFacts {
+    const { pod, report, backend, handedOver, obstacle, released, custody } = this;
     const features = this.#node.features();
-    const restarts = !this.stop && (features?.includes('restarts') ?? true);
-    const wasLost = this.lost && !pod.metadata.deletionTimestamp && !report?.done;
+    const mayRestart = !this.stop && (features?.includes('restarts') ?? true);
     return {
       pod,
-      report,
+      report: report && this.#node.amendReport(report),
+      backend,
       handedOver,
       obstacle,
-      rejection: handedOver ? undefined : this.rejection,
-      failure: exceededDeadline ? DEADLINE_EXCEEDED : wasLost ? (report?.failure ?? LOST) : undefined,
-      released: this.released || this.lost,
-      restartPolicy: restarts ? this.restartPolicy : 'Never',
-      hostIP: this.#node.hostIP,
-      sharesHostIP: features?.includes('latePodIP') === false,
-      startTime: this.#firstSeenAt,
+      failure,
+      released,
+      features,
       now,
+      rejection: handedOver ? undefined : this.rejection,
+      doubt: custody.kind === 'doubted' && now >= custody.showAt ? custody.cause : undefined,
+      isVouchedFor: custody.kind === 'held',
+      restartPolicy: mayRestart ? this.restartPolicy : 'Never',
+      followsRestartRules: !this.stop && (features?.includes('restartRules') ?? true),
+      hostIP: this.#node.hostIP,
+      startTime: this.#firstSeenAt,
     };
   }
 }

@@ -1,50 +1,43 @@
-import { messageOf } from '../../common/logger.js';
-import { Alarm, backoffMs, pause } from '../../common/time.js';
-import { hasCode, type Logger, type PodRef, type PodReport } from '../../provider/index.js';
+import { EventEmitter, once } from 'node:events';
+import { messageWithCauses } from '../../common/logger.js';
+import { Alarm, backoffMs, pause, untilAborted } from '../../common/time.js';
+import { hasCode, type Logger, type PodRef } from '../../provider/index.js';
 import type { ProviderCalls } from './provider-calls.js';
 
 /** While reports are pushed, a list is needed only to find orphans and lost pods. */
 const LIST_WHILE_WATCHING_MS = 30_000;
 const LONGEST_RETRY_MS = 3000;
-const STATES = ['waiting', 'running', 'terminated'];
+
+/** The provider's answer to a list. Its reports have not been checked. */
+export interface ProviderListing {
+  reports: unknown[];
+  backend: string;
+  /** When the list began. */
+  listedAt: number;
+  /** The pods of which there has been news since then. */
+  outdated: ReadonlySet<string>;
+}
 
 export interface ReportSink {
-  handedOver(): PodRef[];
-  report(report: PodReport): void;
-  /** The provider's whole answer to a list that began at `listedAt`. Pods with newer news than that are named in `newer`. */
-  listing(reports: PodReport[], newer: ReadonlySet<string>, listedAt: number): void;
+  handedOverTo(backend: string): PodRef[];
+  report(report: unknown, backend: string): void;
+  listing(listing: ProviderListing): void;
+  cannotList(problem: string): void;
 }
 
-/** Plain JavaScript providers get no help from the types. */
-function checked(report: PodReport): PodReport {
-  const { uid, name, namespace, containers } = (report as PodReport | undefined) ?? {};
-  const isState = (state: unknown): boolean =>
-    Object.entries(state ?? {}).filter(([key, value]) => STATES.includes(key) && value).length === 1;
-  if (
-    uid &&
-    name &&
-    namespace &&
-    Array.isArray(containers) &&
-    containers.every((container) => isState(container.state))
-  )
-    return report;
-  throw new Error(
-    `the report of the pod ${namespace}/${name} needs uid, namespace, name and containers, each with a state: ${STATES.join(', ')}`,
-  );
-}
-
-/** Brings in the provider's reports: pushed if it can push, polled if it cannot, and listed now and then in either case. */
+/** Brings in a provider's reports: pushed if it can push, polled if it cannot, and listed now and then in any case. */
 export class ReportFeed {
   readonly #calls: ProviderCalls;
   readonly #sink: ReportSink;
   readonly #pollMs: number;
   readonly #logger: Logger;
+  readonly #alarm = new Alarm();
+  readonly #lists = new EventEmitter();
+  #watch: { backend: string; abort: AbortController } | undefined;
+  /** Set while a list is under way. */
+  #outdated: Set<string> | undefined;
   /** Why the last list failed, if it did. */
   problem: string | undefined;
-  #isWatching = false;
-  readonly #alarm = new Alarm();
-  /** Set while a list is under way. */
-  #newer: Set<string> | undefined;
 
   constructor(calls: ProviderCalls, sink: ReportSink, pollMs: number, logger: Logger) {
     this.#calls = calls;
@@ -54,87 +47,105 @@ export class ReportFeed {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    signal.addEventListener('abort', () => this.#alarm.ring());
-    await Promise.all([this.#poll(signal), this.#watch(signal)]);
+    signal.addEventListener('abort', () => {
+      this.#alarm.ring();
+      this.#watch?.abort.abort();
+    });
+    await Promise.all([this.#poll(signal), this.#keepWatching(signal)]);
   }
 
   listSoon(): void {
     this.#alarm.ring();
   }
 
+  /** Resolves once a list has succeeded or failed. */
+  async nextList(signal: AbortSignal): Promise<void> {
+    this.listSoon();
+    await once(this.#lists, 'tried', { signal });
+  }
+
   /** Says that a list which is under way may be out of date about a pod. */
   outdate(uid: string): void {
-    this.#newer?.add(uid);
+    this.#outdated?.add(uid);
   }
 
   async #poll(signal: AbortSignal): Promise<void> {
-    for (let failures = 0; !signal.aborted;) {
-      try {
-        await this.#list(signal);
-        if (this.problem !== undefined) this.#logger.info('the provider answers again');
-        this.problem = undefined;
-        failures = 0;
-      } catch (error) {
-        if (signal.aborted) return;
-        if (this.problem !== messageOf(error))
-          this.#logger.warn("cannot list the provider's pods", { error: messageOf(error) });
-        this.problem = messageOf(error);
-        failures += 1;
-      }
-      await pause(
-        failures > 0 ? backoffMs(failures, this.#pollMs, Math.max(this.#pollMs, LONGEST_RETRY_MS)) : this.#pollMs,
-        signal,
-      );
-      if (failures === 0 && this.#isWatching) await this.#alarm.wait(LIST_WHILE_WATCHING_MS);
+    let failures = 0;
+    while (!signal.aborted) {
+      const problem = await this.#list(signal).then(() => undefined, messageWithCauses);
+      if (signal.aborted) return;
+      this.#takeOutcome(problem);
+      failures = problem === undefined ? 0 : failures + 1;
+      const retryMs = backoffMs(failures, this.#pollMs, Math.max(this.#pollMs, LONGEST_RETRY_MS));
+      await pause(failures > 0 ? retryMs : this.#pollMs, signal);
+      if (failures === 0 && this.#watch) await this.#alarm.wait(LIST_WHILE_WATCHING_MS);
     }
+  }
+
+  #takeOutcome(problem: string | undefined): void {
+    if (problem !== undefined) this.#sink.cannotList(problem);
+    if (problem !== this.problem) {
+      if (problem === undefined) this.#logger.info('the provider answers again');
+      else this.#logger.warn("cannot list the provider's pods", { error: problem });
+    }
+    this.problem = problem;
+    this.#lists.emit('tried');
   }
 
   async #list(signal: AbortSignal): Promise<void> {
     const calls = this.#calls;
-    const sink = this.#sink;
-    await calls.readFeatures(signal);
-    const newer = (this.#newer = new Set());
+    const [backend] = await Promise.all([calls.readBackend(signal), calls.readFeatures(signal)]);
+    if (this.#watch && this.#watch.backend !== backend) this.#watch.abort.abort();
+    const outdated = new Set<string>();
     const listedAt = Date.now();
+    const handedOver = this.#sink.handedOverTo(backend);
+    this.#outdated = outdated;
     try {
-      const reports = await calls.call('listPods', signal, undefined, (ctx) =>
-        calls.provider.listPods({ ...ctx, handedOver: sink.handedOver() }),
+      const reports: unknown = await calls.call('listPods', signal, { backend }, (ctx) =>
+        calls.provider.listPods({ ...ctx, handedOver }),
       );
       if (!Array.isArray(reports)) throw new Error('listPods must return an array of reports');
-      sink.listing(reports.map(checked), newer, listedAt);
+      this.#sink.listing({ reports, backend, listedAt, outdated });
     } finally {
-      this.#newer = undefined;
+      this.#outdated = undefined;
     }
   }
 
-  #take(report: PodReport): void {
-    try {
-      this.outdate(checked(report).uid);
-      this.#sink.report(report);
-    } catch (error) {
-      this.#logger.error('the provider pushed a report that cannot be used', { error: messageOf(error) });
-    }
-  }
-
-  async #watch(signal: AbortSignal): Promise<void> {
-    const calls = this.#calls;
-    const stopped = new Promise((resolve) => signal.addEventListener('abort', resolve));
-    for (let failures = 1; calls.provider.watchPods && !signal.aborted; failures += 1) {
+  async #keepWatching(signal: AbortSignal): Promise<void> {
+    let failures = 0;
+    while (this.#calls.provider.watchPods && !signal.aborted) {
       const began = Date.now();
-      let unsupported = false;
-      try {
-        // Without the features, a report cannot be turned into a status.
-        if (!calls.features) await calls.readFeatures(signal);
-        this.#isWatching = true;
-        await Promise.race([calls.provider.watchPods((report) => this.#take(report), calls.context(signal)), stopped]);
-      } catch (error) {
-        unsupported = hasCode(error, 'NotSupported');
-        this.#logger.debug("the provider's watch broke", { error: messageOf(error) });
-      }
-      this.#isWatching = false;
+      const isSupported = await this.#watchOnce(signal);
       this.listSoon();
-      if (Date.now() - began > LONGEST_RETRY_MS) failures = 1;
+      failures = Date.now() - began > LONGEST_RETRY_MS ? 1 : failures + 1;
       // An executor that cannot push today may be upgraded tomorrow.
-      await pause(unsupported ? LIST_WHILE_WATCHING_MS : backoffMs(failures, 100, LONGEST_RETRY_MS), signal);
+      await pause(isSupported ? backoffMs(failures, 100, LONGEST_RETRY_MS) : LIST_WHILE_WATCHING_MS, signal);
     }
+  }
+
+  /** Resolves when the watch has ended, with false if the provider cannot push. */
+  async #watchOnce(signal: AbortSignal): Promise<boolean> {
+    const calls = this.#calls;
+    const abort = new AbortController();
+    try {
+      // Without the features, a report cannot be turned into a status.
+      const [backend] = await Promise.all([calls.readBackend(signal), calls.readFeatures(signal)]);
+      signal.throwIfAborted();
+      this.#watch = { backend, abort };
+      const take = (report: unknown): void => {
+        if (!abort.signal.aborted) this.#sink.report(report, backend);
+      };
+      const ctx = calls.context(abort.signal, { backend });
+      await untilAborted(abort.signal, async () => calls.provider.watchPods?.(take, ctx));
+    } catch (error) {
+      if (hasCode(error, 'NotSupported')) return false;
+      if (this.#watch && !abort.signal.aborted) calls.logFailure('watchPods', error);
+    } finally {
+      this.#watch = undefined;
+    }
+    // A watch breaks when its executor ends, and the next one may stand for another backend.
+    if (!abort.signal.aborted) calls.backend = undefined;
+    abort.abort();
+    return true;
   }
 }

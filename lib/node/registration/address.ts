@@ -31,7 +31,8 @@ export async function findAddress(configured: string | undefined, client: KubeCl
     return { address, ip: (await lookup(address)).address };
   } catch (error) {
     throw new OptionsError(
-      `cannot find the node's own address (${messageOf(error)}): set "address" to an IP at which ${server.origin} reaches it`,
+      `cannot find the node's own address (${messageOf(error)}): ` +
+        `set "address" to an IP at which ${server.origin} reaches it`,
     );
   }
 }

@@ -7,11 +7,13 @@ const SERIES_MS = 600_000;
 const LONGEST_DELAY_MS = 4000;
 
 const REPEATED =
-  'Something keeps deleting this Node. The likely cause is vcluster, which removes nodes that its host cluster lacks, ' +
-  'or a cloud controller, which removes nodes that match no machine. Under vcluster, set privateNodes.enabled or sync.fromHost.nodes.enabled ' +
-  "(see podferry's troubleshooting guide); otherwise the API server's audit log names the deleter";
+  'Something keeps deleting this Node. The likely cause is vcluster, which removes nodes that its host cluster ' +
+  'lacks, or a cloud controller, which removes nodes that match no machine. Under vcluster, set ' +
+  "privateNodes.enabled or sync.fromHost.nodes.enabled (see podferry's troubleshooting guide); otherwise the API " +
+  "server's audit log names the deleter";
 const FINAL =
-  'The Node was deleted and "reregister" is off, so Kubernetes will soon delete its pods. Restart this process to register it again';
+  'The Node was deleted and "reregister" is off, so Kubernetes will soon delete its pods. ' +
+  'Restart this process to register it again';
 
 /** Counts deletions of the Node, to slow down and to say once what is going on. */
 export class Deletions {

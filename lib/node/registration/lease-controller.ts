@@ -1,61 +1,76 @@
-import type { V1Lease } from '@kubernetes/client-node';
 import { z } from 'zod';
 import { messageOf, silentLogger } from '../../common/logger.js';
 import { parseOptions } from '../../common/options.js';
 import { Alarm, backoffMs } from '../../common/time.js';
+import type { Logger } from '../../provider/index.js';
 import { hasStatus, isPassing, undefinedIfAbsent } from '../kube/api-error.js';
 import type { Call, KubeClient } from '../kube/client.js';
 import { type KubeObject, objectPath } from '../kube/objects.js';
 import { LEASE_NAMESPACE } from '../kube/permissions.js';
-import type { Logger, Wire } from '../../provider/index.js';
-import { nodeSettingsShape } from './settings.js';
-
-type Lease = Wire<V1Lease>;
+import type { Election, Lease } from './election.js';
+import { controllerShape, leaseSeconds, nodeSettingsShape } from './settings.js';
 
 const LEASES = `/apis/coordination.k8s.io/v1/namespaces/${LEASE_NAMESPACE}/leases`;
-const RENEWALS_PER_DURATION = 4;
+const RENEWALS_PER_DURATION = 8;
 /** The garbage collector may still delete the Lease of the old Node just after it was given to the new one. */
 const WARY_RENEWALS = 3;
+/** The interval of wary renewals, and of a standby's looks. */
+const CLOSE_WATCH_MS = 1000;
+/** A candidate that fails so often before it knows its role gives up. */
+const TRIES_AT_START = 8;
+const RELEASE_TIMEOUT_MS = 2000;
 
-const schema = z.object({ name: nodeSettingsShape.name, durationSeconds: z.number().int().min(1).default(40) });
+const schema = z.strictObject({ ...controllerShape, name: nodeSettingsShape.name, durationSeconds: leaseSeconds });
 
 /** The settings of a `LeaseController`. */
 export interface LeaseControllerOptions {
   client: KubeClient;
   /** The Node's name. */
   name: string;
-  /** The Lease is renewed four times in this span. Default 40. */
+  /** The Lease is renewed eight times in this span. Default 40. */
   durationSeconds?: number;
   /** Default: silence. */
   logger?: Logger;
+  /** @internal Makes this process one candidate for the Lease among others. */
+  election?: Election;
 }
+
+type Outcome = 'renewed' | 'standby' | 'nodeAbsent';
 
 /** The API server accepts exactly six fractional digits. */
 const microTime = (time: number): string => new Date(time).toISOString().replace('Z', '000Z');
+
+const ownerOf = (lease: Lease | undefined): string | undefined => lease?.metadata?.ownerReferences?.[0]?.uid;
 
 /**
  * Keeps a Node's Lease renewed and owned by that Node, and creates it again when it or the Node was deleted.
  * Its calls never wait behind the client's others.
  */
 export class LeaseController {
-  readonly #options: LeaseControllerOptions;
   readonly #settings: z.output<typeof schema>;
+  readonly #election: Election | undefined;
+  readonly #logger: Logger;
+  readonly #path: string;
   readonly #stopped = new AbortController();
   readonly #alarm = new Alarm();
+  /** Those who wait for the next try to end. */
+  readonly #waiters: (() => void)[] = [];
   #running: Promise<void> | undefined;
   #lease: Lease | undefined;
   #renewedAt: number | undefined;
-  #wary = 0;
+  #waryRenewals = 0;
 
-  constructor(options: LeaseControllerOptions) {
-    this.#options = options;
+  constructor({ election, ...options }: LeaseControllerOptions) {
     this.#settings = parseOptions(schema, options, 'LeaseController');
+    this.#election = election;
+    this.#logger = options.logger ?? silentLogger;
+    this.#path = `${LEASES}/${this.#settings.name}`;
   }
 
   /** Resolves after the first try. It never gives up: while the Node is absent or the API server is away, it waits. */
   start(): Promise<void> {
-    return new Promise((tried) => {
-      this.#running = this.#run(tried);
+    return new Promise((resolve, reject) => {
+      this.#running = this.#run(resolve, reject);
     });
   }
 
@@ -64,6 +79,10 @@ export class LeaseController {
     this.#stopped.abort();
     this.#alarm.ring();
     await this.#running;
+    if (!this.#election?.term) return;
+    await this.#release(this.#election.identity).catch((error: unknown) => {
+      this.#logger.debug('cannot release the Lease', { error: messageOf(error) });
+    });
   }
 
   /** @internal */
@@ -71,68 +90,99 @@ export class LeaseController {
     return this.#renewedAt === undefined ? undefined : (Date.now() - this.#renewedAt) / 1000;
   }
 
-  /** @internal */
-  renewNow(): void {
+  /** @internal Resolves once a renewal has been tried. */
+  async renewNow(): Promise<void> {
+    if (this.#stopped.signal.aborted) return;
     this.#alarm.ring();
+    await new Promise<void>((resolve) => this.#waiters.push(resolve));
   }
 
-  async #run(tried: () => void): Promise<void> {
-    const { logger = silentLogger } = this.#options;
+  async #run(started: () => void, cannotStart: (error: unknown) => void): Promise<void> {
+    const { signal } = this.#stopped;
     const intervalMs = (this.#settings.durationSeconds * 1000) / RENEWALS_PER_DURATION;
-    const call = {
-      signal: this.#stopped.signal,
-      priority: 'lease',
-      timeoutMs: Math.max(intervalMs / 2, 5000),
-    } as const;
-    for (let failures = 0; !call.signal.aborted;) {
+    const call: Call = { signal, priority: 'lease', timeoutMs: Math.max(intervalMs, 5000) };
+    let failures = 0;
+    while (!signal.aborted) {
       const began = Date.now();
+      const waiters = this.#waiters.splice(0);
+      let outcome: Outcome | undefined;
       try {
-        failures = (await this.#renew(call)) ? 0 : failures + 1;
+        outcome = await this.#renew(call);
       } catch (error) {
-        failures += 1;
         // One failure is routine: it is how a change by someone else comes to light.
-        if (!call.signal.aborted)
-          logger[failures === 2 ? 'warn' : 'debug']('cannot renew the Lease', { error: messageOf(error) });
+        const level = failures === 1 && !signal.aborted ? 'warn' : 'debug';
+        this.#logger[level]('cannot renew the Lease', { error: messageOf(error) });
+        if (failures + 1 >= TRIES_AT_START) cannotStart(error);
       }
-      tried();
-      const regularMs = (this.#wary > 0 ? Math.min(1000, intervalMs) : intervalMs) - (Date.now() - began);
-      await this.#alarm.wait(failures > 0 ? backoffMs(failures, 50, Math.min(intervalMs, 3000)) : regularMs);
+      if (outcome || !this.#election) started();
+      for (const resolve of waiters) resolve();
+      failures = outcome === 'renewed' || outcome === 'standby' ? 0 : failures + 1;
+      const watchesClosely = outcome === 'standby' || this.#waryRenewals > 0;
+      const regularMs = watchesClosely ? Math.min(CLOSE_WATCH_MS, intervalMs) : intervalMs;
+      const retryMs = backoffMs(failures, 50, Math.min(intervalMs, 3000));
+      await this.#alarm.wait(failures > 0 ? retryMs : regularMs - (Date.now() - began));
     }
-    tried();
+    started();
+    for (const resolve of this.#waiters.splice(0)) resolve();
   }
 
-  /** False while there is no Node to own the Lease. */
-  async #renew(call: Call): Promise<boolean> {
-    const { client } = this.#options;
-    const { name, durationSeconds } = this.#settings;
+  async #renew(call: Call): Promise<Outcome> {
+    const { client, name, durationSeconds } = this.#settings;
+    const election = this.#election;
     const known = this.#lease;
     this.#lease = undefined;
-    const uid = await client.get<KubeObject>(objectPath('nodes', undefined, name), call).then(
-      (node) => node.metadata?.uid,
-      (error: unknown) => {
-        if (hasStatus(error, 404)) return undefined;
-        if (known && isPassing(error)) return known.metadata?.ownerReferences?.[0]?.uid;
-        throw error;
-      },
-    );
-    if (uid === undefined) return false;
-    const lease = known ?? (await client.get<Lease>(`${LEASES}/${name}`, call).catch(undefinedIfAbsent));
-    const isHandedOn = lease !== undefined && lease.metadata?.ownerReferences?.[0]?.uid !== uid;
+    const lease = known ?? (await client.get<Lease>(this.#path, call).catch(undefinedIfAbsent));
+    if (election && !(await election.mayHold(lease))) {
+      this.#renewedAt = undefined;
+      return 'standby';
+    }
+    const uid = await this.#nodeUid(known, call);
+    // A candidate needs the Lease before it may create the Node.
+    if (uid === undefined && !election) return 'nodeAbsent';
     const now = Date.now();
     const renewed = {
       metadata: {
         ...lease?.metadata,
         name,
         managedFields: undefined,
-        ownerReferences: [{ apiVersion: 'v1', kind: 'Node', name, uid }],
+        annotations: { ...lease?.metadata?.annotations, ...election?.annotations() },
+        ownerReferences: uid === undefined ? undefined : [{ apiVersion: 'v1', kind: 'Node', name, uid }],
       },
-      spec: { holderIdentity: name, leaseDurationSeconds: durationSeconds, renewTime: microTime(now) },
+      spec: {
+        holderIdentity: election?.identity ?? name,
+        leaseDurationSeconds: durationSeconds,
+        renewTime: microTime(now),
+      },
     };
     this.#lease = lease
-      ? await client.replace<Lease>(`${LEASES}/${name}`, renewed, call)
+      ? await client.replace<Lease>(this.#path, renewed, call)
       : await client.create<Lease>(LEASES, renewed, call);
     this.#renewedAt = now;
-    this.#wary = isHandedOn ? WARY_RENEWALS : Math.max(0, this.#wary - 1);
-    return true;
+    election?.noteRenewal(now);
+    const hasNewOwner = ownerOf(lease) !== undefined && ownerOf(lease) !== uid;
+    this.#waryRenewals = hasNewOwner ? WARY_RENEWALS : Math.max(0, this.#waryRenewals - 1);
+    return 'renewed';
+  }
+
+  /** Undefined while there is no Node. */
+  async #nodeUid(known: Lease | undefined, call: Call): Promise<string | undefined> {
+    const { client, name } = this.#settings;
+    try {
+      const node = await client.get<KubeObject>(objectPath('nodes', undefined, name), call);
+      return node.metadata?.uid;
+    } catch (error) {
+      if (hasStatus(error, 404)) return undefined;
+      if (known && isPassing(error)) return ownerOf(known);
+      throw error;
+    }
+  }
+
+  /** Lets the next process act at once. The time of the last renewal stays, and with it the Node's health. */
+  async #release(identity: string): Promise<void> {
+    const { client } = this.#settings;
+    const call: Call = { priority: 'lease', timeoutMs: RELEASE_TIMEOUT_MS };
+    const lease = await client.get<Lease>(this.#path, call);
+    if (lease.spec?.holderIdentity !== identity) return;
+    await client.replace(this.#path, { ...lease, spec: { ...lease.spec, holderIdentity: undefined } }, call);
   }
 }

@@ -1,32 +1,52 @@
 import { z } from 'zod';
 import { messageOf, silentLogger } from '../../common/logger.js';
-import { OptionsError, parseOptions } from '../../common/options.js';
-import { isQuantity } from '../../pod-spec/quantity.js';
-import { Alarm, backoffMs, pause, withDeadline } from '../../common/time.js';
+import { functionOption, parseOptions } from '../../common/options.js';
+import { Alarm, backoffMs, pause } from '../../common/time.js';
+import type { Logger, NodeStatus, PodEvent } from '../../provider/index.js';
 import { hasStatus, undefinedIfAbsent } from '../kube/api-error.js';
 import type { Call, KubeClient } from '../kube/client.js';
 import { collectionPath, isNewer, named, objectPath, slim } from '../kube/objects.js';
 import { listAndWatch } from '../kube/watch.js';
-import type { Logger, NodeStatus, PodEvent } from '../../provider/index.js';
 import { findAddress, type NodeAddress } from './address.js';
+import { BackendMonitor, type StatusQuery } from './backend-monitor.js';
 import { Deletions } from './deletions.js';
+import { KubeletVersion } from './kubelet-version.js';
 import {
   DEFAULT_CAPACITY,
   hasStatusOf,
   newNode,
   type Node,
+  type NodeObjectStatus,
   nodeStatusPatch,
+  outageTaintPatch,
   ownLabels,
   ownStatus,
+  providerIdOf,
+  refuseRealKubelet,
+  UNMANAGED_LABEL,
 } from './node-object.js';
-import { type NodeSettings, nodeSettingsShape } from './settings.js';
+import { controllerShape, type NodeSettings, nodeSettingsShape } from './settings.js';
 
 const CHECK_MS = 3000;
 const HEARTBEAT_MS = 300_000;
-const BACKEND_TIMEOUT_MS = 30_000;
 /** How long registration waits for the backend's first answer, so that the Node starts out with its true capacity. */
 const FIRST_ANSWER_MS = 3000;
-const REAL_RUNTIME = /^(containerd|cri-o|docker):/;
+/** A node identity may not set all of these. */
+const RESERVED_LABEL = /(^|\.)(kubernetes|k8s)\.io\//;
+
+const schema = z.strictObject({
+  ...nodeSettingsShape,
+  ...controllerShape,
+  port: z.number().int().min(1).max(65535).optional(),
+  backendStatus: functionOption<StatusQuery>().optional(),
+});
+
+/** How the rest of a `VirtualNode` hears of its Node. */
+interface NodeListener {
+  changed(node: Node): void;
+  recreated(): void;
+  event(event: PodEvent): void;
+}
 
 /** The settings of a `NodeController`. */
 export interface NodeControllerOptions extends NodeSettings {
@@ -37,10 +57,8 @@ export interface NodeControllerOptions extends NodeSettings {
   backendStatus?: (signal: AbortSignal) => Promise<NodeStatus>;
   /** Default: silence. */
   logger?: Logger;
-  /** @internal Hears when the Node has been created again. */
-  onRecreated?: () => void;
   /** @internal */
-  onEvent?: (event: PodEvent) => void;
+  listener?: NodeListener;
 }
 
 /**
@@ -48,57 +66,60 @@ export interface NodeControllerOptions extends NodeSettings {
  * It writes only what a node owns: the taints, labels, conditions and cordon of others stay as they are.
  */
 export class NodeController {
-  readonly #options: NodeControllerOptions;
-  readonly #settings: z.output<z.ZodObject<typeof nodeSettingsShape>>;
+  readonly #settings: z.output<typeof schema>;
+  readonly #listener: NodeListener | undefined;
+  readonly #client: KubeClient;
   readonly #logger: Logger;
+  readonly #path: string;
+  readonly #labels: Record<string, string>;
+  readonly #backend: BackendMonitor;
+  readonly #version: KubeletVersion;
+  readonly #deletions: Deletions;
   readonly #stopped = new AbortController();
   readonly #alarm = new Alarm();
-  readonly #deletions: Deletions;
   readonly #call: Call = { signal: this.#stopped.signal, priority: 'lease', timeoutMs: 10_000 };
-  #running: Promise<unknown>[] = [];
+  readonly #running: Promise<unknown>[] = [];
   #address: NodeAddress = { address: '', ip: '' };
-  #backend: NodeStatus = {};
   /** The newest copy, kept after a deletion for what it held. */
   #node: Node | undefined;
   #isDeleted = false;
+  #mayTaint = true;
   #written = { at: 0, resources: [] as string[] };
 
-  constructor(options: NodeControllerOptions) {
-    this.#options = options;
-    this.#settings = parseOptions(z.object(nodeSettingsShape), options, 'NodeController');
-    this.#logger = options.logger ?? silentLogger;
-    this.#deletions = new Deletions(this.#logger, (event) => options.onEvent?.(event));
+  constructor({ listener, ...options }: NodeControllerOptions) {
+    this.#settings = parseOptions(schema, options, 'NodeController');
+    const { client, name, labels, backendStatus, logger = silentLogger } = this.#settings;
+    this.#listener = listener;
+    this.#client = client;
+    this.#logger = logger;
+    this.#path = objectPath('nodes', undefined, name);
+    this.#labels = ownLabels(name, labels);
+    this.#backend = new BackendMonitor(backendStatus, logger);
+    this.#version = new KubeletVersion(client);
+    this.#deletions = new Deletions(logger, (event) => listener?.event(event));
   }
 
-  /** Resolves once the Node is created or adopted. Rejects if that fails; after that it recovers from every failure by itself. */
+  /**
+   * Resolves once the Node is created or adopted. Rejects if that fails; after that it recovers from every failure by
+   * itself.
+   */
   async start(): Promise<void> {
-    const { signal } = this.#stopped;
-    this.#address = await findAddress(this.#settings.address, this.#options.client);
+    this.#address = await findAddress(this.#settings.address, this.#client);
     const answered = new Alarm();
-    this.#running.push(this.#followBackend(() => answered.ring()));
+    const onAnswer = (hasChanged: boolean): void => {
+      answered.ring();
+      if (hasChanged) this.#alarm.ring();
+    };
+    this.#running.push(this.#backend.run(this.#stopped.signal, onAnswer));
     try {
-      await answered.wait(FIRST_ANSWER_MS);
+      await Promise.all([answered.wait(FIRST_ANSWER_MS), this.#version.refresh(this.#call)]);
       await this.#register();
       await this.#updateStatus();
     } catch (error) {
       await this.stop();
       throw error;
     }
-    this.#running.push(
-      this.#keepStatus(),
-      listAndWatch<Node>(
-        this.#options.client,
-        {
-          path: collectionPath('nodes'),
-          fieldSelector: named(this.#settings.name),
-          timeoutSeconds: 25,
-          onList: ([node]) => (node ? this.#take(node) : this.#takeDeletion()),
-          onChange: (node, deleted) => (deleted ? this.#takeDeletion(node) : this.#take(node)),
-          onError: (error) => this.#logger.debug('the watch of the Node broke', { error: messageOf(error) }),
-        },
-        signal,
-      ),
-    );
+    this.#running.push(this.#keepStatus(), this.#watch());
   }
 
   /** Stops, and leaves the Node in place for the next process. */
@@ -110,43 +131,44 @@ export class NodeController {
 
   /** @internal */
   capacity(): Record<string, string> {
+    const { problem, capacity } = this.#backend.status;
     // While the backend is silent, what an earlier process reported is better than a default.
-    const { cpu, memory, pods } = {
-      ...DEFAULT_CAPACITY,
-      ...(this.#backend.problem !== undefined && this.#node?.status?.capacity),
-    };
-    return { ...DEFAULT_CAPACITY, cpu, memory, pods, ...this.#backend.capacity, ...this.#settings.capacity };
+    const earlier = problem === undefined ? undefined : this.#node?.status?.capacity;
+    const { cpu, memory, pods } = { ...DEFAULT_CAPACITY, ...earlier };
+    return { ...DEFAULT_CAPACITY, cpu, memory, pods, ...capacity, ...this.#settings.capacity };
   }
 
-  get #path(): string {
-    return objectPath('nodes', undefined, this.#settings.name);
+  /** @internal */
+  async removeAnnotation(key: string): Promise<void> {
+    await this.#patch({ metadata: { annotations: { [key]: null } } });
   }
 
-  async #followBackend(answered: () => void): Promise<void> {
-    const { backendStatus } = this.#options;
-    const { signal } = this.#stopped;
-    if (!backendStatus) return answered();
-    this.#backend = { problem: 'the backend has not answered yet' };
-    while (!signal.aborted) {
-      const status = await withDeadline(BACKEND_TIMEOUT_MS, signal, async (deadline) =>
-        checked(await backendStatus(deadline)),
-      ).catch((error: unknown): NodeStatus => ({ problem: messageOf(error) }));
-      answered();
-      if (signal.aborted) return;
-      if (status.problem !== this.#backend.problem) {
-        if (status.problem !== undefined)
-          this.#logger.warn('the backend is unavailable, so no new pods are scheduled', { problem: status.problem });
-        this.#alarm.ring();
-      }
-      this.#backend = { problem: status.problem, capacity: status.capacity ?? this.#backend.capacity };
-      await pause(CHECK_MS, signal);
-    }
+  #watch(): Promise<void> {
+    return listAndWatch<Node>(
+      this.#client,
+      {
+        path: collectionPath('nodes'),
+        fieldSelector: named(this.#settings.name),
+        timeoutSeconds: 25,
+        onList: ([node]) => (node ? this.#take(node) : this.#takeDeletion()),
+        onChange: (node, deleted) => (deleted ? this.#takeDeletion(node) : this.#take(node)),
+        onError: (error) => {
+          this.#version.outdate();
+          this.#logger.debug('the watch of the Node broke', { error: messageOf(error) });
+        },
+      },
+      this.#stopped.signal,
+    );
   }
 
   #take(node: Node): void {
-    if (this.#node && !isNewer(node, this.#node)) return;
+    if (!this.#node || isNewer(node, this.#node)) this.#replace(node);
+  }
+
+  #replace(node: Node): void {
     this.#node = slim(node);
     this.#isDeleted = false;
+    this.#listener?.changed(node);
   }
 
   #takeDeletion(last?: Node): void {
@@ -159,84 +181,111 @@ export class NodeController {
 
   async #keepStatus(): Promise<void> {
     const { signal } = this.#stopped;
-    for (let failures = 0; !signal.aborted;) {
+    let failures = 0;
+    while (!signal.aborted) {
       try {
-        if (this.#isDeleted && this.#settings.reregister) {
-          await pause(this.#deletions.delayMs(), signal);
-          await this.#register();
-          this.#options.onRecreated?.();
-        }
-        if (!this.#isDeleted) await this.#updateStatus();
+        await this.#reconcile();
         failures = 0;
       } catch (error) {
+        const isRoutine = failures > 0 || signal.aborted || hasStatus(error, 404, 409);
+        this.#logger[isRoutine ? 'debug' : 'warn']('cannot update the Node', { error: messageOf(error) });
         if (hasStatus(error, 404)) this.#takeDeletion();
-        else if (!signal.aborted)
-          this.#logger[failures === 0 ? 'warn' : 'debug']('cannot update the Node', { error: messageOf(error) });
         failures += 1;
       }
       await this.#alarm.wait(failures > 0 ? backoffMs(failures, 200, CHECK_MS) : CHECK_MS);
     }
   }
 
+  async #reconcile(): Promise<void> {
+    if (this.#isDeleted && this.#settings.reregister) {
+      await pause(this.#deletions.delayMs(), this.#stopped.signal);
+      await this.#register();
+      this.#listener?.recreated();
+    }
+    if (this.#isDeleted) return;
+    await this.#version.refresh(this.#call);
+    await this.#updateStatus();
+    await this.#updateTaint();
+  }
+
   async #register(): Promise<void> {
-    const { client } = this.#options;
-    const { name } = this.#settings;
-    const labels = ownLabels(name, this.#settings.labels);
-    let node =
-      (await client.get<Node>(this.#path, this.#call).catch(undefinedIfAbsent)) ?? (await this.#create(labels));
-    if (REAL_RUNTIME.test(node.status?.nodeInfo?.containerRuntimeVersion ?? '')) {
-      throw new OptionsError(`the Node ${name} belongs to a real kubelet: give this node another "name"`);
+    try {
+      this.#replace(await this.#createOrAdopt());
+    } catch (error) {
+      // An admission webhook may reserve the label's prefix.
+      if (!(UNMANAGED_LABEL in this.#labels) || !messageOf(error).includes('kubernetes.azure.com')) throw error;
+      this.#logger.warn('the cluster refuses the label that keeps its cloud controller from deleting the Node', {
+        error: messageOf(error),
+      });
+      delete this.#labels[UNMANAGED_LABEL];
+      this.#replace(await this.#createOrAdopt());
     }
-    if (!this.#node && Object.entries(labels).some(([key, value]) => node.metadata?.labels?.[key] !== value)) {
-      node = await client.patch<Node>(this.#path, { metadata: { labels } }, this.#call);
-    }
-    this.#node = slim(node);
-    this.#isDeleted = false;
-    this.#logger.info('the Node is registered', { node: name });
+    this.#logger.info('the Node is registered', { node: this.#settings.name });
   }
 
-  async #create(labels: Record<string, string>): Promise<Node> {
-    const { client } = this.#options;
-    const node = newNode(this.#settings.name, labels, this.#settings.taints, this.#status(), this.#node);
-    const post = (body: Node): Promise<Node> => client.create<Node>(collectionPath('nodes'), body, this.#call);
-    return post(node).catch((error: unknown) => {
-      if (hasStatus(error, 409)) return client.get<Node>(this.#path, this.#call);
+  async #createOrAdopt(): Promise<Node> {
+    const found = await this.#client.get<Node>(this.#path, this.#call).catch(undefinedIfAbsent);
+    const node = found ?? (await this.#create());
+    refuseRealKubelet(node);
+    const labels = this.#labels;
+    const hasLabels = Object.entries(labels).every(([key, value]) => node.metadata?.labels?.[key] === value);
+    if (this.#node || (hasLabels && node.spec?.providerID)) return node;
+    const providerID = node.spec?.providerID ?? providerIdOf(this.#settings.name);
+    return this.#client.patch<Node>(this.#path, { metadata: { labels }, spec: { providerID } }, this.#call);
+  }
+
+  async #create(): Promise<Node> {
+    const { name, taints } = this.#settings;
+    const node = newNode(name, this.#labels, taints, this.#status(), this.#node);
+    const post = (body: Node): Promise<Node> => this.#client.create<Node>(collectionPath('nodes'), body, this.#call);
+    try {
+      return await post(node);
+    } catch (error) {
+      if (hasStatus(error, 409)) return this.#client.get<Node>(this.#path, this.#call);
       if (!this.#node || !hasStatus(error, 403)) throw error;
-      // A node identity may not set some of the labels that an administrator can.
-      const allowed = Object.entries(node.metadata?.labels ?? {}).filter(
-        ([key]) => !/(^|\.)(kubernetes|k8s)\.io\//.test(key),
-      );
-      return post({ ...node, metadata: { ...node.metadata, labels: { ...labels, ...Object.fromEntries(allowed) } } });
-    });
+      const allowed = Object.entries(node.metadata?.labels ?? {}).filter(([key]) => !RESERVED_LABEL.test(key));
+      const labels = { ...this.#labels, ...Object.fromEntries(allowed) };
+      return post({ ...node, metadata: { ...node.metadata, labels } });
+    }
   }
 
-  #status(): NonNullable<Node['status']> {
+  #status(): NodeObjectStatus {
     const report = {
       ...this.#address,
-      port: this.#options.port,
+      port: this.#settings.port,
       capacity: this.capacity(),
-      problem: this.#backend.problem,
+      architecture: this.#labels['kubernetes.io/arch'],
+      kubeletVersion: this.#version.text,
+      problem: this.#backend.status.problem,
+      mayTaint: this.#mayTaint,
     };
     return ownStatus(report, this.#node?.status, Date.now());
   }
 
   async #updateStatus(): Promise<void> {
-    const status = this.#status();
-    const resources = Object.keys(status.capacity ?? {});
+    const present = this.#node?.status;
+    const wanted = this.#status();
+    const resources = Object.keys(wanted.capacity ?? {});
     const dropped = this.#written.resources.filter((name) => !resources.includes(name));
-    if (dropped.length === 0 && hasStatusOf(this.#node?.status, status) && Date.now() - this.#written.at < HEARTBEAT_MS)
-      return;
-    this.#take(
-      await this.#options.client.patch<Node>(`${this.#path}/status`, nodeStatusPatch(status, dropped), this.#call),
-    );
+    const isHeartbeatDue = Date.now() - this.#written.at >= HEARTBEAT_MS;
+    if (dropped.length === 0 && hasStatusOf(present, wanted) && !isHeartbeatDue) return;
+    await this.#patch(nodeStatusPatch(present, wanted, dropped), '/status');
     this.#written = { at: Date.now(), resources };
   }
-}
 
-function checked(status: NodeStatus): NodeStatus {
-  const [name] =
-    Object.entries(status.capacity ?? {}).find(([, amount]) => typeof amount !== 'string' || !isQuantity(amount)) ?? [];
-  if (name !== undefined)
-    throw new Error(`the backend's capacity of ${name} must be a quantity in a string, such as "64" or "200Gi"`);
-  return status;
+  async #updateTaint(): Promise<void> {
+    const patch = this.#node && outageTaintPatch(this.#node, this.#backend.status.problem !== undefined);
+    if (!patch || !this.#mayTaint) return;
+    try {
+      await this.#patch(patch);
+    } catch (error) {
+      if (!hasStatus(error, 403)) throw error;
+      this.#mayTaint = false;
+      await this.#updateStatus();
+    }
+  }
+
+  async #patch(body: object, subresource = ''): Promise<void> {
+    this.#take(await this.#client.patch<Node>(this.#path + subresource, body, this.#call));
+  }
 }

@@ -17,10 +17,11 @@ function grantShortTokens({ proxy }, times) {
   return proxy.on(
     TOKEN_REQUEST,
     (call) => {
+      count += 1;
       const expiry = Date.now() + 600_000;
       call.reply(201, {
         metadata: { creationTimestamp: new Date(expiry - 1250) },
-        status: { token: `token-${(count += 1)}`, expirationTimestamp: new Date(expiry) },
+        status: { token: `token-${count}`, expirationTimestamp: new Date(expiry) },
       });
     },
     times,
@@ -110,7 +111,7 @@ describe('tokens and files stay fresh', () => {
       const names = ['a', 'b', 'c'];
       await Promise.all(names.map((name) => rig.runPod(mounting({ configMap: { name: 'c' } }), { name })));
       await until('one watch for each of the two ConfigMaps', () => proxy.watches(/configmaps/).length === 2);
-      expect(proxy.seen(/configmaps/)).to.have.length(4);
+      expect(proxy.seen(new RegExp(`${t.name}/configmaps`))).to.have.length(4);
       await Promise.all(names.map((name) => t.remove('pods', name)));
       await until('the watches to end', () => proxy.watches(/configmaps/).length === 0);
     }),

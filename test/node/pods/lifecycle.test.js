@@ -1,6 +1,6 @@
 import { expect } from 'chai';
 import { exited, running } from '../reliability/backend.js';
-import { condition, gate, IDLER, STATUS_WRITE, TOKEN_REQUEST, withNode } from '../reliability/harness.js';
+import { condition, latch, IDLER, STATUS_WRITE, TOKEN_REQUEST, withNode } from '../reliability/harness.js';
 import { ended, main, ready, summary, together, until, waitingFor } from '../../support/index.js';
 
 const HELD = { finalizers: ['example.com/hold'] };
@@ -40,7 +40,7 @@ describe('the pod controller', () => {
     withNode(async (rig) => {
       const { t, backend, proxy } = rig;
       const { metadata } = await rig.runPod({ ...IDLER, restartPolicy: 'Always' });
-      const atRelease = gate();
+      const atRelease = latch();
       backend.stopPod = () => undefined;
       backend.before.deletePod = async () => atRelease.open(await t.get());
       await t.remove('pods', 'p', { gracePeriodSeconds: 60 });

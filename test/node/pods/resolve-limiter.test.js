@@ -2,7 +2,7 @@ import { install } from '@sinonjs/fake-timers';
 import { expect } from 'chai';
 import { ResolveLimiter } from '#lib/node/pods/resolve-limiter.js';
 
-describe('turns at resolving, by a driven clock', () => {
+describe('slots for resolving, by a driven clock', () => {
   let clock;
   let begun;
   beforeEach(() => {

@@ -21,6 +21,7 @@ function derive(containers, { status, report, ...facts } = {}) {
     report: { containers, ...report },
     handedOver: true,
     restartPolicy: 'Never',
+    followsRestartRules: true,
     hostIP: '::1',
     startTime: 0,
     now: 0,

@@ -1,6 +1,6 @@
 import { expect } from 'chai';
 import { KubeClient, LeaseController, NodeController, VirtualNode } from 'podferry';
-import { condition } from '../reliability/harness.js';
+import { outage } from '../reliability/harness.js';
 import { api, launchScript, sharedCluster, together, uniqueName, until } from '../../support/index.js';
 
 const LEASES = '/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases';
@@ -47,9 +47,7 @@ describe('the controllers, used alone', () => {
       capacity = { memory: '2Gi' };
       await until('the GPUs to go', async () => !(await get('/api/v1/nodes')).status.allocatable['nvidia.com/gpu']);
       capacity = { memory: 'lots' };
-      await until('the problem', async () =>
-        condition(await get('/api/v1/nodes'), 'NetworkUnavailable').message.includes('capacity of memory'),
-      );
+      await until('the problem', async () => outage(await get('/api/v1/nodes')).message.includes('capacity of memory'));
       expect((await get('/api/v1/nodes')).status.allocatable.memory).to.equal('2Gi');
     }),
   );

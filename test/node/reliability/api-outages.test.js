@@ -12,9 +12,14 @@ describe('an API server in trouble', () => {
   let ownCluster;
   after(() => ownCluster?.stop());
 
+  async function startOwnCluster() {
+    ownCluster = await startControlPlane();
+    return ownCluster;
+  }
+
   it(
     'is waited for across a restart',
-    withNode({ cluster: async () => (ownCluster = await startControlPlane()), started: false }, async (rig) => {
+    withNode({ cluster: startOwnCluster, started: false }, async (rig) => {
       const { t, backend, cluster } = rig;
       await rig.start({ kubeconfig: cluster.kubeconfig });
       const [finishing] = [await rig.runPod(), await rig.runPod(IDLER, { name: 'stays' })];

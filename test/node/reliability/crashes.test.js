@@ -38,7 +38,7 @@ describe('on Slurm, with pods queued, running and terminating', function () {
 
   after(() => sandbox?.stop());
 
-  it('each runs once and gives its true exit code, through kills of node and executor and an outage of slurmctld', async () => {
+  it('each runs once to its true exit code, despite kills of node and executor and an outage of slurmctld', async () => {
     await submit('running', `${AWAIT_RELEASE}; exit 3`);
     await submit(
       'terminating',
@@ -53,7 +53,7 @@ describe('on Slurm, with pods queued, running and terminating', function () {
     await t.remove('pods', 'terminating');
 
     await sandbox.slurm.stopController();
-    await until('scheduling to stop', async () => (await nodeCondition('NetworkUnavailable')) === 'True');
+    await until('scheduling to stop', async () => (await nodeCondition('podferry/BackendUnavailable')) === 'True');
     expect([await nodeCondition('Ready'), ready(await t.get('running'))]).to.deep.equal(['True', true]);
     await submit('late', 'exit 6', QUEUED);
     const killed = [sandbox.nodePid, sandbox.executorPid];
@@ -81,6 +81,6 @@ describe('on Slurm, with pods queued, running and terminating', function () {
     );
     expect(exitCodes).to.deep.equal([6, 5, 3, 4]);
     expect(await ledger()).to.deep.equal(['forced', ...names]);
-    await until('scheduling to resume', async () => (await nodeCondition('NetworkUnavailable')) === 'False');
+    await until('scheduling to resume', async () => (await nodeCondition('podferry/BackendUnavailable')) === 'False');
   });
 });

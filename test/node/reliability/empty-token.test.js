@@ -1,12 +1,12 @@
 import { expect } from 'chai';
 import { ready, together, until } from '../../support/index.js';
 import { fileIn } from './backend.js';
-import { asNodeIdentity, gate, IDLER, STATUS_WRITE, TOKEN_REQUEST, withNode } from './harness.js';
+import { asNodeIdentity, latch, IDLER, STATUS_WRITE, TOKEN_REQUEST, withNode } from './harness.js';
 
 const FORCE = { gracePeriodSeconds: 0 };
 const POD_WATCH = /\/pods\?/;
 
-/** Acts while the first token request is on its way, with the watch held up so that only the reply can tell the node. */
+/** Acts while the first token request is on its way, with the watch held up so that only the reply can tell. */
 async function duringTokenRequest({ proxy, t }, act) {
   await until('the pod watch', () => proxy.watches(POD_WATCH).length);
   proxy.on(
@@ -70,7 +70,7 @@ describe('a pod never gets an empty token', () => {
     'submits nothing for a pod that is deleted while a source is being read',
     withNode({ requestTimeoutSeconds: 600 }, async (rig) => {
       const { t, proxy } = rig;
-      const deleted = gate();
+      const deleted = latch();
       proxy.on(/^GET .*configmaps.*kube-root-ca/, () => deleted);
       await t.pod(IDLER);
       await until('the read', () => proxy.seen(/configmaps/).length);
@@ -135,7 +135,7 @@ describe('a pod never gets an empty token', () => {
     'calls deletePod when deletion races createPod, and again if the create lands later',
     withNode(async (rig) => {
       const { t, backend } = rig;
-      const slowCreate = gate();
+      const slowCreate = latch();
       backend.before.createPod = () => slowCreate;
       await t.pod(IDLER);
       const [[, ctx]] = await until('createPod', () => backend.asked('createPod').length && backend.asked('createPod'));

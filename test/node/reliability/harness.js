@@ -9,12 +9,16 @@ export const STATUS_WRITE = /^PATCH .*\/pods\/.*\/status$/;
 
 export const never = () => new Promise(() => undefined);
 export const condition = (object, type) => object?.status.conditions?.find((each) => each.type === type);
+export const outage = (node) => condition(node, 'podferry/BackendUnavailable');
 export const fromSecret = (name, key = 'k') => ({ env: [{ name: 'V', valueFrom: { secretKeyRef: { name, key } } }] });
 
 /** A promise with its resolver as `open`. */
-export function gate() {
+export function latch() {
   let open;
-  return Object.assign(new Promise((resolve) => (open = resolve)), { open });
+  const opened = new Promise((resolve) => {
+    open = resolve;
+  });
+  return Object.assign(opened, { open });
 }
 
 /** A logger that keeps its entries as `level: message {fields}` lines. */
@@ -99,8 +103,8 @@ class Rig {
 }
 
 /**
- * Makes a test body that gets a rig. `identity(rig)` gives the node's kubeconfig, `hooks` the provider's optional methods,
- * `started: false` leaves the start to the test, and the rest are the node's settings.
+ * Makes a test body that gets a rig. `identity(rig)` gives the node's kubeconfig, `hooks` the provider's optional
+ * methods, `started: false` leaves the start to the test, and the rest are the node's settings.
  */
 export function withNode(...args) {
   const [work, { identity, hooks, started = true, cluster: ownCluster, ...settings } = {}] = args.reverse();

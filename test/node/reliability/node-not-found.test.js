@@ -1,3 +1,4 @@
+import { hostname } from 'node:os';
 import { expect } from 'chai';
 import { api, ready, together, until } from '../../support/index.js';
 import { asNodeIdentity, condition, withNode } from './harness.js';
@@ -38,7 +39,8 @@ describe('a node keeps its Node and Lease', () => {
       expect(node.status.allocatable).to.include({ cpu: '8', pods: '10k' });
       expect(node.status.addresses).to.deep.equal([{ type: 'InternalIP', address: '127.0.0.1' }]);
       expect(condition(node, 'Ready').status).to.equal('True');
-      expect((await leaseOwnedBy(rig, node)).spec).to.include({ holderIdentity: rig.name, leaseDurationSeconds: 40 });
+      const { spec } = await leaseOwnedBy(rig, node);
+      expect([spec.holderIdentity.split('_')[0], spec.leaseDurationSeconds]).to.deep.equal([hostname(), 40]);
     }),
   );
 
@@ -104,8 +106,8 @@ describe('a node keeps its Node and Lease', () => {
           const [node, lease] = [await rig.node(), await rig.lease()];
           expect(condition(node, 'Ready').status).to.equal('True');
           expect(node.metadata.labels).to.include({ type: 'virtual-kubelet' });
-          expect([lease.spec.holderIdentity, lease.metadata.ownerReferences[0].uid]).to.deep.equal([
-            rig.name,
+          expect([lease.spec.holderIdentity.split('_')[0], lease.metadata.ownerReferences[0].uid]).to.deep.equal([
+            hostname(),
             node.metadata.uid,
           ]);
         }),

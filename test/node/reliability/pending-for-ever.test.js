@@ -102,7 +102,8 @@ describe('no pod waits without a reason', () => {
         await rig.settle();
       });
       expect(rig.starts('outside')).to.be.empty;
-      expect(rig.proxy.calls.filter(({ status }) => status === 403)).to.be.empty;
+      const isOptional = (url) => url.includes('extension-apiserver-authentication');
+      expect(rig.proxy.calls.filter(({ status, url }) => status === 403 && !isOptional(url))).to.be.empty;
       expect(rig.complaints()).to.be.empty;
     }),
   );

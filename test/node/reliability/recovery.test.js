@@ -1,7 +1,7 @@
 import { expect } from 'chai';
 import { ended, main, ready, summary, together, until, waitingFor } from '../../support/index.js';
 import { exited, running } from './backend.js';
-import { condition, IDLER, never, STATUS_WRITE, withNode } from './harness.js';
+import { condition, IDLER, never, outage, STATUS_WRITE, withNode } from './harness.js';
 
 const POLLED = { hooks: ['features', 'stopPod', 'updatePod'] };
 const HELD = { finalizers: ['example.com/hold'] };
@@ -149,14 +149,11 @@ describe('restarts and a failing backend', () => {
       await rig.runPod();
       backend.before = { listPods: down, deletePod: down, stopPod: down, nodeStatus: down };
       const node = await until('the condition', () =>
-        rig.node().then((each) => condition(each, 'NetworkUnavailable').status === 'True' && each),
+        rig.node().then((each) => outage(each).status === 'True' && each),
       );
-      expect([condition(node, 'NetworkUnavailable').message, condition(node, 'Ready').status]).to.deep.equal([
-        'the site is down',
-        'True',
-      ]);
+      expect([outage(node).message, condition(node, 'Ready').status]).to.deep.equal(['the site is down', 'True']);
       await until('the taint', async () =>
-        (await rig.node()).spec.taints.some(({ key }) => key === 'node.kubernetes.io/network-unavailable'),
+        (await rig.node()).spec.taints.some(({ key }) => key === 'podferry/backend-unavailable'),
       );
       await t.remove('pods', 'p');
       await t.event('FailedKillPod');
@@ -164,10 +161,9 @@ describe('restarts and a failing backend', () => {
       expect((await t.get()).status.phase).to.equal('Running');
       backend.before = {};
       await t.gone();
-      await until(
-        'the condition to clear',
-        async () => condition(await rig.node(), 'NetworkUnavailable').status === 'False',
-      );
+      await until('the condition to clear', async () => outage(await rig.node()).status === 'False');
+      await until('the taint to go', async () => (await rig.node()).spec.taints.length === 1);
+      expect(condition(await rig.node(), 'NetworkUnavailable')).to.equal(undefined);
       expect([ready(await t.get('stays')), backend.reports.size]).to.deep.equal([true, 1]);
     }),
   );
@@ -222,9 +218,8 @@ describe('restarts and a failing backend', () => {
     withNode(POLLED, async (rig) => {
       rig.backend.firstReport = () => ({ containers: [{ name: 'main', state: 'running' }] });
       await rig.t.pod(IDLER);
-      await until('the condition', async () =>
-        condition(await rig.node(), 'NetworkUnavailable').message.includes('each with a state'),
-      );
+      expect((await rig.t.event('InvalidReport')).message).to.contain('containers[0].state: expected exactly one of');
+      expect(outage(await rig.node()).status).to.equal('False');
     }),
   );
 });

@@ -14,7 +14,7 @@ function merged(status, { conditions = [], ...fields }) {
   });
 }
 
-/** As much of an API server as the pod controller calls, in memory, so that a clock can drive thousands of interleavings. */
+/** As much of an API server as the pod controller calls, in memory, so that a clock can drive many interleavings. */
 export class ModelApiServer {
   pods = new Map();
   secret = undefined;
@@ -28,10 +28,11 @@ export class ModelApiServer {
     this.world = world;
   }
 
-  createPod(name, spec) {
+  createPod(name, spec, metadata) {
     if (this.pods.has(name)) return;
+    this.#uids += 1;
     this.#store('ADDED', {
-      metadata: { name, namespace: 'ns', uid: `uid-${(this.#uids += 1)}`, generation: 1 },
+      metadata: { ...metadata, name, namespace: 'ns', uid: `uid-${this.#uids}`, generation: 1 },
       spec,
       status: { phase: 'Pending' },
     });
@@ -81,7 +82,7 @@ export class ModelApiServer {
     return {
       get: call((url) => this.#get(url)),
       create: call((_, body) => this.#token(body.spec.boundObjectRef)),
-      patch: call((url, body) => this.#patchStatus(url.pathname.split('/').at(-2), body)),
+      patch: call((url, body) => this.#patch(url.pathname.split('/').slice(6), body)),
       delete: call((url, body) => this.#remove(url.pathname.split('/').at(-1), body)),
       stream: async (path, signal) => this.#watch(new URL(path, 'http://api'), signal),
       dropIdleSockets() {},
@@ -111,16 +112,26 @@ export class ModelApiServer {
     return { status: { token: `token-of-${uid}`, expirationTimestamp: new Date(Date.now() + 600_000).toISOString() } };
   }
 
-  #patchStatus(name, { metadata, status }) {
+  #patch([name, subresource], { metadata, spec, status }) {
     const pod = this.#existing(name, metadata.uid, 422);
     if (metadata.resourceVersion && metadata.resourceVersion !== pod.metadata.resourceVersion)
       throw new ApiError(409, 'conflict');
+    if (!subresource) return this.#edit(pod, spec);
     const next = { ...pod, status: merged(pod.status, status) };
     if (isTerminal(pod)) this.world.violation(`${metadata.uid} was written after its terminal phase`);
     if (pod.status.phase === 'Running' && next.status.phase === 'Pending')
       this.world.violation(`${metadata.uid} went back to Pending`);
     if (isTerminal(next)) this.world.ended(next);
     return this.#store('MODIFIED', next);
+  }
+
+  #edit({ metadata, spec, status }, changes) {
+    const edited = { ...spec, ...JSON.parse(JSON.stringify(changes)) };
+    return this.#store('MODIFIED', {
+      metadata: { ...metadata, generation: metadata.generation + 1 },
+      spec: edited,
+      status,
+    });
   }
 
   #remove(name, { preconditions }) {
@@ -146,7 +157,8 @@ export class ModelApiServer {
   }
 
   #publish(resource, type, changed) {
-    const version = (this.#version += 1);
+    this.#version += 1;
+    const version = this.#version;
     const object = { ...changed, metadata: { ...changed.metadata, resourceVersion: String(version) } };
     const entry = { resource, version, line: `${JSON.stringify({ type, object })}\n` };
     this.#log.push(entry);
@@ -159,7 +171,9 @@ export class ModelApiServer {
     if (this.#log[0]?.compacted && from < this.#log[0].version) throw new ApiError(410, 'too old');
     const stream = new PassThrough().on('error', () => undefined);
     let sent = Promise.resolve();
-    const later = (act) => (sent = sent.then(() => this.world.delay()).then(() => stream.writable && act()));
+    const later = (act) => {
+      sent = sent.then(() => this.world.delay()).then(() => stream.writable && act());
+    };
     const watch = {
       stream,
       send: ({ resource, version, line }) =>

@@ -18,7 +18,9 @@ const ACTIONS = {
   lose: (world, pod) => world.lose(pod),
   clearReady: ({ api }, pod) => api.clearReady(pod),
   createSecret: ({ api }) => api.createSecret(),
-  faults: ({ faults }, kind, rate) => (faults[kind] = rate),
+  faults({ faults }, kind, rate) {
+    faults[kind] = rate;
+  },
   restartApi: ({ api }) => api.restart(),
   restartNode(world) {
     world.keepNodes(0);
@@ -60,7 +62,10 @@ const totals = { runs: 0, starts: 0 };
 
 async function play({ luck, ...options }, script) {
   let state = luck;
-  Math.random = () => (state = (state * 48_271) % 2_147_483_647) / 2_147_483_647;
+  Math.random = () => {
+    state = (state * 48_271) % 2_147_483_647;
+    return state / 2_147_483_647;
+  };
   const world = new World(options);
   for (const [[action, ...args], waitMs] of script) {
     ACTIONS[action](world, ...args);

@@ -6,6 +6,13 @@ import { Backend, exited, fileIn, running } from '../../reliability/backend.js';
 import { ModelApiServer } from './api-server.js';
 
 const ignoring = new Proxy({}, { get: () => () => undefined });
+const HOST_NETWORK = {
+  featuresFor: (_, features) => features,
+  admit: async (resolved) => resolved,
+  amend: (report) => report,
+  follow: () => undefined,
+  forget: () => undefined,
+};
 const exitCodeOf = (statuses) => statuses?.[0]?.state.terminated?.exitCode;
 
 function podSpec(needsSecret) {
@@ -17,7 +24,7 @@ function podSpec(needsSecret) {
   };
 }
 
-/** Keeps the contract and no more: a delete defeats a later create, but nothing remembers a pod that the backend lost. */
+/** Keeps the contract and no more: a delete defeats a later create, but nothing remembers a pod that was lost. */
 class ModelBackend extends Backend {
   deleted = new Set();
   firstReport = () => ({ waiting: { reason: 'Queued', message: 'queued' } });
@@ -113,12 +120,17 @@ export class World {
       ...shared,
       provider: this.backend.provider(this.hooks),
       owner: {},
+      mayAct: async () => undefined,
       timeoutMs: 120_000,
     });
     const settings = {
       nodeName: 'n',
       taintKeys: [],
       amenders: [],
+      accountWarnings: () => [],
+      liftsTolerations: () => true,
+      onClaimChange: () => undefined,
+      network: HOST_NETWORK,
       apiService: {},
       hostIP: '127.0.0.1',
       allocatable: () => ({}),

@@ -1,4 +1,4 @@
-// Runs in a worker thread. Takes one pod through a batch system's reports, and tells what the API server shows after each step.
+// Runs in a worker thread. Takes one pod through a batch system's reports, and tells what shows after each step.
 import { parentPort } from 'node:worker_threads';
 import { running } from '../../reliability/backend.js';
 import { clock } from './clock.js';
@@ -9,8 +9,8 @@ const report = (fields) => world.backend.set(world.backend.started[0], fields);
 const steps = [
   [() => world.create('a', false), 100],
   [() => report({ id: 'job 1' }), 100],
-  [() => undefined, 100],
   [() => report({ waiting: { reason: 'Queued', message: 'queued' } }), 20],
+  [() => undefined, 1000],
   [() => report({ waiting: undefined, host: 'c1' }), 100],
   [() => report({ containers: [running()] }), 20],
 ];
