@@ -65,6 +65,8 @@ export interface JobSettings {
   logBytes?: number;
   /** The pod's IP, on which the runner also listens for the executor. Default: the address of the host's name. */
   address?: string;
+  /** How long the pod waits for a declared port that is taken. Default 120. */
+  portWaitSeconds?: number;
   /** Runs one container as several tasks. */
   ranks?: RanksPlan;
   /**

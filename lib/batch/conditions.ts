@@ -8,8 +8,17 @@ export class Conditions {
   async until(isMet: () => boolean, signal: AbortSignal, ms = LONGEST_TIMER_MS): Promise<void> {
     if (isMet()) return;
     let look = (): void => undefined;
-    const met = new Promise<void>((resolve) => this.#waiting.add((look = () => void (isMet() && resolve()))));
-    await withDeadline(ms, signal, () => met).finally(() => this.#waiting.delete(look));
+    const met = new Promise<void>((resolve) => {
+      look = () => {
+        if (isMet()) resolve();
+      };
+    });
+    this.#waiting.add(look);
+    try {
+      await withDeadline(ms, signal, () => met);
+    } finally {
+      this.#waiting.delete(look);
+    }
   }
 
   check(): void {

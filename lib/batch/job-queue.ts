@@ -1,86 +1,124 @@
 import pLimit from 'p-limit';
+import PQueue from 'p-queue';
 import { messageOf } from '../common/logger.js';
-import { backoffMs, pause, withDeadline } from '../common/time.js';
+import { Alarm, backoffMs, pause, withDeadline } from '../common/time.js';
 import { hasCode, type Logger } from '../provider/index.js';
 import { type BatchJob, type BatchSystem, CALL_MS } from './batch-system.js';
 import { Conditions } from './conditions.js';
+import type { Urgency } from './job/next-step.js';
+import type { Pace } from './options.js';
 
-/** One answer of the batch system. */
+/** One answer of the batch system. It may lack jobs. */
 export interface Listing {
   /** By `performance.now()`. It says nothing of what happened later. */
   begunAt: number;
-  byDirectory: Map<string, BatchJob[]>;
+  jobs: BatchJob[];
 }
 
 export interface QueueObserver {
-  /** Whether any pod needs the batch system to be asked. */
-  isInterested(): boolean;
+  /** How soon the pods need the batch system to be asked. */
+  urgency(): Urgency;
   /** Called after each query, without a listing if it failed. */
   observe(listing: Listing | undefined): Promise<void>;
 }
 
+export interface QueueSite {
+  system: BatchSystem;
+  pace: Pace;
+  logger: Logger;
+  closed: AbortSignal;
+}
+
 const PARALLEL_SUBMISSIONS = 4;
 const LONGEST_RETRY_PAUSE_MS = 10_000;
+/** Pods that have failed to submit this often take turns in order, behind all that have failed less. */
+const FAILURES_TO_QUEUE_LAST = 3;
 const CANCEL_BATCH = 500;
 const CANCEL_GATHER_MS = 50;
+/** How long to look out for a job that should not exist, and that one listing may have left out. */
+const LOOKOUT_MS = 60_000;
+/** One failed query is not worth a status write for each waiting pod. */
+const FAILURES_FOR_OUTAGE = 2;
 
-/** Keeps the load on a batch system low: one query per interval, a few submissions at a time, and cancels in batches. */
+/** Keeps the load on a batch system low: one query for all pods, a few submissions at a time, cancels in batches. */
 export class JobQueue {
-  readonly #system: BatchSystem;
-  readonly #intervalMs: number;
+  readonly #site: QueueSite;
   readonly #observer: QueueObserver;
-  readonly #logger: Logger;
-  readonly #closed: AbortSignal;
-  /** Why the last query failed, while it did. */
-  problem: string | undefined;
   readonly #conditions = new Conditions();
+  readonly #alarm = new Alarm();
   readonly #firstTries = pLimit(PARALLEL_SUBMISSIONS);
-  readonly #retries = pLimit(1);
+  readonly #retries = new PQueue({ concurrency: 1 });
   readonly #cancels = pLimit(1);
+  #failure: { message: string; count: number } | undefined;
   #failedRetries = 0;
   #gathering: { ids: Set<string>; sent: Promise<void> } | undefined;
   #polling: Promise<void> | undefined;
   #askedAt = -Infinity;
   #answeredFor = -Infinity;
+  /** A listing is wanted that begins no sooner than this: soon, and at the routine pace. */
   #wantedFrom = -Infinity;
+  #lookoutUntil = -Infinity;
 
-  constructor(system: BatchSystem, intervalMs: number, observer: QueueObserver, logger: Logger, closed: AbortSignal) {
-    this.#system = system;
-    this.#intervalMs = intervalMs;
+  constructor(site: QueueSite, observer: QueueObserver) {
+    this.#site = site;
     this.#observer = observer;
-    this.#logger = logger;
-    this.#closed = closed;
+    site.closed.addEventListener('abort', () => this.#alarm.ring(), { once: true });
   }
 
-  /** Polls for as long as the observer is interested, and until a query that begins `forMs` from now has been answered. */
-  poll(forMs?: number): void {
-    if (forMs !== undefined) this.#wantedFrom = Math.max(this.#wantedFrom, performance.now() + forMs);
+  /** Why the last query failed, while it did. */
+  get problem(): string | undefined {
+    return this.#failure?.message;
+  }
+
+  /** The same, once it has lasted long enough to tell the pods. */
+  get outage(): string | undefined {
+    return this.#failure && this.#failure.count >= FAILURES_FOR_OUTAGE ? this.#failure.message : undefined;
+  }
+
+  /** Call it when the observer's urgency has risen. */
+  poll(): void {
+    this.#alarm.ring();
     this.#polling ??= this.#keepPolling();
+  }
+
+  /** Has a query begin soon. */
+  askSoon(): void {
+    this.#wantedFrom = performance.now();
+    this.poll();
+  }
+
+  /** Keeps routine queries going for a while, though no pod may need them. */
+  lookOut(): void {
+    this.#lookoutUntil = performance.now() + LOOKOUT_MS;
+    this.poll();
   }
 
   /** Waits until a query that begins from now on has been answered and observed. */
   nextListing(signal: AbortSignal): Promise<void> {
     const now = performance.now();
-    this.poll(0);
+    this.askSoon();
     return this.#conditions.until(() => this.#answeredFor >= now, signal);
   }
 
-  /** Runs a submission in its turn. Retries share one lane that slows down as they fail, so a full queue is not hammered. */
-  async submit(isRetry: boolean, work: () => Promise<void>, signal: AbortSignal): Promise<void> {
+  /** Runs a submission in its turn. Retries go one by one and slow down as they fail, to spare a full queue. */
+  async submit(failures: number, work: () => Promise<void>, signal: AbortSignal): Promise<void> {
     const attempt = async (): Promise<void> => {
-      if (this.problem !== undefined) await this.nextListing(signal);
       signal.throwIfAborted();
+      if (this.#failure) await this.nextListing(signal);
       await work();
     };
-    if (!isRetry) return this.#firstTries(attempt);
-    return this.#retries(async () => {
+    if (failures === 0) return this.#firstTries(attempt);
+    const retry = async (): Promise<void> => {
       if (this.#failedRetries > 0) await pause(backoffMs(this.#failedRetries, 250, LONGEST_RETRY_PAUSE_MS), signal);
-      await attempt().catch((error: unknown) => {
+      try {
+        await attempt();
+        this.#failedRetries = 0;
+      } catch (error) {
         if (!signal.aborted && !hasCode(error, 'Rejected')) this.#failedRetries++;
         throw error;
-      });
-      this.#failedRetries = 0;
-    });
+      }
+    };
+    await this.#retries.add(retry, { priority: -Math.min(failures, FAILURES_TO_QUEUE_LAST) });
   }
 
   cancel(id: string): Promise<void> {
@@ -89,7 +127,7 @@ export class JobQueue {
       const sent = this.#cancels(async () => {
         await pause(CANCEL_GATHER_MS);
         if (this.#gathering?.ids === ids) this.#gathering = undefined;
-        await this.call((signal) => this.#system.cancel([...ids], signal));
+        await this.call((signal) => this.#site.system.cancel([...ids], signal));
       });
       this.#gathering = { ids, sent };
     }
@@ -100,13 +138,15 @@ export class JobQueue {
   /** If this fails, the next query finds the job again. */
   cancelSoon(id: string): void {
     this.cancel(id).catch((error: unknown) => {
-      this.#logger.warn('cannot cancel a job', { job: id, error: messageOf(error) });
-      this.poll(0);
+      if (this.#site.closed.aborted) return;
+      this.#site.logger.warn('cannot cancel a job', { job: id, error: messageOf(error) });
+      this.askSoon();
+      this.lookOut();
     });
   }
 
   call<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-    return withDeadline(CALL_MS, this.#closed, work);
+    return withDeadline(CALL_MS, this.#site.closed, work);
   }
 
   /** Resolves once polling has stopped, after `closed` has aborted. */
@@ -114,35 +154,49 @@ export class JobQueue {
     await this.#polling;
   }
 
+  /** The interval before the next query, if one is needed. */
+  #intervalMs(): number | undefined {
+    const { doubtMs, routineMs } = this.#site.pace;
+    const urgency = this.#observer.urgency();
+    if (urgency === 'soon' || this.#answeredFor < this.#wantedFrom) return doubtMs;
+    if (urgency === 'never' && this.#answeredFor >= this.#lookoutUntil) return undefined;
+    return this.#failure ? doubtMs : routineMs;
+  }
+
   async #keepPolling(): Promise<void> {
-    for (;;) {
-      await pause(Math.max(0, this.#askedAt + this.#intervalMs - performance.now()), this.#closed);
-      if (this.#closed.aborted || !(this.#observer.isInterested() || this.#answeredFor < this.#wantedFrom)) break;
+    const { closed, logger } = this.#site;
+    await pause(0, closed);
+    for (let ms = this.#intervalMs(); ms !== undefined && !closed.aborted; ms = this.#intervalMs()) {
+      const leftMs = this.#askedAt + ms - performance.now();
+      if (leftMs > 0) {
+        await this.#alarm.wait(leftMs);
+        continue;
+      }
       const listing = await this.#list();
+      if (closed.aborted) break;
       await this.#observer
         .observe(listing)
-        .catch((error: unknown) => this.#logger.error('cannot follow jobs', { error: messageOf(error) }));
+        .catch((error: unknown) => logger.error('cannot follow jobs', { error: messageOf(error) }));
       this.#answeredFor = listing?.begunAt ?? this.#answeredFor;
       this.#conditions.check();
     }
-    this.problem = this.#polling = undefined;
+    this.#failure = undefined;
+    this.#polling = undefined;
   }
 
   async #list(): Promise<Listing | undefined> {
-    const listing: Listing = { begunAt: (this.#askedAt = performance.now()), byDirectory: new Map() };
+    const { system, logger, closed } = this.#site;
+    const begunAt = performance.now();
+    this.#askedAt = begunAt;
     try {
-      for (const job of await this.call((signal) => this.#system.list(signal))) {
-        const others = listing.byDirectory.get(job.directory);
-        if (others) others.push(job);
-        else listing.byDirectory.set(job.directory, [job]);
-      }
-      if (this.problem !== undefined) this.#logger.info('the batch system answers again');
-      this.problem = undefined;
-      return listing;
+      const jobs = await this.call((signal) => system.list(signal));
+      if (this.#failure) logger.info('the batch system answers again');
+      this.#failure = undefined;
+      return { begunAt, jobs };
     } catch (error) {
-      if (this.problem === undefined && !this.#closed.aborted)
-        this.#logger.warn('cannot list jobs', { error: messageOf(error) });
-      this.problem = `${this.#system.name} does not answer: ${messageOf(error)}`;
+      if (!this.#failure && !closed.aborted) logger.warn('cannot list jobs', { error: messageOf(error) });
+      const message = `${system.name} does not answer: ${messageOf(error)}`;
+      this.#failure = { message, count: (this.#failure?.count ?? 0) + 1 };
       return undefined;
     }
   }

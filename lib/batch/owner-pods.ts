@@ -1,184 +1,234 @@
-import { stat } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { messageOf } from '../common/logger.js';
-import { type PodRef, type PodReport, ProviderError, type ResolvedPod } from '../provider/index.js';
-import { ifAbsent, revalidate } from '../pod-dir/files.js';
+import { withDeadline } from '../common/time.js';
+import { ifDamaged } from '../pod-dir/files.js';
 import type { RunnerStatus } from '../pod-dir/format.js';
-import { PodStore } from './store/pod-store.js';
+import { isRemoved } from '../pod-dir/marker.js';
+import { allContainers } from '../pod-spec/pods.js';
+import { type Pod, type PodRef, type PodReport, ProviderError, type ResolvedPod } from '../provider/index.js';
 import type { BatchJob } from './batch-system.js';
 import type { Follower } from './follower.js';
+import type { Listing } from './job-queue.js';
 import type { JobSubmitter } from './job-submitter.js';
-import { type JobSite, PodJob } from './pod-job.js';
-import { Tombstones } from './tombstones.js';
+import { type JobSite, PodJob } from './job/pod-job.js';
+import { jobIdOf } from './job/state.js';
+import { ListedJobs } from './listed-jobs.js';
+import { JobFiles, type Snapshot } from './store/job-files.js';
+import type { PodStore } from './store/pod-store.js';
+import { Tombstones } from './store/tombstones.js';
 
 export interface OwnerSite extends JobSite {
   follower: Follower;
-  launcher: JobSubmitter;
+  submitter: JobSubmitter;
   closed: AbortSignal;
 }
 
 const PARALLEL_LOADS = 16;
-/** How long to look out for the job of a deleted pod whose submission had no answer. */
-const LATE_JOB_MS = 60_000;
+/** How long a listing of pods waits for one whose directory is busy. */
+const LOAD_MS = 15_000;
 
-/** The pods of one node of one cluster, which have a folder to themselves. Other executors may be using it too. */
+const portsOf = (pod: Pod | undefined): string[] =>
+  (pod ? allContainers(pod) : [])
+    .flatMap(({ ports = [] }) => ports)
+    .map(({ containerPort, protocol = 'TCP' }) => `${containerPort}/${protocol}`);
+
+/** The pods of one node of one cluster, which have a store to themselves. Other executors may be using it too. */
 export class OwnerPods {
-  readonly #site: OwnerSite;
-  readonly store: PodStore;
   readonly watchers = new Set<(report: PodReport) => void>();
+  readonly #store: PodStore;
+  readonly #site: OwnerSite;
   readonly #jobs = new Map<string, PodJob>();
-  readonly #turns = new Map<string, Promise<unknown>>();
+  /** By UID: the last work in line on that pod's directory. */
+  readonly #busy = new Map<string, Promise<unknown>>();
+  /** By UID: why the pod cannot be read. */
+  readonly #unreadable = new Map<string, string>();
   readonly #tombstones: Tombstones;
-  #listener: { close(): Promise<void> } | undefined;
+  readonly #listed: ListedJobs;
 
-  constructor(folder: string, site: OwnerSite) {
+  constructor(store: PodStore, site: OwnerSite) {
+    this.#store = store;
     this.#site = site;
-    this.store = new PodStore(folder);
-    this.#tombstones = new Tombstones(join(folder, '.deleted'));
+    this.#tombstones = new Tombstones(join(store.path, '.deleted'));
+    this.#listed = new ListedJobs(store, site.guard);
   }
 
   get jobs(): PodJob[] {
     return [...this.#jobs.values()];
   }
 
-  async open(address: string | undefined): Promise<void> {
-    // An executor that died may have left the job of a deleted pod behind.
-    if (await this.#tombstones.any()) this.#site.queue.poll(0);
-    this.#listener = await this.store.watch((uid, status) => this.#onStatus(uid, status), { address });
+  /** An executor that died may have left the job of a deleted pod behind. */
+  async lookForStrays(): Promise<void> {
+    if (!(await this.#tombstones.any())) return;
+    this.#site.queue.askSoon();
+    this.#site.queue.lookOut();
   }
 
-  async close(): Promise<void> {
-    for (const job of this.jobs) job.launch.abort();
-    await this.#listener?.close();
+  close(): void {
+    for (const job of this.jobs) this.#drop(job);
   }
 
-  async find(uid: string): Promise<PodJob | undefined> {
-    return this.#jobs.get(uid) ?? this.#inTurn(uid, () => this.#load(uid));
+  /** With more than a UID, even a pod whose record is damaged is found. */
+  async find(pod: PodRef | string): Promise<PodJob | undefined> {
+    const [uid, ref] = typeof pod === 'string' ? [pod] : [pod.uid, pod];
+    return this.#jobs.get(uid) ?? this.#exclusively(uid, () => this.#load(uid, ref));
   }
 
-  /** Catches up with what other executors have made and removed. Gives the UIDs of the pods that cannot be read. */
-  async rescan(): Promise<Set<string>> {
+  /** Catches up with what other executors have made and removed. Gives why each pod cannot be read that cannot. */
+  async rescan(expected: PodRef[] = []): Promise<ReadonlyMap<string, string>> {
     const known = this.jobs;
-    const stored = new Set(await this.store.list());
-    for (const job of known) if (!stored.has(job.ref.uid) && !this.#turns.has(job.ref.uid)) this.#drop(job);
-    const unreadable = new Set<string>();
+    const stored = new Set(await this.#store.list());
+    for (const job of known.filter(({ ref }) => !stored.has(ref.uid))) await this.#dropIfRemoved(job);
+    for (const uid of this.#unreadable.keys()) if (!stored.has(uid)) this.#unreadable.delete(uid);
+    const refs = new Map(expected.map((ref) => [ref.uid, ref]));
     const limit = pLimit(PARALLEL_LOADS);
-    await Promise.all(
-      [...stored]
-        .filter((uid) => !this.#jobs.has(uid))
-        .map((uid) =>
-          limit(() => this.find(uid)).catch((error: unknown) => {
-            this.#site.logger.error('cannot read the directory of a pod', { uid, error: messageOf(error) });
-            unreadable.add(uid);
-          }),
-        ),
-    );
-    await this.#tombstones.prune();
-    return unreadable;
+    // A folder's listing can lack names too, so an expected pod is looked for by its own.
+    const unloaded = [...new Set([...stored, ...refs.keys()])].filter((uid) => !this.#jobs.has(uid));
+    await Promise.all(unloaded.map((uid) => limit(() => this.#tryToLoad(uid, refs.get(uid)))));
+    await this.#tombstones.prune().catch(() => undefined);
+    return this.#unreadable;
   }
 
   /** Stores the pod and begins its launch, unless it is there already. */
   create(pod: ResolvedPod): Promise<{ job: PodJob; created: boolean }> {
-    return this.#inTurn(pod.uid, async () => {
-      const { directory, created } = this.#jobs.has(pod.uid)
-        ? { directory: undefined, created: false }
-        : await this.store.create(pod);
+    return this.#exclusively(pod.uid, async () => {
+      const created = !this.#jobs.has(pod.uid) && (await this.#store.create(pod)).created;
       // Looked for after storing, so that a deletion by another executor either sees the pod or is seen here.
       const isDeleted = await this.#tombstones.has(pod.uid);
-      if (isDeleted && created) await directory?.remove();
-      const job = isDeleted ? undefined : created ? this.#add(this.#newJob(pod), pod) : await this.#load(pod.uid);
+      if (isDeleted && created) await this.#store.open(pod.uid).remove();
+      if (!isDeleted && created) return { job: this.#add(pod, pod.pod, { fresh: pod }), created };
+      const job = isDeleted ? undefined : await this.#load(pod.uid, pod);
       if (!job) throw new ProviderError('Rejected', 'the pod has been deleted');
       return { job, created };
     });
   }
 
   /** Returns once nothing of the pod can run, and its directory is gone. */
-  async delete(uid: string, signal: AbortSignal): Promise<void> {
-    await this.#tombstones.add(uid);
-    const job = await this.#inTurn(uid, () => this.#load(uid));
-    if (!job) return;
-    job.launch.abort();
-    // On a full disk this fails, and cancelling has to do.
-    await job.stop(0).catch((error: unknown) => job.warn('cannot stop a pod', error));
-    await job.submitting?.catch(() => undefined);
-    if (job.mayRun) await this.#cancel(job, signal);
-    await this.#inTurn(uid, async () => {
+  async delete(pod: PodRef, signal: AbortSignal): Promise<void> {
+    await this.#tombstones.add(pod.uid);
+    const job = await this.#exclusively(pod.uid, () => this.#load(pod.uid, pod));
+    // If its directory was removed by hand, its job is still there.
+    if (!job) return this.#site.queue.lookOut();
+    await job.kill(signal);
+    await this.#exclusively(pod.uid, async () => {
       await job.directory.remove();
       this.#drop(job);
     });
+    job.logger.info('pod removed');
   }
 
-  /** Cancels the jobs in one pod directory that no pod wants: the pod is gone, or has ended and a duplicate is still queued. */
-  async cancelStrays(directory: string, jobs: BatchJob[]): Promise<void> {
-    const pod = this.#jobs.get(basename(directory));
-    const strays = jobs.filter(({ state }) =>
-      pod ? state === 'queued' && pod.isOver && !pod.needsPolling : state !== 'ended',
-    );
-    if (strays.length === 0) return;
-    if (!pod) await revalidate(this.store.path);
-    if (pod || !(await stat(directory).catch(ifAbsent))) for (const { id } of strays) this.#site.queue.cancelSoon(id);
-  }
-
-  async #cancel(job: PodJob, signal: AbortSignal): Promise<void> {
-    const { queue, systemName } = this.#site;
-    if (job.id === undefined) {
-      await queue.nextListing(signal);
-      queue.poll(LATE_JOB_MS);
-    }
-    if (job.id === undefined) return;
-    await queue.cancel(job.id).catch((error: unknown) => {
-      throw new Error(`cannot cancel ${systemName} job ${job.id}: ${messageOf(error)}`, { cause: error });
-    });
-    // A job whose runner has not started can no longer run the pod. Any other is waited for.
-    if (!(await job.directory.preventStart().catch(() => false))) await job.conditions.until(() => !job.mayRun, signal);
-  }
-
-  #onStatus(uid: string, status: RunnerStatus): void {
+  takeStatus(uid: string, status: RunnerStatus): void {
     this.find(uid)
-      .then((job) => job?.takeStatus(status))
-      .catch((error: unknown) =>
-        this.#site.logger.warn('cannot take the status of a pod', { uid, error: messageOf(error) }),
-      );
+      .then((job) => job?.take({ saw: 'status', status, at: performance.now() }))
+      .catch((error: unknown) => {
+        this.#site.logger.warn('cannot take the status of a pod', { uid, error: messageOf(error) });
+      });
   }
 
-  async #load(uid: string): Promise<PodJob | undefined> {
+  /** Gives each pod its part of a listing, and cancels the jobs that no pod wants. */
+  async takeListing({ jobs, begunAt }: Listing): Promise<void> {
+    const idOf = (uid: string): string | undefined => {
+      const job = this.#jobs.get(uid);
+      return job && jobIdOf(job.state);
+    };
+    const byPod = await this.#listed.byPod(jobs, idOf);
+    const canFind = this.#site.system.find !== undefined;
+    for (const job of this.jobs) {
+      const own = byPod.get(job.ref.uid) ?? [];
+      byPod.delete(job.ref.uid);
+      if (job.step.do !== 'rest') job.take({ saw: 'listing', jobs: own, begunAt, canFind });
+      job.cancelUnwanted(own);
+    }
+    for (const job of [...byPod.values()].flat()) if (job.state !== 'ended') void this.#cancelIfStray(job);
+  }
+
+  async #cancelIfStray({ id, directory }: BatchJob): Promise<void> {
+    const { guard, queue, logger } = this.#site;
+    const storeId = this.#store.identity.id;
+    const look = (): Promise<boolean> => isRemoved(directory, storeId);
+    if (storeId === undefined || !(await guard.read(directory, look).catch(() => false))) return;
+    logger.info('cancelling a job whose pod is gone', { job: id });
+    queue.cancelSoon(id);
+  }
+
+  async #dropIfRemoved(job: PodJob): Promise<void> {
+    if (this.#busy.has(job.ref.uid) || !(await isRemoved(job.directory.path, this.#store.identity.id))) return;
+    this.#drop(job);
+    if (job.step.do === 'rest') return;
+    this.#site.queue.askSoon();
+    this.#site.queue.lookOut();
+  }
+
+  async #tryToLoad(uid: string, ref: PodRef | undefined): Promise<void> {
+    try {
+      await withDeadline(LOAD_MS, undefined, () => this.find(ref ?? uid));
+      this.#unreadable.delete(uid);
+    } catch (cause) {
+      const error = messageOf(cause);
+      if (this.#unreadable.get(uid) !== error) this.#site.logger.error('cannot read a pod', { uid, error });
+      this.#unreadable.set(uid, error);
+    }
+  }
+
+  async #load(uid: string, known: PodRef | undefined): Promise<PodJob | undefined> {
     if (this.#jobs.has(uid)) return this.#jobs.get(uid);
-    const record = await this.store.open(uid).record();
-    if (!record) return undefined;
-    const job = this.#newJob(record);
-    await job.reload();
-    return this.#add(job);
-  }
-
-  #newJob({ uid, namespace, name }: PodRef): PodJob {
-    return new PodJob({ uid, namespace, name }, this.store.open(uid), this.#site, (job) => {
-      if (this.#jobs.get(uid) !== job) return;
-      this.#site.follower.track(job);
-      for (const report of this.watchers) report(job.report());
+    const directory = this.#store.open(uid);
+    const found = await this.#site.guard.read(directory.path, async () => {
+      if (!(await directory.exists())) return undefined;
+      const record = await directory.record().catch(ifDamaged);
+      return { record, snapshot: await new JobFiles(directory).snapshot() };
     });
+    if (!found) return undefined;
+    const ref = found.record ?? known;
+    if (!ref) throw new Error(`the record in ${directory.path} is missing or damaged`);
+    return this.#add(ref, ref.pod, { snapshot: found.snapshot });
   }
 
-  #add(job: PodJob, fresh?: ResolvedPod): PodJob {
+  #add(
+    { uid, namespace, name }: PodRef,
+    pod: Pod | undefined,
+    { fresh, snapshot }: { fresh?: ResolvedPod; snapshot?: Snapshot },
+  ): PodJob {
     this.#site.closed.throwIfAborted();
-    this.#jobs.set(job.ref.uid, job);
+    const job = new PodJob(
+      {
+        ref: { uid, namespace, name },
+        directory: this.#store.open(uid),
+        ports: portsOf(pod),
+        snapshot,
+        onChange: this.#onChange,
+      },
+      this.#site,
+    );
+    this.#jobs.set(uid, job);
+    this.#unreadable.delete(uid);
+    if (fresh) job.logger.info('pod accepted');
+    this.#site.submitter.adopt(job, fresh);
     job.changed();
-    void this.#site.launcher.launch(job, fresh);
     return job;
   }
 
+  readonly #onChange = (job: PodJob, isNews: boolean): void => {
+    if (this.#jobs.get(job.ref.uid) !== job) return;
+    this.#site.follower.track(job);
+    this.#site.submitter.track(job);
+    if (isNews) for (const report of this.watchers) report(job.report());
+  };
+
   #drop(job: PodJob): void {
-    job.launch.abort();
+    job.release();
+    this.#site.submitter.track(job);
     this.#site.follower.forget(job);
     if (this.#jobs.get(job.ref.uid) === job) this.#jobs.delete(job.ref.uid);
   }
 
-  /** Storing, loading and removing one pod take turns. */
-  #inTurn<T>(uid: string, work: () => Promise<T>): Promise<T> {
-    const turn = (this.#turns.get(uid) ?? Promise.resolve()).then(work, work).finally(() => {
-      if (this.#turns.get(uid) === turn) this.#turns.delete(uid);
+  /** Storing, loading and removing one pod never overlap. */
+  #exclusively<T>(uid: string, work: () => Promise<T>): Promise<T> {
+    const earlier = this.#busy.get(uid) ?? Promise.resolve();
+    const result = earlier.then(work, work).finally(() => {
+      if (this.#busy.get(uid) === result) this.#busy.delete(uid);
     });
-    this.#turns.set(uid, turn);
-    return turn;
+    this.#busy.set(uid, result);
+    return result;
   }
 }

@@ -1,6 +1,9 @@
 import { constants } from 'node:fs';
-import { link, open, opendir, readFile, rename, unlink } from 'node:fs/promises';
+import { link, mkdir, open, opendir, readFile, rename, unlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
+
+/** Without O_NONBLOCK, a named pipe in a file's place would keep one of Node's few threads for ever. */
+export const READ_AT_ONCE = constants.O_RDONLY | constants.O_NONBLOCK;
 
 /** The code of a failed system call, such as `ENOENT`. */
 export const errnoOf = (error: unknown): string | undefined => (error as NodeJS.ErrnoException | undefined)?.code;
@@ -45,6 +48,13 @@ export async function writeNew(path: string, data: string | Uint8Array, { sync }
   }
 }
 
+/** Makes a private folder unless it exists. It never makes the parent, which may be a store that is away. */
+export async function makeFolder(path: string): Promise<void> {
+  await mkdir(path, { mode: 0o700 }).catch((error: unknown) => {
+    if (errnoOf(error) !== 'EEXIST') throw error;
+  });
+}
+
 /** Has the names in a folder on the disk. Some network file systems refuse this, having done it already. */
 export async function syncFolder(path: string): Promise<void> {
   const folder = await open(path).catch(() => undefined);
@@ -77,15 +87,15 @@ export function writeAtomically(path: string, data: string | Uint8Array, options
 }
 
 /**
- * Makes a whole, synced file unless it exists, and gives the text that won.
+ * Makes a whole file unless it exists, by default synced, and gives the text that won.
  * A hard link decides, which is atomic on NFS too.
  */
-export async function writeOnce(path: string, text: string): Promise<string> {
+export async function writeOnce(path: string, text: string, options: WriteOptions = { sync: true }): Promise<string> {
   const publish = async (draft: string): Promise<void> => {
     await link(draft, path);
     await unlink(draft);
   };
-  await throughDraft(path, text, { sync: true }, publish).catch((error: unknown) => {
+  await throughDraft(path, text, options, publish).catch((error: unknown) => {
     if (errnoOf(error) !== 'EEXIST') throw error;
   });
   return readFile(path, 'utf8');
@@ -99,9 +109,7 @@ export async function revalidate(folder: string): Promise<void> {
 
 /** A file's text, or `undefined` if there is no such file. */
 export async function readText(path: string): Promise<string | undefined> {
-  // Without O_NONBLOCK, a named pipe in a file's place would keep one of Node's few threads for ever.
-  const read = (): Promise<string> =>
-    readFile(path, { encoding: 'utf8', flag: constants.O_RDONLY | constants.O_NONBLOCK });
+  const read = (): Promise<string> => readFile(path, { encoding: 'utf8', flag: READ_AT_ONCE });
   try {
     return await read();
   } catch (error) {

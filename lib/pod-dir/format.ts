@@ -1,4 +1,4 @@
-import { mkdir, readdir } from 'node:fs/promises';
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type {
   FilesVolume,
@@ -9,7 +9,7 @@ import type {
   ResolvedContainer,
   ResolvedPod,
 } from '../provider/index.js';
-import { errnoOf, ifAbsent, readJson, revalidate, writeAtomically } from './files.js';
+import { ifAbsent, makeFolder, readJson, revalidate, writeAtomically } from './files.js';
 
 /** Rises when a reader of the older format would misread a pod directory. */
 export const FORMAT_VERSION = 1;
@@ -115,9 +115,8 @@ export function fileName(name: string): string {
 export async function readRecord(directory: string): Promise<PodRecord | undefined> {
   const record = await readJson<PodRecord>(join(directory, FILES.record));
   if (record === undefined || record.version <= FORMAT_VERSION) return record;
-  throw new Error(
-    `${directory} has format version ${record.version}, and this podferry reads up to ${FORMAT_VERSION}: upgrade podferry`,
-  );
+  const versions = `has format version ${record.version}, and this podferry reads up to ${FORMAT_VERSION}`;
+  throw new Error(`${directory} ${versions}: upgrade podferry`);
 }
 
 /**
@@ -128,11 +127,7 @@ export async function writeUpdate(directory: string, update: PodUpdate): Promise
   const { volumes, containers, ephemeralContainers = [], pullCredentials, pod } = update;
   const write = (folder: string, name: string, entry: UpdateEntry): Promise<void> =>
     writeAtomically(join(directory, folder, `${fileName(name)}.json`), encode(entry), { sync: true });
-  if (pod || ephemeralContainers.length > 0) {
-    await mkdir(join(directory, FILES.edits), { mode: 0o700 }).catch((error: unknown) => {
-      if (errnoOf(error) !== 'EEXIST') throw error;
-    });
-  }
+  if (pod || ephemeralContainers.length > 0) await makeFolder(join(directory, FILES.edits));
   // First, so that a runner that finds a new container also finds its spec.
   if (pod) await write(FILES.edits, 'pod', { pod });
   await Promise.all([

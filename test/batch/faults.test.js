@@ -1,4 +1,5 @@
 import { together } from '../support/index.js';
+import { editCases } from './edits.js';
 import { endingCases } from './endings.js';
 import { recoveryCases } from './recovery.js';
 
@@ -6,5 +7,6 @@ import { recoveryCases } from './recovery.js';
 describe('faults on Slurm:', () => {
   const it = together(12);
   describe('what Slurm does to a job', () => endingCases(it));
+  describe('an edit', () => editCases(it));
   describe('a pod runs once', () => recoveryCases(it));
 });

@@ -76,37 +76,39 @@ describe('pod directories', () => {
 
   it('that a crash left half made are cleared, but not while they may be in use', async () => {
     const store = new PodStore(tempDir());
+    await store.identity.establish();
     mkdirSync(join(store.path, '.new-abc/secret'), { recursive: true });
-    expect([await store.list(), readdirSync(store.path)]).to.eql([[], ['.new-abc']]);
+    expect([await store.list(), readdirSync(store.path)]).to.eql([[], ['.new-abc', '.store.json']]);
     const clock = install({ now: Date.now() + 3_600_000, toFake: ['Date'] });
     await store.list().finally(() => clock.uninstall());
-    expect(readdirSync(store.path)).to.eql([]);
+    expect(readdirSync(store.path)).to.eql(['.store.json']);
   });
 
   describe('of format version 1', () => {
-    const openFixture = (name) => {
+    const openFixture = async (name) => {
       const store = new PodStore(tempDir());
       cpSync(join(ROOT, 'test/batch/store/fixtures/version-1'), store.path, { recursive: true });
+      await store.identity.check();
       return store.open(name);
     };
     const logOf = async (directory) =>
       text(await directory.logs('main', { attempt: 0, follow: true, timestamps: false }));
 
     it('can be read', async () => {
-      const directory = openFixture('ended');
+      const directory = await openFixture('ended');
       expect(await directory.record()).to.include({ version: 1, namespace: 'test', name: 'p' });
       expect(await directory.status()).to.nested.include({ done: true, 'containers[0].state.terminated.exitCode': 3 });
       expect([await logOf(directory), await directory.preventStart()]).to.eql(['updated', false]);
     });
 
     it('can be run', async () => {
-      const directory = openFixture('queued');
+      const directory = await openFixture('queued');
       const [node, ...args] = directory.runnerCommand();
       expect([await launch(node, args).exited, await logOf(directory)]).to.eql([0, 'updated']);
     });
 
     it('are the newest that is accepted', async () => {
-      const directory = openFixture('queued');
+      const directory = await openFixture('queued');
       writeFileSync(join(directory.path, 'pod.json'), JSON.stringify({ ...(await directory.record()), version: 2 }));
       expect((await failureOf(() => directory.record())).message).to.include(
         'has format version 2, and this podferry reads up to 1',
@@ -120,7 +122,7 @@ describe('pod directories', () => {
 describe('frames between executor and runner', () => {
   const readAll = async (source) => {
     const frames = [];
-    for await (const { channel, data } of readFrames(source)) frames.push([channel, [...data]]);
+    for await (const { kind, data } of readFrames(source)) frames.push([kind, [...data]]);
     return frames;
   };
 

@@ -1,13 +1,13 @@
-import { mkdir, readdir, rm, stat, writeFile } from 'node:fs/promises';
+import { readdir, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ifAbsent } from '../pod-dir/files.js';
-import { fileName } from '../pod-dir/format.js';
+import { ifAbsent, makeFolder } from '../../pod-dir/files.js';
+import { fileName } from '../../pod-dir/format.js';
 
 /** Far longer than any call that was in flight when its pod was deleted. */
 const KEPT_MS = 3600_000;
 const PRUNED_EVERY_MS = KEPT_MS / 4;
 
-/** Remembers deleted pods for an hour, for every executor on the directory, so that a late `createPod` cannot bring one back. */
+/** Remembers deleted pods for an hour, for all executors, so that a late `createPod` cannot bring one back. */
 export class Tombstones {
   readonly #folder: string;
   /** Those that could not be written, as on a full disk. */
@@ -20,7 +20,7 @@ export class Tombstones {
 
   async add(uid: string): Promise<void> {
     const file = join(this.#folder, fileName(uid));
-    await mkdir(this.#folder, { recursive: true, mode: 0o700 })
+    await makeFolder(this.#folder)
       .then(() => writeFile(file, ''))
       .catch(() => this.#unwritten.set(uid, Date.now()));
   }

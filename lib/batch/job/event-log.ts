@@ -1,18 +1,18 @@
-import type { PodEvent, PodReport } from '../provider/index.js';
+import type { PodEvent, PodReport } from '../../provider/index.js';
 
-type Numbered = NonNullable<PodReport['events']>[number];
+type NumberedEvent = NonNullable<PodReport['events']>[number];
 
 const KEPT = 40;
 
-// The numbers must rise across restarts of the executor, with nothing stored. Events before submission are numbered by the clock;
-// later ones lie above any time, and leave room after each of the runner's for the executor's own.
+// The numbers must rise across restarts of the executor, with nothing stored. Events before submission are numbered by
+// the clock. Later ones lie above any time, and leave room after each of the runner's for the executor's own.
 export const SUBMITTED = 1e14;
 export const PLACED = SUBMITTED + 500;
 export const fromRunner = (sequence: number): number => SUBMITTED + (sequence + 1) * 1000;
 
 /** The latest events of one pod, the executor's and the runner's, in one rising sequence. */
 export class EventLog {
-  events: Numbered[] = [];
+  events: NumberedEvent[] = [];
 
   /** An event with a number of its own is dropped if the log is past it. */
   add(event: PodEvent, sequence?: number): void {
