@@ -1,5 +1,6 @@
 export { optionSchemas } from './common/option-schemas.js';
 export { parseOptions } from './common/options.js';
+export { type PlainLog, servePlainLog } from './common/plain-log.js';
 export { withPodIP } from './pod-spec/pod-ip.js';
 export { parseQuantity } from './pod-spec/quantity.js';
 export { type ErrorCode, findProviderError, hasCode, ProviderError } from './provider/errors.js';

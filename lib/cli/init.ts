@@ -5,12 +5,10 @@ import { tmpdir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { quote } from 'shlex';
-import { OptionsError } from '../common/options.js';
+import { OptionsError, suggestion } from '../common/options.js';
 import { manifest, packageRoot } from './manifest.js';
 import { projectFiles } from './project-files.js';
-
-/** The page of code that a new plugin starts from. */
-const FIRST_PROVIDER = 'examples/process/index.ts';
+import { TEMPLATES } from './templates.js';
 
 async function refuseToOverwrite(dir: string): Promise<void> {
   const present = await readdir(dir).catch((error: NodeJS.ErrnoException) => {
@@ -44,7 +42,10 @@ async function packSelf(): Promise<Buffer> {
 }
 
 /** Writes a plugin project into a new or empty folder. */
-export async function runInit(dir: string): Promise<void> {
+export async function runInit(dir: string, templateName = 'batch'): Promise<void> {
+  const template = Object.hasOwn(TEMPLATES, templateName) ? TEMPLATES[templateName] : undefined;
+  if (!template)
+    throw new OptionsError(`--template: there is no such template; ${suggestion(templateName, Object.keys(TEMPLATES))}`);
   await refuseToOverwrite(dir);
   const name = basename(resolve(dir))
     .toLowerCase()
@@ -53,14 +54,15 @@ export async function runInit(dir: string): Promise<void> {
     .replace(/^-|-$/g, '');
   const tarball = `vendor/podferry-${manifest.version}.tgz`;
   const files = {
-    ...projectFiles(name === '' || name === 'podferry' ? 'my-plugin' : name, tarball),
-    'src/index.ts': await readFile(join(packageRoot, FIRST_PROVIDER)),
+    ...projectFiles(name === '' || name === 'podferry' ? 'my-plugin' : name, tarball, template),
+    'src/index.ts': await readFile(join(packageRoot, template.source)),
     [tarball]: await packSelf(),
   };
   for (const [path, content] of Object.entries(files)) {
     await mkdir(dirname(join(dir, path)), { recursive: true });
     await writeFile(join(dir, path), content);
   }
+  await cp(join(packageRoot, 'examples/templates', templateName), join(dir, 'test'), { recursive: true });
   console.log(
     `Wrote a plugin project. Its provider is src/index.ts. Next:\n\n  cd ${quote(dir)}\n  npm install\n  npm test`,
   );

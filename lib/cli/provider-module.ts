@@ -1,8 +1,9 @@
 import { existsSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { join, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { z } from 'zod';
-import { messageOf } from '../common/logger.js';
+import { errorFields, messageOf } from '../common/logger.js';
 import { OptionsError } from '../common/options.js';
 import type { Finding, Logger, Provider, ProviderFactory } from '../provider/index.js';
 
@@ -26,20 +27,27 @@ export const BUILT_IN: Record<string, string> = {
 
 const REQUIRED_METHODS = ['createPod', 'deletePod', 'listPods'] as const;
 
-/** Looks for a package as an import would: beside the file that names it, then in the working folder, then beside podferry. */
+/** Looks as an import would: beside the file that names the package, in the working folder, and beside podferry. */
 async function findPackage(name: string, folder: string): Promise<string | undefined> {
   const { resolve: resolveImport } = await import('import-meta-resolve');
-  for (const parent of [
-    ...[folder, process.cwd()].map((start) => pathToFileURL(join(start, '/')).href),
-    import.meta.url,
-  ]) {
+  const folders = [folder, process.cwd()].map((start) => pathToFileURL(join(start, '/')).href);
+  for (const parent of [...folders, import.meta.url]) {
     try {
       return resolveImport(name, parent);
     } catch (error) {
-      if ((error as NodeJS.ErrnoException).code !== 'ERR_MODULE_NOT_FOUND') throw error;
+      const { code } = error as NodeJS.ErrnoException;
+      // A CommonJS package may export itself to `require` alone.
+      if (code === 'ERR_PACKAGE_PATH_NOT_EXPORTED') return pathToFileURL(createRequire(parent).resolve(name)).href;
+      if (code !== 'ERR_MODULE_NOT_FOUND') throw error;
     }
   }
   return undefined;
+}
+
+/** Node gives all of a CommonJS module's `exports` as its default export, with a compiled `default` inside. */
+function exportsOf(namespace: { default?: unknown }): Partial<ProviderModule> {
+  const commonJs = Object(namespace.default) as Partial<ProviderModule>;
+  return typeof commonJs.default === 'function' ? commonJs : ({ ...commonJs, ...namespace } as Partial<ProviderModule>);
 }
 
 async function locate(name: string, folder: string): Promise<string> {
@@ -58,7 +66,7 @@ async function locate(name: string, folder: string): Promise<string> {
 /** Imports a provider module by its name or path. `source` says where that was written. */
 export async function loadProviderModule(name: string, folder: string, source: string): Promise<ProviderModule> {
   try {
-    const module = (await import(await locate(name, folder))) as Partial<ProviderModule>;
+    const module = exportsOf((await import(await locate(name, folder))) as object);
     if (typeof module.default !== 'function')
       throw new Error('its default export must be a function (options, logger) that returns the provider');
     if (module.optionsSchema && !('_zod' in module.optionsSchema))
@@ -69,8 +77,19 @@ export async function loadProviderModule(name: string, folder: string, source: s
   }
 }
 
+async function runFactory(module: ProviderModule, options: unknown, logger: Logger): Promise<Provider | undefined> {
+  try {
+    return await module.default(options, logger);
+  } catch (error) {
+    // By name, since the module may have another copy of the library.
+    const isWrongOption = error instanceof Error && error.name === 'OptionsError';
+    if (!isWrongOption) logger.error('the provider could not be made', errorFields(error));
+    throw error;
+  }
+}
+
 export async function createProvider(module: ProviderModule, options: unknown, logger: Logger): Promise<Provider> {
-  const provider = (await module.default(options, logger)) as Provider | undefined;
+  const provider = await runFactory(module, options, logger);
   const missing = REQUIRED_METHODS.filter((method) => typeof provider?.[method] !== 'function');
   if (provider && missing.length === 0) return provider;
   throw new OptionsError(`provider.module: what its default export returned lacks ${missing.join(', ')}`);

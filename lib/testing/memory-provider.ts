@@ -1,6 +1,6 @@
-import { once } from 'node:events';
 import { PassThrough, type Readable } from 'node:stream';
 import { z } from 'zod';
+import { whenAborted } from '../common/time.js';
 import { ALL_FEATURES } from '../pod-spec/features.js';
 import { allContainers, hasEnded, isSidecar } from '../pod-spec/pods.js';
 import {
@@ -21,8 +21,10 @@ import {
 
 const CAPACITY = { cpu: '1000000', memory: '4Pi', pods: '20000' };
 
+const LACKING: Feature[] = ['latePodIP', 'apiRelay', 'clusterNetwork'];
+
 /** What one node has here. Only reports are kept, so a pod costs a few hundred bytes. */
-interface Holdings {
+interface OwnerPods {
   pods: Map<string, PodReport>;
   watchers: Set<(report: PodReport) => void>;
   /** The followed logs of each pod. */
@@ -44,7 +46,7 @@ const finished = (name: string, startedAt: string | undefined, finishedAt: strin
  * until its pod is stopped, and then exits with 0. A container's log is the line `NAME started`. It claims room for 20,000 pods.
  */
 export class MemoryProvider implements Provider {
-  readonly #owners = new Map<string, Holdings>();
+  readonly #owners = new Map<string, OwnerPods>();
 
   /** Reports the pod as running before it returns. */
   async createPod({ pod, initContainers, containers }: ResolvedPod, ctx: Context): Promise<void> {
@@ -62,9 +64,9 @@ export class MemoryProvider implements Provider {
     return [...this.#of(ctx).pods.values()];
   }
 
-  /** Everything but `latePodIP`, so that no pod is refused. */
+  /** Everything but the features of a pod's network, so that no pod is refused. */
   async features(): Promise<Feature[]> {
-    return ALL_FEATURES.filter((feature) => feature !== 'latePodIP');
+    return ALL_FEATURES.filter((feature) => !LACKING.includes(feature));
   }
 
   /** Ends the pod's containers at once. */
@@ -79,9 +81,13 @@ export class MemoryProvider implements Provider {
     this.#endLogs(pod.uid, ctx);
   }
 
-  /** Accepts the update and keeps none of it. */
-  async updatePod(pod: PodRef, _update: PodUpdate, ctx: Context): Promise<void> {
-    this.#held(pod, ctx);
+  /** Starts the new ephemeral containers, and keeps nothing else of the update. */
+  async updatePod(pod: PodRef, { ephemeralContainers = [] }: PodUpdate, ctx: Context): Promise<void> {
+    const report = this.#held(pod, ctx);
+    const added = ephemeralContainers.filter(({ name }) => !report.containers.some((each) => each.name === name));
+    if (added.length === 0 || report.done) return;
+    const state = { running: { startedAt: new Date().toISOString() } };
+    this.#publish({ ...report, containers: [...report.containers, ...added.map(({ name }) => ({ name, state }))] }, ctx);
   }
 
   /** Reports each change as it is made. */
@@ -90,7 +96,7 @@ export class MemoryProvider implements Provider {
     const watcher = (changed: PodReport): void => report(changed);
     pods.forEach(watcher);
     watchers.add(watcher);
-    if (!ctx.signal.aborted) await once(ctx.signal, 'abort');
+    await whenAborted(ctx.signal);
     watchers.delete(watcher);
   }
 
@@ -138,7 +144,7 @@ export class MemoryProvider implements Provider {
     this.#publish({ uid, namespace, name, containers: containers.map(reportOf) }, ctx);
   }
 
-  #of({ owner }: Context): Holdings {
+  #of({ owner }: Context): OwnerPods {
     const key = `${owner.node}/${owner.cluster}`;
     const holdings = this.#owners.get(key) ?? { pods: new Map(), watchers: new Set(), followers: new Map() };
     this.#owners.set(key, holdings);

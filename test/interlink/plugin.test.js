@@ -45,9 +45,12 @@ describe('an executor as an interLink backend', () => {
       const { uid, namespace } = requests.create.request.pod.metadata;
       const memory = new MemoryProvider();
       let pod;
-      const send = await serve(
-        Object.assign(Object.create(memory), { createPod: (...args) => memory.createPod(...([pod] = args)) }),
-      );
+      const createPod = memory.createPod.bind(memory);
+      memory.createPod = (given, ctx) => {
+        pod = given;
+        return createPod(given, ctx);
+      };
+      const send = await serve(memory);
       expect((await send(requests.ping)).json())
         .to.deep.include({ status: 'ok' })
         .and.nested.include({ 'resources.pods': '20000' });
@@ -139,6 +142,22 @@ describe('an executor as an interLink backend', () => {
       status: 422,
       text: 'no such partition\n',
     });
+  });
+
+  it('goes on deleting after the caller has gone', async () => {
+    const caller = new AbortController();
+    let tries = 0;
+    const send = await serve(
+      providerWith({
+        async deletePod() {
+          tries += 1;
+          caller.abort();
+          if (tries < 3) throw new Error('busy');
+        },
+      }),
+    );
+    await send(captured('from-node').delete, { signal: caller.signal }).catch(() => undefined);
+    await until('the third try', () => tries === 3);
   });
 
   it('lets a delete defeat a create, whichever arrives first', async () => {

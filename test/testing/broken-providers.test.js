@@ -38,7 +38,39 @@ async function failureOf(makeProvider, title, options) {
 
 const withOwner = (ctx, part) => ({ ...ctx, owner: { ...ctx.owner, ...part } });
 
+/** A provider whose reports of containers are changed. */
+const reporting = (change) =>
+  broken((sound) => ({
+    listPods: async (ctx) =>
+      (await sound.listPods(ctx)).map((report) => ({ ...report, containers: report.containers.flatMap(change) })),
+  }));
+
 const FAULTS = {
+  'gives a number as text': [
+    'runs a pod',
+    'containers[0].restartCount: expected number, received string',
+    reporting((container) => ({ ...container, restartCount: '0' })),
+  ],
+  'misspells a container': [
+    'runs a pod',
+    '"mian" is not a container of the pod; did you mean "main"?',
+    reporting((container) => ({ ...container, name: 'mian' })),
+  ],
+  'leaves out init containers': [
+    'init containers',
+    'expected the init container "prepare" too',
+    reporting((container) => (container.name === 'main' ? container : [])),
+  ],
+  'answers for any backend': [
+    'another backend',
+    'must throw when ctx.backend is set and differs',
+    broken(() => ({ backendId: async () => 'mine' })),
+  ],
+  'keys volumes by name': [
+    'one volume',
+    'two claims of one name share a volume',
+    broken(() => ({ createVolume: async ({ name }) => ({ handle: name }), deleteVolume: async () => undefined })),
+  ],
   'starts a pod anew on each create': [
     'starts a pod once',
     'createPod started a pod again',

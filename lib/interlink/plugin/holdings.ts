@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { coalesce } from '../../common/coalesce.js';
+import { checkReport } from '../../common/reports.js';
 import { withDeadline } from '../../common/time.js';
 import { type Context, type PodRef, type PodReport, type Provider, ProviderError } from '../../provider/index.js';
 
@@ -21,6 +22,7 @@ export class Holdings {
   #validUntil = 0;
   readonly #asked = new Map<string, PodRef>();
   readonly #firstCalls = new LRUCache<string, 'create' | 'delete'>({ max: 20_000, ttl: GRACE_MS });
+  readonly #problems = new LRUCache<string, string>({ max: 4096 });
   readonly #creating = new Map<string, AbortController>();
   readonly #refresh = coalesce(() => this.#list());
 
@@ -70,6 +72,18 @@ export class Holdings {
       this.#provider.listPods({ ...this.#ctx, signal, handedOver }),
     );
     this.#validUntil = performance.now() + Math.min(MAX_REUSE_MS, REUSE_FACTOR * (performance.now() - startedAt));
-    return (this.#reports = new Map(reports.map((report) => [report.uid, report])));
+    this.#reports = new Map(reports.map((value) => this.#checked(value)).map((report) => [report.uid, report]));
+    return this.#reports;
+  }
+
+  /** A list with a report that names no pod cannot show that any pod is lost, so it fails as a whole. */
+  #checked(value: unknown): PodReport {
+    const { report, problem } = checkReport(value);
+    if (!report) throw new Error(problem);
+    if (problem && this.#problems.get(report.uid) !== problem) {
+      this.#problems.set(report.uid, problem);
+      this.#ctx.logger.warn('a report is not valid', { uid: report.uid, problem });
+    }
+    return report;
   }
 }

@@ -3,6 +3,7 @@ import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { DEFAULT_FEATURES, ignoredFields, refusal } from '../../pod-spec/admission.js';
 import { messageOf } from '../../common/logger.js';
+import { checkNodeStatus } from '../../common/reports.js';
 import { retry } from '../../common/retry.js';
 import { refOf } from '../../pod-spec/pods.js';
 import {
@@ -107,7 +108,7 @@ class Plugin {
   }
 
   async ping({ response }: Visit, ctx: Context): Promise<void> {
-    const status = (await optional(this.#provider.nodeStatus?.(ctx))) ?? {};
+    const status = checkNodeStatus(await optional(this.#provider.nodeStatus?.(ctx)));
     if (status.problem) throw new HttpError(503, status.problem);
     replyJson(response, pingBodyOf(status));
   }

@@ -1,13 +1,15 @@
 import { PassThrough, Readable } from 'node:stream';
 import { quote } from 'shlex';
+import { suggestion } from '../../common/options.js';
 import { ALL_FEATURES } from '../../pod-spec/features.js';
 import { refOf } from '../../pod-spec/pods.js';
 import { isQuantity } from '../../pod-spec/quantity.js';
 import { type FilesVolume, hasCode, type LogOptions, type PodReport, type ResolvedPod } from '../../provider/index.js';
 import { claimPort } from '../host/claims.js';
+import { BACKEND_CASES, VOLUME_CASES } from './backend.js';
 import type { OptionalHook } from './options.js';
 import { IDLE } from './sample-pod.js';
-import { type Case, check, isRunning, settle, type Trial } from './trial.js';
+import { type ContractCase, check, isRunning, settle, type Trial } from './trial.js';
 
 /** A provider that runs commands on this host may find no busybox there, but has this Node. */
 const webServer = (port: number): string => `command -v busybox && exec busybox httpd -f -p 127.0.0.1:${port}
@@ -29,7 +31,9 @@ function unlessUnsupported(error: unknown): string {
 
 function collector(): PassThrough & { text: string } {
   const stream = Object.assign(new PassThrough(), { text: '' });
-  return stream.on('data', (chunk: Buffer) => (stream.text += String(chunk)));
+  return stream.on('data', (chunk: Buffer) => {
+stream.text += String(chunk);
+});
 }
 
 function readLog(trial: Trial, pod: ResolvedPod, options?: Partial<LogOptions>): Promise<string> {
@@ -51,21 +55,21 @@ async function expectLog(trial: Trial, pod: ResolvedPod, options: Partial<LogOpt
 }
 
 /** The rules for each optional method. */
-export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
+export const OPTIONAL_CASES: Record<OptionalHook, ContractCase[]> = {
   features: [
     {
       title: 'names only features that exist',
       async run(trial) {
-        const unknown = (await trial.call('features', (ctx) => trial.provider.features?.(ctx))).filter(
-          (name) => !ALL_FEATURES.includes(name),
-        );
-        check(
-          unknown.length === 0,
-          `features gave ${unknown.join(', ')}; the features are: ${ALL_FEATURES.join(', ')}`,
-        );
+        const features = await trial.call('features', (ctx) => trial.provider.features?.(ctx));
+        const stray = features.find((name) => !ALL_FEATURES.includes(name));
+        check(stray === undefined, `features gave ${stray}; ${suggestion(String(stray), ALL_FEATURES)}`);
       },
     },
   ],
+
+  backendId: BACKEND_CASES,
+
+  createVolume: VOLUME_CASES,
 
   stopPod: [
     {
@@ -90,7 +94,8 @@ export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
         for (const graceSeconds of [600, 1, 600]) await stop(trial, pod, graceSeconds);
         const { exitCode } = await trial.ended(
           pod,
-          'stopPod has not killed a command that ignores SIGTERM: a repeat may bring the deadline forward, never back',
+          'stopPod has not killed a command that ignores SIGTERM: ' +
+'a repeat may bring the deadline forward, never back',
         );
         check(exitCode === 137, `a killed container has the exit code 137, not ${exitCode}`);
       },
@@ -124,9 +129,18 @@ export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
         const seen = new Map<string, PodReport>();
         const watching = new AbortController();
         let failure: Error | undefined;
-        const watch = trial.provider
-          .watchPods?.((report) => seen.set(report.uid, report), trial.context(watching.signal))
-          .catch((error: Error) => (failure = error));
+        const fail = (error: unknown): void => {
+          failure ??= error as Error;
+        };
+        const take = (value: PodReport): void => {
+          try {
+            const report = trial.checked(value, 'watchPods must give reports');
+            seen.set(report.uid, report);
+          } catch (error) {
+            fail(error);
+          }
+        };
+        const watch = trial.provider.watchPods?.(take, trial.context(watching.signal)).catch(fail);
         const pushed = ({ uid }: ResolvedPod, fault: string): Promise<unknown> =>
           trial.until(
             () => `watchPods has not reported ${fault}`,
@@ -150,9 +164,9 @@ export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
     {
       title: 'gives quantities, and no problem while the backend is well',
       async run(trial) {
-        const { capacity = {}, problem } = await trial.call('nodeStatus', (ctx) => trial.provider.nodeStatus?.(ctx));
-        check(problem === undefined, `nodeStatus reports a problem, which stops all scheduling: ${problem}`);
-        for (const [name, amount] of Object.entries(capacity)) {
+        const { capacity, problem } = await trial.call('nodeStatus', (ctx) => trial.provider.nodeStatus?.(ctx));
+        check(!problem, `nodeStatus reports a problem, which stops all scheduling: ${problem}`);
+        for (const [name, amount] of Object.entries(capacity ?? {})) {
           check(
             typeof amount === 'string' && isQuantity(amount),
             `the capacity of ${name} must be a string such as '4' or '20Gi'`,
@@ -207,7 +221,8 @@ export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
         const wanted = JSON.stringify([9, 'input env\n', 'oops\n']);
         check(
           seen === wanted,
-          `exec must return after all output is written. Exit code, stdout and stderr must be ${wanted}, but were ${seen}`,
+          'exec must return after all output is written. ' +
+`Exit code, stdout and stderr must be ${wanted}, but were ${seen}`,
         );
         check(!streams.stdout.writableEnded, 'exec must not end its output streams: pipe with { end: false }');
       },
@@ -225,7 +240,7 @@ export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
         await trial.call('attach', (ctx) => trial.provider.attach?.(refOf(pod.pod), 'main', streams, ctx));
         check(
           streams.stdout.text === 'got hello\n',
-          `attach must carry input and output, but the container's answer was ${JSON.stringify(streams.stdout.text)}`,
+          `attach must carry input and output, but the container answered ${JSON.stringify(streams.stdout.text)}`,
         );
       },
     },
@@ -280,7 +295,7 @@ export const OPTIONAL_CASES: Record<OptionalHook, Case[]> = {
           !Number.isNaN(Date.parse(measured.time));
         check(
           isSound,
-          `stats must give the container's name, an RFC 3339 time, cpuSeconds and memoryBytes, but gave ${JSON.stringify(measured)}`,
+          `stats must give name, an RFC 3339 time, cpuSeconds and memoryBytes, but gave ${JSON.stringify(measured)}`,
         );
       },
     },

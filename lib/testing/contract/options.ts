@@ -1,6 +1,8 @@
-/** An optional method of `Provider` that the contract suite has cases for. */
+/** An optional method that the contract suite has cases for. Those of `createVolume` cover `deleteVolume`. */
 export type OptionalHook =
   | 'features'
+  | 'backendId'
+  | 'createVolume'
   | 'stopPod'
   | 'updatePod'
   | 'watchPods'

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../common/logger.js';
 import type { PodReport, ResolvedPod } from '../../provider/index.js';
-import { type Case, check, isRunning, settle, stateOf, type Trial } from './trial.js';
+import { type ContractCase, check, isRunning, settle, stateOf, type Trial } from './trial.js';
 
 const AWKWARD_TEXT = 'a "b" \'c\' $(exit 1) `exit 1` $HOME \\n,=\n\u00e9';
 const MUST_NOT_REPEAT = 'createPod started a pod again: it must do nothing for a UID that it holds';
@@ -42,7 +42,7 @@ async function expectGone(trial: Trial, pod: ResolvedPod, fault: string): Promis
 }
 
 /** The rules for `createPod`, `deletePod` and `listPods`. */
-export const REQUIRED_CASES: Case[] = [
+export const REQUIRED_CASES: ContractCase[] = [
   {
     title: 'runs a pod and lists it',
     async run(trial) {
@@ -58,7 +58,8 @@ export const REQUIRED_CASES: Case[] = [
     title: 'passes env and arguments on as they are, and reports the exit code',
     needsCommands: true,
     async run(trial) {
-      const script = `[ "$#:$1:$2" = "2::$V" ] && [ "\${#V}" -ge ${AWKWARD_TEXT.length} ] && [ "\${EMPTY-unset}" = "" ] && exit 42; exit 3`;
+      const tests = ['[ "$#:$1:$2" = "2::$V" ]', `[ "\${#V}" -ge ${AWKWARD_TEXT.length} ]`, '[ "${EMPTY-unset}" = "" ]'];
+      const script = `${tests.join(' && ')} && exit 42; exit 3`;
       const pod = await trial.pod({ script, args: ['', AWKWARD_TEXT], env: { V: AWKWARD_TEXT, EMPTY: '' } });
       await trial.create(pod);
       const { exitCode } = await trial.ended(pod, 'a command that exits is not reported as ended');
@@ -67,6 +68,12 @@ export const REQUIRED_CASES: Case[] = [
         'the container got other env or arguments than it was given: pass them as data, never through a shell',
       );
       check(exitCode === 42, `a command that exits with 42 was reported with the exit code ${exitCode}`);
+    },
+  },
+  {
+    title: 'reports init containers, unless features leaves them out',
+    async run(trial) {
+      if (await trial.hasFeature('initContainers')) await trial.start({ hasInit: true });
     },
   },
   {
@@ -145,7 +152,8 @@ export const REQUIRED_CASES: Case[] = [
       await trial.restart();
       await trial.reported(
         pod,
-        'a new provider does not list a running pod of the old one: keep the record in the backend, and leave pods running in close()',
+        'a new provider does not list a running pod of the old one: ' +
+'keep the record in the backend, and leave pods running in close()',
         isRunning,
       );
       await expectNoSecondStart(trial, pod, `${MUST_NOT_REPEAT}, even from before a restart`);

@@ -1,12 +1,23 @@
+import { z } from 'zod';
+import { functionOption, parseOptions } from '../../common/options.js';
 import { hasCode, type Provider } from '../../provider/index.js';
 import { OPTIONAL_CASES } from './optional.js';
 import type { ContractOptions, OptionalHook } from './options.js';
 import { REQUIRED_CASES } from './required.js';
-import { type Case, check, Trial } from './trial.js';
+import { type ContractCase, check, Trial } from './trial.js';
 
 /** The little of mocha that is used, all of it optional so that other runners work too. */
 type Declared = { timeout?(ms: number): unknown } | undefined;
 type Running = { skip?: () => void } | undefined;
+
+const optionsSchema = z.strictObject({
+  hooks: z.array(z.string()).optional(),
+  image: z.string().min(1).default('busybox'),
+  runsCommands: z.boolean().default(true),
+  sharedDir: z.string().min(1).optional(),
+  timeoutSeconds: z.number().positive().default(60),
+  it: functionOption().optional(),
+});
 
 /**
  * Declares the provider contract as test cases: call it inside a `describe`. A failure says which rule is broken and what to change.
@@ -17,14 +28,15 @@ export function behavesLikeAProvider(
   makeProvider: () => Provider | Promise<Provider>,
   options: ContractOptions = {},
 ): void {
-  const { hooks, image = 'busybox', runsCommands = true, sharedDir, timeoutSeconds = 60 } = options;
+  const { image, runsCommands, sharedDir, timeoutSeconds } = parseOptions(optionsSchema, options, 'behavesLikeAProvider');
+  const { hooks } = options;
   const it = options.it ?? (globalThis as Pick<ContractOptions, 'it'>).it;
   check(it, 'behavesLikeAProvider found no global it(): run it under mocha, or pass the option "it"');
   const allHooks = Object.keys(OPTIONAL_CASES) as OptionalHook[];
   for (const hook of hooks ?? [])
     check(allHooks.includes(hook), `"${hook}" is not one of the hooks: ${allHooks.join(', ')}`);
 
-  const declare = (rule: Case, hook?: OptionalHook): void => {
+  const declare = (rule: ContractCase, hook?: OptionalHook): void => {
     if (rule.needsCommands && !runsCommands) return;
     const declared = it(hook ? `${hook} ${rule.title}` : rule.title, async function (this: Running) {
       const trial = new Trial(await makeProvider(), makeProvider, { image, runsCommands, sharedDir, timeoutSeconds });
@@ -44,7 +56,7 @@ export function behavesLikeAProvider(
 }
 
 /** Gives false if the provider turns out not to have the hook. */
-async function runCase(trial: Trial, rule: Case, hook: OptionalHook | undefined): Promise<boolean> {
+async function runCase(trial: Trial, rule: ContractCase, hook: OptionalHook | undefined): Promise<boolean> {
   if (hook && !trial.provider[hook]) return false;
   try {
     await rule.run(trial);

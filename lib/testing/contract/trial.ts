@@ -3,6 +3,7 @@ import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { DEFAULT_FEATURES } from '../../pod-spec/admission.js';
 import { messageOf, silentLogger } from '../../common/logger.js';
+import { checkReport } from '../../common/reports.js';
 import { refOf } from '../../pod-spec/pods.js';
 import { pause, withDeadline } from '../../common/time.js';
 import {
@@ -23,11 +24,11 @@ const POLL_MS = 100;
 /** Long enough for what must not happen to show, and for a time in whole seconds to differ. */
 const SETTLE_MS = 1100;
 
-export type Settings = Required<Pick<ContractOptions, 'image' | 'runsCommands' | 'timeoutSeconds'>> &
+export type TrialSettings = Required<Pick<ContractOptions, 'image' | 'runsCommands' | 'timeoutSeconds'>> &
   Pick<ContractOptions, 'sharedDir'>;
 
 /** One rule of the contract. */
-export interface Case {
+export interface ContractCase {
   title: string;
   /** Whether it makes sense only if commands really run. */
   needsCommands?: boolean;
@@ -49,12 +50,13 @@ export class Trial {
   readonly owner: Owner = { node: `contract-${randomUUID().slice(0, 8)}`, cluster: randomUUID() };
   readonly #made = new Set<ResolvedPod>();
   readonly #handedOver = new Set<ResolvedPod>();
+  readonly #atEnd: (() => Promise<unknown>)[] = [];
   readonly #over = new AbortController();
 
   constructor(
     public provider: Provider,
     makeProvider: () => Provider | Promise<Provider>,
-    readonly settings: Settings,
+    readonly settings: TrialSettings,
   ) {
     this.#makeProvider = makeProvider;
   }
@@ -64,7 +66,7 @@ export class Trial {
     return { signal, owner, logger: silentLogger, event: () => undefined };
   }
 
-  /** Makes a call as the library does: with a deadline, and with a signal that is of no use once the call has returned. */
+  /** Makes a call as the library does: with a deadline, and with a signal that aborts once the call has returned. */
   async call<T>(method: string, work: (ctx: Context) => Promise<T> | undefined, owner = this.owner): Promise<T> {
     const calling = new AbortController();
     try {
@@ -126,20 +128,28 @@ export class Trial {
   }
 
   /** `Waiting` is retried, as the library does. */
+  async callPatiently<T>(method: string, work: (ctx: Context) => Promise<T> | undefined): Promise<T> {
+    let waiting: unknown;
+    const attempt = async (): Promise<{ result: T } | undefined> => {
+      try {
+        return { result: await this.call(method, work) };
+      } catch (error) {
+        if (!hasCode(error, 'Waiting')) throw error;
+        waiting = error;
+        return undefined;
+      }
+    };
+    return (await this.until(() => messageOf(waiting), attempt)).result;
+  }
+
+  /** Adds to what is done when the case ends, once its pods are deleted. */
+  atEnd(step: () => Promise<unknown>): void {
+    this.#atEnd.push(step);
+  }
+
   async create(pod: ResolvedPod): Promise<void> {
     this.#handedOver.add(pod);
-    let waiting: unknown;
-    await this.until(
-      () => messageOf(waiting),
-      () =>
-        this.createOnce(pod).then(
-          () => true,
-          (error: unknown) => {
-            if (!hasCode(error, 'Waiting')) throw error;
-            waiting = error;
-          },
-        ),
-    );
+    await this.callPatiently('createPod', (ctx) => this.provider.createPod(structuredClone(pod), ctx));
   }
 
   createOnce(pod: ResolvedPod): Promise<void> {
@@ -153,18 +163,22 @@ export class Trial {
 
   async list(owner = this.owner): Promise<PodReport[]> {
     const handedOver = owner === this.owner ? [...this.#handedOver].map(({ pod }) => refOf(pod)) : [];
-    const reports = await this.call('listPods', (ctx) => this.provider.listPods({ ...ctx, handedOver }), owner);
-    const isReport = (report?: PodReport): boolean =>
-      typeof report?.uid === 'string' && Array.isArray(report.containers);
-    check(
-      Array.isArray(reports) && reports.every(isReport),
-      'listPods must give an array of { uid, namespace, name, containers }',
-    );
+    const given = await this.call('listPods', (ctx) => this.provider.listPods({ ...ctx, handedOver }), owner);
+    const shape = 'listPods must give an array of reports';
+    check(Array.isArray(given), shape);
+    const reports = given.map((report) => this.checked(report, shape));
     check(
       new Set(reports.map(({ uid }) => uid)).size === reports.length,
       'listPods gave one UID twice: createPod must do nothing for a UID that it holds',
     );
-    return structuredClone(reports);
+    return reports;
+  }
+
+  /** Holds a report to the very check that a node makes. */
+  checked(value: unknown, rule: string): PodReport {
+    const { report, problem } = checkReport(value, (uid) => [...this.#made].find((pod) => pod.uid === uid)?.pod);
+    check(report && problem === undefined, `${rule}, but ${problem}`);
+    return report;
   }
 
   async report({ uid }: ResolvedPod): Promise<PodReport | undefined> {
@@ -176,13 +190,17 @@ export class Trial {
     let last: PodReport | undefined;
     return this.until(
       () => `${fault}. listPods says: ${last ? JSON.stringify(last) : 'nothing of it'}`,
-      async () => look((last = await this.report(pod))),
+      async () => {
+last = await this.report(pod);
+return look(last);
+},
     );
   }
 
   async running(pod: ResolvedPod): Promise<PodReport> {
     const fault =
-      'the container is not running. A pod must outlive ctx.signal, and be listed with { name, state: { running } } for each container';
+      'the container is not running. A pod must outlive ctx.signal, ' +
+'and be listed with { name, state: { running } } for each container';
     const report = await this.reported(pod, fault, (seen) => (isRunning(seen) ? seen : undefined));
     await this.until(
       () => 'the pod has not written to sharedDir: check that pods can',
@@ -226,6 +244,7 @@ export class Trial {
         for (const file of [STARTS, PULSE]) if (file !== undefined) await rm(file, { force: true });
       }),
     );
+    for (const step of this.#atEnd) await step().catch(() => undefined);
     await Promise.allSettled([this.call('close', () => this.provider.close?.())]);
   }
 }
