@@ -9,7 +9,10 @@ import { listenOnStdio, type StdioExecutor } from './link/executor/stdio.js';
 
 /** The settings of `serveProvider`. All but `logger` are also the keys under `executor` in the configuration file. */
 export interface ServeOptions extends ListenOptions {
-  /** Also answer an interLink node and an interLink API server, on the same address and behind the same credentials. Default false. */
+  /**
+   * Also answer an interLink node and an interLink API server, on the same address and behind the same credentials.
+   * Default false.
+   */
   interlink?: boolean;
 }
 
@@ -35,7 +38,8 @@ export async function serveProvider(
 
 /**
  * Offers a provider on standard input and output, to the `RemoteProvider` that started this process over SSH.
- * From then on, whatever else writes to `process.stdout` goes to standard error. Of the options, only `maxBodyBytes` and `logger` apply.
+ * From then on, whatever else writes to `process.stdout` goes to standard error. Of the options, only `maxBodyBytes`
+ * and `logger` apply.
  */
 export function serveStdio(
   provider: Provider,

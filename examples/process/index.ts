@@ -64,7 +64,10 @@ async function cancel(ids: string[]): Promise<void> {
   }
 }
 
-/** Runs each container's command on this host, as this user, with no image, volume or isolation: whoever can create a pod gets a shell here. */
+/**
+ * Runs each container's command on this host, as this user, with no image, volume or isolation: whoever can create a
+ * pod gets a shell here.
+ */
 export default function createProvider(options: z.input<typeof optionsSchema>, logger: Logger): Provider {
   const { podAddress, ...settings } = parseOptions(optionsSchema, options, 'the process provider');
   const processes: BatchSystem = { name: 'Process', submit, list, cancel, settings: () => ({ address: podAddress }) };

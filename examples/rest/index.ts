@@ -50,7 +50,10 @@ function jobOf({ namespace, name, containers }: ResolvedPod): object {
 
 function reportOf({ id, labels, state, exitCode, error }: Job): PodReport {
   const report = { uid: id, namespace: labels.namespace, name: labels.pod, id: `job ${id}`, containers: [] };
-  const inState = (state: ContainerState): PodReport => ({ ...report, containers: [{ name: labels.container, state }] });
+  const inState = (state: ContainerState): PodReport => ({
+    ...report,
+    containers: [{ name: labels.container, state }],
+  });
   if (state === 'queued') return { ...report, waiting: { reason: 'Queued', message: 'The job waits in its queue' } };
   if (state === 'running') return inState({ running: {} });
   if (state === 'ended' && error) return { ...report, failure: { reason: 'JobFailed', message: error } };

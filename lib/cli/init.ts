@@ -45,7 +45,9 @@ async function packSelf(): Promise<Buffer> {
 export async function runInit(dir: string, templateName = 'batch'): Promise<void> {
   const template = Object.hasOwn(TEMPLATES, templateName) ? TEMPLATES[templateName] : undefined;
   if (!template)
-    throw new OptionsError(`--template: there is no such template; ${suggestion(templateName, Object.keys(TEMPLATES))}`);
+    throw new OptionsError(
+      `--template: there is no such template; ${suggestion(templateName, Object.keys(TEMPLATES))}`,
+    );
   await refuseToOverwrite(dir);
   const name = basename(resolve(dir))
     .toLowerCase()

@@ -74,7 +74,9 @@ export function suggestion(word: string, known: readonly string[]): string {
   const sameButCase = known.find((name) => name.toLowerCase() === lower);
   const nearest = sameButCase ?? (known.length > 0 ? closest(word, known) : '');
   const isNear = nearest !== '' && distance(lower, nearest.toLowerCase()) <= Math.max(2, word.length / 2);
-  return isNear ? `did you mean "${nearest}"?` : `expected one of: ${known.join(', ')}`;
+  const longer = word.length >= 3 ? known.find((name) => name.toLowerCase().startsWith(lower)) : undefined;
+  const meant = isNear ? nearest : longer;
+  return meant ? `did you mean "${meant}"?` : `expected one of: ${known.join(', ')}`;
 }
 
 function textOf(issue: Issue): string {

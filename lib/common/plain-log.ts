@@ -25,7 +25,7 @@ async function* chunksOf(content: Content): AsyncGenerator<Buffer> {
 
 /** Cuts after each line break, so that each piece is a line or a part of one. */
 function* piecesOf(chunk: Buffer): Generator<Buffer> {
-  for (let start = 0; start < chunk.length; ) {
+  for (let start = 0; start < chunk.length;) {
     const end = chunk.indexOf(NEWLINE, start) + 1 || chunk.length;
     yield chunk.subarray(start, end);
     start = end;

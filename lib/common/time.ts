@@ -17,7 +17,9 @@ export function pause(ms: number, signal?: AbortSignal): Promise<void> {
   });
 }
 
-/** The wait after so many failures in a row: it doubles up to `maxMs`, less up to a quarter so that callers spread out. */
+/**
+ * The wait after so many failures in a row: it doubles up to `maxMs`, less up to a quarter so that callers spread out.
+ */
 export function backoffMs(failures: number, firstMs: number, maxMs: number): number {
   return Math.min(maxMs, firstMs * 2 ** Math.max(0, failures - 1)) * (1 - Math.random() / 4);
 }
@@ -26,8 +28,8 @@ export function backoffMs(failures: number, firstMs: number, maxMs: number): num
 export const wholeSeconds = (time: number | string): string => `${new Date(time).toISOString().slice(0, 19)}Z`;
 
 /**
- * Runs `work` with a signal that aborts with `parent` or after `ms`, and stops waiting then even if the work ignores it.
- * AbortSignal.any would do part of this, but on Node 20 it leaks through a long-lived parent.
+ * Runs `work` with a signal that aborts with `parent` or after `ms`, and stops waiting then even if the work ignores
+ * it. AbortSignal.any would do part of this, but on Node 20 it leaks through a long-lived parent.
  */
 export function withDeadline<T>(
   ms: number,

@@ -176,7 +176,10 @@ function idleKeys(file: File): [key: string, reason: string][] {
   ];
 }
 
-/** Translates the parsed YAML of an interLink node's configuration file, and that node's environment. `source` names the file in messages. */
+/**
+ * Translates the parsed YAML of an interLink node's configuration file, and that node's environment. `source` names the
+ * file in messages.
+ */
 export function fromInterlinkNodeConfig(yaml: unknown, env: Env, source: string): ConvertedConfig {
   const file = parseOptions(fileSchema, yaml, source);
   const dropped = droppedKeys(yaml, file).map((key) => [key, REASONS.get(key.split('.')[0] ?? '')]);

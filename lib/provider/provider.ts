@@ -25,7 +25,10 @@ export interface Clientset {
 
 /** Comes with every call to a provider. */
 export interface Context {
-  /** Aborted when the answer is no longer wanted. Work that outlives the call, such as the pod itself, must not depend on it. */
+  /**
+   * Aborted when the answer is no longer wanted. Work that outlives the call, such as the pod itself, must not depend
+   * on it.
+   */
   signal: AbortSignal;
   logger: Logger;
   owner: Owner;
@@ -47,12 +50,14 @@ export interface ListContext extends Context {
 }
 
 /**
- * A part of the Pod API that a provider honours. A pod that needs another gets a warning, or is refused where running it would be wrong.
+ * A part of the Pod API that a provider honours. A pod that needs another gets a warning, or is refused where running
+ * it would be wrong.
  * - `files`, `emptyDir`, `hostPath`, `claim`: the kinds of `ResolvedVolume`.
  * - `restarts`: `restartPolicy`. Without it every container runs once.
  * - `hooks`: `postStart` and `preStop`.
  * - `hostname`: `hostname` and `hostAliases`.
- * - `securityContext`: `runAsUser`, `runAsNonRoot`, `readOnlyRootFilesystem`, `capabilities.drop` and `allowPrivilegeEscalation`.
+ * - `securityContext`: `runAsUser`, `runAsNonRoot`, `readOnlyRootFilesystem`, `capabilities.drop` and
+ *   `allowPrivilegeEscalation`.
  * - `restartRules`: a container's own `restartPolicy` and `restartPolicyRules`.
  * - `shareProcessNamespace`: the field of that name.
  * - `ephemeralStorage`: `ephemeral-storage` limits and `emptyDir.sizeLimit`.
@@ -106,7 +111,10 @@ export interface TerminalSize {
   rows: number;
 }
 
-/** The caller's end of an exec or attach. Only the streams asked for are present. Never end the outputs: the library does. */
+/**
+ * The caller's end of an exec or attach. Only the streams asked for are present. Never end the outputs: the library
+ * does.
+ */
 export interface Streams {
   /** Ends when the caller closes its input, which does not end the call. */
   stdin?: Readable;
@@ -121,11 +129,17 @@ export interface Streams {
  * Calls for different pods overlap. Throw a `ProviderError` to say what should happen next.
  */
 export interface Provider {
-  /** Starts the pod, and returns once the backend has it. May be called again for the same UID, and must not start it twice. */
+  /**
+   * Starts the pod, and returns once the backend has it. May be called again for the same UID, and must not start it
+   * twice.
+   */
   createPod(pod: ResolvedPod, ctx: Context): Promise<void>;
   /** Ends the pod and releases all it holds, defeating any create in flight. Succeeds if it is already gone. */
   deletePod(pod: PodRef, ctx: Context): Promise<void>;
-  /** Every pod that this provider holds for `ctx.owner`, ended ones too, until `deletePod`. Throws rather than answer in part. */
+  /**
+   * Every pod that this provider holds for `ctx.owner`, ended ones too, until `deletePod`. Throws rather than answer in
+   * part.
+   */
   listPods(ctx: ListContext): Promise<PodReport[]>;
 
   /**
@@ -150,15 +164,23 @@ export interface Provider {
   /** Takes renewed tokens and changed files, for queued pods too. May repeat what the pod already has. */
   updatePod?(pod: PodRef, update: PodUpdate, ctx: Context): Promise<void>;
   /**
-   * Reports every pod of `ctx.owner` once, then each change, until `ctx.signal` aborts. It is called again if it ends sooner.
-   * Without it the library polls `listPods`.
+   * Reports every pod of `ctx.owner` once, then each change, until `ctx.signal` aborts. It is called again if it ends
+   * sooner. Without it the library polls `listPods`.
    */
   watchPods?(report: (report: PodReport) => void, ctx: Context): Promise<void>;
-  /** The backend's capacity and health. Asked every few seconds, so cache what is costly. Throwing counts as a problem. */
+  /**
+   * The backend's capacity and health. Asked every few seconds, so cache what is costly. Throwing counts as a problem.
+   */
   nodeStatus?(ctx: Context): Promise<NodeStatus>;
-  /** A container's output, for `kubectl logs`. The library applies `limitBytes`, and destroys the stream when the reader leaves. */
+  /**
+   * A container's output, for `kubectl logs`. The library applies `limitBytes`, and destroys the stream when the reader
+   * leaves.
+   */
   logs?(pod: PodRef, container: string, options: LogOptions, ctx: Context): Promise<Readable>;
-  /** Runs a command inside a running container. Gives its exit code once all output is written; kills it if `ctx.signal` aborts. */
+  /**
+   * Runs a command inside a running container. Gives its exit code once all output is written; kills it if `ctx.signal`
+   * aborts.
+   */
   exec?(pod: PodRef, container: string, command: string[], streams: Streams, ctx: Context): Promise<number>;
   /** Joins the streams to a running container's own, until it ends or `ctx.signal` aborts. */
   attach?(pod: PodRef, container: string, streams: Streams, ctx: Context): Promise<void>;
@@ -186,7 +208,10 @@ export interface Provider {
   close?(): Promise<void>;
 }
 
-/** The default export of a module that `podferry node` and `podferry executor` can load. `options` come from the configuration file. */
+/**
+ * The default export of a module that `podferry node` and `podferry executor` can load. `options` come from the
+ * configuration file.
+ */
 export type ProviderFactory<Options = never> = (options: Options, logger: Logger) => Provider | Promise<Provider>;
 
 /**

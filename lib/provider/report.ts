@@ -51,7 +51,9 @@ export interface PodEvent extends Cause {
   container?: string;
 }
 
-/** All that a provider says of one pod. Each report replaces the one before; the library derives phase and conditions. */
+/**
+ * All that a provider says of one pod. Each report replaces the one before; the library derives phase and conditions.
+ */
 export interface PodReport {
   uid: string;
   namespace: string;
@@ -75,16 +77,23 @@ export interface PodReport {
   failure?: Failure;
   /**
    * True: nothing runs and nothing will start, so the pod ends whatever its restart policy.
-   * False: the pod must not end yet, even if its containers have. Left out: true with a `failure`, else the containers decide.
+   * False: the pod must not end yet, even if its containers have. Left out: true with a `failure`, else the containers
+   * decide.
    */
   done?: boolean;
-  /** The latest events from outside any call. Each is recorded once, so `sequence` must rise for as long as the pod lives. */
+  /**
+   * The latest events from outside any call. Each is recorded once, so `sequence` must rise for as long as the pod
+   * lives.
+   */
   events?: (PodEvent & { sequence: number })[];
 }
 
 /** The state of the backend as a whole. */
 export interface NodeStatus {
-  /** Quantities by resource name, such as `{ cpu: '128', 'nvidia.com/gpu': '4' }`. The node's own settings win over these. */
+  /**
+   * Quantities by resource name, such as `{ cpu: '128', 'nvidia.com/gpu': '4' }`. The node's own settings win over
+   * these.
+   */
   capacity?: Record<string, string>;
   /** Why the backend can take no new pods. Scheduling stops while this is set; running pods are left alone. */
   problem?: string;

@@ -43,7 +43,8 @@ const finished = (name: string, startedAt: string | undefined, finishedAt: strin
 
 /**
  * A provider that runs nothing, for tests and benchmarks. Init containers succeed at once; every other container runs
- * until its pod is stopped, and then exits with 0. A container's log is the line `NAME started`. It claims room for 20,000 pods.
+ * until its pod is stopped, and then exits with 0. A container's log is the line `NAME started`. It claims room for
+ * 20,000 pods.
  */
 export class MemoryProvider implements Provider {
   readonly #owners = new Map<string, OwnerPods>();
@@ -87,7 +88,10 @@ export class MemoryProvider implements Provider {
     const added = ephemeralContainers.filter(({ name }) => !report.containers.some((each) => each.name === name));
     if (added.length === 0 || report.done) return;
     const state = { running: { startedAt: new Date().toISOString() } };
-    this.#publish({ ...report, containers: [...report.containers, ...added.map(({ name }) => ({ name, state }))] }, ctx);
+    this.#publish(
+      { ...report, containers: [...report.containers, ...added.map(({ name }) => ({ name, state }))] },
+      ctx,
+    );
   }
 
   /** Reports each change as it is made. */
@@ -170,7 +174,9 @@ export class MemoryProvider implements Provider {
   }
 }
 
-/** Its memory goes with the node's process, so it takes the API server's word for the pods that ran before a restart. */
+/**
+ * Its memory goes with the node's process, so it takes the API server's word for the pods that ran before a restart.
+ */
 class RecoveringProvider extends MemoryProvider {
   override async listPods(ctx: ListContext): Promise<PodReport[]> {
     for (const { pod } of ctx.handedOver) if (pod && !hasEnded(pod)) this.run(pod, allContainers(pod), ctx);

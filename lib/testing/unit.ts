@@ -10,8 +10,9 @@ export interface ContainerParts extends Partial<ResolvedContainer> {
 }
 
 /** What `buildPod` takes. Default: a new UID, the namespace `default`, one container and `restartPolicy: Never`. */
-export interface PodParts
-  extends Partial<Pick<ResolvedPod, 'uid' | 'namespace' | 'name' | 'restartPolicy' | 'volumes' | 'pullCredentials'>> {
+export interface PodParts extends Partial<
+  Pick<ResolvedPod, 'uid' | 'namespace' | 'name' | 'restartPolicy' | 'volumes' | 'pullCredentials'>
+> {
   containers?: ContainerParts[];
   initContainers?: ContainerParts[];
   /** More fields for the Pod's metadata, such as `annotations`. */

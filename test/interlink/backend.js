@@ -9,8 +9,10 @@ const entryOf = ({ metadata: { uid, name, namespace }, spec }, state = {}) => ({
 });
 
 /**
- * An interLink backend with the habits of the real ones, for faults that they cannot be made to give. Every create makes a job.
- * - `slurm`: repeats its last status reply for `cacheMs`, fails it whole for one `broken` job, and drops the connection on an unknown delete.
+ * An interLink backend with the habits of the real ones, for faults that they cannot be made to give. Every create
+ * makes a job.
+ * - `slurm`: repeats its last status reply for `cacheMs`, fails it whole for one `broken` job, and drops the connection
+ *   on an unknown delete.
  * - `sdk`: answers for the first pod only, and with 404 for an unknown one.
  * - `relay`: has an API server before it, which fills what the plugin leaves out from a cache.
  * Set `fault(path, response, proceed)` to answer in its place; it gives true if it did.

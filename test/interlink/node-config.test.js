@@ -30,7 +30,9 @@ describe("an interLink node's configuration", () => {
       Network: { EnableTunnel: false, WildcardDNS: x }
       Resources:
         CPU: 8
-        Accelerators: [{ ResourceType: nvidia.com/gpu, Model: a100, Available: 2, Colour: red }, { ResourceType: nvidia.com/gpu, Available: "1" }]
+        Accelerators:
+          - { ResourceType: nvidia.com/gpu, Model: a100, Available: 2, Colour: red }
+          - { ResourceType: nvidia.com/gpu, Available: "1" }
       NodeLabels: [site=a=b, kubernetes.io/role=worker]
       NodeTaints: [{ Key: gpu, Value: true, Effect: Odd }]
       VerboseLogging: true`,

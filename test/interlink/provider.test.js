@@ -98,7 +98,8 @@ describe('the interLink provider', () => {
       const provider = connect(options);
       const capacity = name.includes('slurm') ? { cpu: '128', memory: '400Gi', pods: '10000' } : { cpu: '1' };
       expect(await provider.nodeStatus(context())).to.deep.equal({ capacity: { 'example.com/x': '2', ...capacity } });
-      pod.pod.metadata.creationTimestamp = sent = undefined;
+      pod.pod.metadata.creationTimestamp = undefined;
+sent = undefined;
       await provider.createPod(pod, context());
       const comparable = ({ pod: { spec }, ...rest }) => ({ spec, ...rest });
       expect(comparable(sent)).to.deep.equal(comparable(replies.create.request));
@@ -256,7 +257,9 @@ describe('the interLink provider', () => {
     it(`gives an executor's provider the same text and files, as its ${peer}`, async () => {
       let got;
       const executor = later(
-        await serveProvider(providerWith({ createPod: async (pod) => (got = pod) }), {
+        await serveProvider(providerWith({ createPod: async (pod) => {
+got = pod;
+} }), {
           socketFile: join(tempDir(), 's'),
           interlink: true,
         }),

@@ -29,7 +29,10 @@ describe('calls over the link', () => {
     let seen;
     const event = { type: 'Normal', reason: 'Queued', message: 'ü\n"' };
     const { provider } = await link({
-      createPod: async (pod, ctx) => ((seen = { pod, owner: ctx.owner }), ctx.event(event)),
+      createPod: async (pod, ctx) => {
+seen = { pod, owner: ctx.owner };
+ctx.event(event);
+},
     });
     const env = JSON.parse('{"__proto__": "kept", "EMPTY": "", "TEXT": "a\\n\\u2028$(b)"}');
     const pod = resolvedPod('u1', { volumes: [filesVolume([0, 255, 10], 'deep/er')], fromANewerNode: 1 }, { env });
@@ -46,13 +49,19 @@ describe('calls over the link', () => {
       { uid: 'u1', containers: [{ name: 'main', time: '2026-01-01T00:00:00Z', cpuSeconds: 1.5, memoryBytes: 9 }] },
     ];
     const { provider } = await link({
-      deletePod: async (pod) => (seen.deleted = pod),
-      listPods: async ({ handedOver }) => (
-        (seen.handedOver = handedOver),
-        [reportOf('u1', { future: true, podIP: null })]
-      ),
-      stopPod: async (_pod, seconds) => (seen.seconds = seconds),
-      updatePod: async (_pod, update) => (seen.update = update),
+      deletePod: async (pod) => {
+seen.deleted = pod;
+},
+      listPods: async ({ handedOver }) => {
+seen.handedOver = handedOver;
+return [reportOf('u1', { future: true, podIP: null })];
+},
+      stopPod: async (_pod, seconds) => {
+seen.seconds = seconds;
+},
+      updatePod: async (_pod, update) => {
+seen.update = update;
+},
       features: async () => ['files', 'teleport'],
       nodeStatus: async () => ({ capacity: { cpu: '4' }, problem: 'draining' }),
       stats: async () => stats,
@@ -110,10 +119,10 @@ describe('calls over the link', () => {
   it('answers and cancels each call of a request on its own', async () => {
     const signals = {};
     const { provider } = await link({
-      createPod: ({ uid }, { signal }) => (
-        (signals[uid] = signal),
-        uid === 'quick' ? Promise.resolve() : new Promise(() => {})
-      ),
+      createPod: ({ uid }, { signal }) => {
+signals[uid] = signal;
+return uid === 'quick' ? Promise.resolve() : new Promise(() => {});
+},
     });
     const [first, second] = [new AbortController(), new AbortController()];
     const hung = [first, second].map(({ signal }, index) =>
@@ -167,7 +176,12 @@ describe('calls over the link', () => {
   it('pushes reports until the watch is cancelled', async () => {
     let push, signal;
     const { provider } = await link({
-      watchPods: (report, ctx) => (report(reportOf('u1')), (push = report), aborted((signal = ctx.signal))),
+      watchPods: (report, ctx) => {
+report(reportOf('u1'));
+push = report;
+signal = ctx.signal;
+return aborted(signal);
+},
     });
     const [reports, stop] = [[], new AbortController()];
     const watch = provider.watchPods((report) => reports.push(report), context({ signal: stop.signal }));
@@ -184,7 +198,10 @@ describe('calls over the link', () => {
     let push;
     const { provider, relay } = await link(
       {
-        watchPods: (report, { signal }) => ((push = report), aborted(signal)),
+        watchPods: (report, { signal }) => {
+push = report;
+return aborted(signal);
+},
       },
       { remote: { heartbeatSeconds: 0.3 } },
     );
@@ -217,7 +234,10 @@ describe('calls over the link', () => {
 
   it('fails the calls in flight when it is closed', async () => {
     let signal;
-    const { provider } = await link({ listPods: (ctx) => ((signal = ctx.signal), new Promise(() => {})) });
+    const { provider } = await link({ listPods: (ctx) => {
+signal = ctx.signal;
+return new Promise(() => {});
+} });
     const list = failureOf(provider.listPods(context()));
     await until('the call', () => signal);
     await provider.close();

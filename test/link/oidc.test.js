@@ -26,11 +26,12 @@ describe('tokens from an OIDC issuer', () => {
         }
         const count = state.grants.push({ ...form, login: request.headers.authorization });
         await workspace.write('access', `access-${count}`);
+state.valid = `refresh-${count}`;
         response.end(
           encode({
             access_token: `access-${count}`,
             expires_in: lifetime,
-            refresh_token: (state.valid = `refresh-${count}`),
+            refresh_token: state.valid,
           }),
         );
       }),

@@ -13,7 +13,10 @@ import { Workspace } from '#lib/testing/host/workspace.js';
 import { findTool, isAlive, ROOT, together, until } from '../support/index.js';
 import { context, failureOf, filesVolume, refOf, resolvedPod } from './link.js';
 
-/** As root, sshd wants an account and a folder that only its installation makes. So it runs as an account that only it can see. */
+/**
+ * As root, sshd wants an account and a folder that only its installation makes. So it runs as an account that only it
+ * can see.
+ */
 async function startSshd(workspace, args) {
   const sshd = await findTool('sshd');
   if (process.getuid() !== 0) return { user: userInfo().username, daemon: workspace.start('sshd', sshd, args) };

@@ -13,13 +13,19 @@ const POD = refOf('u1');
 const MIB = 1024 * 1024;
 
 function collector() {
-  const sink = new Writable({ write: (chunk, _encoding, done) => ((sink.text += chunk), setImmediate(done)) });
+  const sink = new Writable({ write: (chunk, _encoding, done) => {
+sink.text += chunk;
+setImmediate(done);
+} });
   return Object.assign(sink, { text: '' });
 }
 
 /** An endless source that counts what was taken from it. */
 function firehose() {
-  const source = new Readable({ read: () => ((source.bytes += 65536), source.push(Buffer.alloc(65536))) });
+  const source = new Readable({ read: () => {
+source.bytes += 65536;
+source.push(Buffer.alloc(65536));
+} });
   return Object.assign(source, { bytes: 0 });
 }
 
@@ -27,7 +33,11 @@ async function stalled(source) {
   let [last, same] = [0, 0];
   await until(
     'the source to stall',
-    () => ((same = source.bytes > 0 && source.bytes === last ? same + 1 : 0), (last = source.bytes), same > 4),
+    () => {
+same = source.bytes > 0 && source.bytes === last ? same + 1 : 0;
+last = source.bytes;
+return same > 4;
+},
   );
 }
 
@@ -116,7 +126,10 @@ describe('streams over the link', () => {
   it('lets sizes and a cancellation pass an input that nobody reads', async () => {
     let seen;
     const { provider } = await link({
-      attach: (_pod, _container, streams, { signal }) => ((seen = { ...streams, signal }), aborted(signal)),
+      attach: (_pod, _container, streams, { signal }) => {
+seen = { ...streams, signal };
+return aborted(signal);
+},
     });
     const [streams, stop] = [
       { stdin: firehose(), stdout: collector(), resize: new PassThrough({ objectMode: true }) },
@@ -135,7 +148,10 @@ describe('streams over the link', () => {
 
   it('does not let half an upload look whole', async () => {
     let upload;
-    const { provider } = await link({ exec: (_pod, _container, _command, { stdin }) => (upload = text(stdin)) });
+    const { provider } = await link({ exec: (_pod, _container, _command, { stdin }) => {
+upload = text(stdin);
+return upload;
+} });
     const stdin = new PassThrough();
     const exec = failureOf(provider.exec(POD, 'main', ['tar'], { stdin }, context()));
     stdin.write('half');
@@ -169,7 +185,9 @@ describe('streams over the link', () => {
 
     it('takes every byte after the pod has closed its half', async () => {
       let received;
-      const port = await forward((socket) => (received = text(socket.end('bye'))));
+      const port = await forward((socket) => {
+received = text(socket.end('bye'));
+});
       await once(port.resume(), 'end');
       port.end('x'.repeat(5 * MIB));
       expect((await received).length).to.equal(5 * MIB);
@@ -177,7 +195,9 @@ describe('streams over the link', () => {
 
     it("closes the pod's connection when the caller leaves", async () => {
       let far;
-      const port = await forward((socket) => (far = socket.resume()));
+      const port = await forward((socket) => {
+far = socket.resume();
+});
       await until('the connection', () => far);
       port.destroy();
       await once(far, 'end');

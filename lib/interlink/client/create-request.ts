@@ -17,8 +17,8 @@ type VolumeMount = NonNullable<Container['volumeMounts']>[number];
 type Folder = Map<string, VolumeFile>;
 
 /**
- * Sends every volume of files as Secrets, one for each folder that is mounted. That is the one form that all plugins get
- * right: they drop or garble projected volumes, binary ConfigMaps, `items`, nested paths and `subPath`.
+ * Sends every volume of files as Secrets, one for each folder that is mounted. That is the one form that all plugins
+ * get right: they drop or garble projected volumes, binary ConfigMaps, `items`, nested paths and `subPath`.
  */
 class SecretVolumes {
   readonly #pod: ResolvedPod;

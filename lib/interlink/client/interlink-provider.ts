@@ -2,7 +2,7 @@ import { Readable } from 'node:stream';
 import { LRUCache } from 'lru-cache';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { messageOf } from '../../common/logger.js';
-import { pause, withDeadline } from '../../common/time.js';
+import { pause, untilAborted } from '../../common/time.js';
 import {
   type Context,
   type Feature,
@@ -40,8 +40,8 @@ function neverArrived(error: unknown): boolean {
 }
 
 /**
- * Runs pods through an interLink API server or plugin, for one node. The protocol cannot list, and a second create makes a second
- * job. So a pod that may have been sent before is sent only once the peer has been seen not to have it.
+ * Runs pods through an interLink API server or plugin, for one node. The protocol cannot list, and a second create
+ * makes a second job. So a pod that may have been sent before is sent only once the peer has been seen not to have it.
  */
 export class InterlinkProvider implements Provider {
   readonly #settings: InterlinkSettings;
@@ -96,7 +96,7 @@ export class InterlinkProvider implements Provider {
 
   async listPods({ handedOver, signal }: ListContext): Promise<PodReport[]> {
     for (const pod of handedOver) if (!this.#deleted.has(pod.uid)) this.#jobOf(pod, 'yes');
-    await withDeadline(Infinity, signal, async () => {
+    await untilAborted(signal, async () => {
       if (this.#mustSweep) await this.#adoptUnknownJobs();
       await this.#poller.refresh();
     });
@@ -109,7 +109,7 @@ export class InterlinkProvider implements Provider {
 
   async nodeStatus({ signal }: Pick<Context, 'signal'>): Promise<NodeStatus> {
     const { capacity } = this.#settings;
-    return withDeadline(Infinity, signal, () => this.#peer.ping()).then(
+    return untilAborted(signal, () => this.#peer.ping()).then(
       (reported) => ({ capacity: { ...capacity, ...reported } }),
       (error: unknown) => ({ capacity, problem: messageOf(error) }),
     );
@@ -140,8 +140,8 @@ export class InterlinkProvider implements Provider {
   }
 
   /** Waits until it is known whether the peer has the job. */
-  #settle(job: Job, parent: AbortSignal): Promise<void> {
-    return withDeadline(Infinity, parent, async (signal) => {
+  #settle(job: Job, signal: AbortSignal): Promise<void> {
+    return untilAborted(signal, async () => {
       while (!signal.aborted && (job.pending || job.presence === 'maybe')) {
         await (job.pending ?? this.#poller.refresh());
         if (job.presence === 'maybe') await pause(this.#settings.pollSeconds * 250, signal);
@@ -152,12 +152,13 @@ export class InterlinkProvider implements Provider {
   /** Runs `step` after the job's earlier ones. Once begun, it goes on even if the caller leaves. */
   #change(job: Job, signal: AbortSignal, step: () => Promise<void>): Promise<void> {
     const done = Promise.resolve(job.pending).then(() => this.#limit(() => (signal.aborted ? undefined : step())));
-    const pending = (job.pending = done
+    const pending: Promise<void> = done
       .catch(() => undefined)
       .then(() => {
         if (job.pending === pending) job.pending = undefined;
-      }));
-    return withDeadline(Infinity, signal, () => pending.then(() => done));
+      });
+    job.pending = pending;
+    return untilAborted(signal, pending.then(() => done));
   }
 
   async #submit(job: Job, pod: ResolvedPod): Promise<void> {
@@ -183,7 +184,10 @@ export class InterlinkProvider implements Provider {
     job.presence = 'no';
   }
 
-  /** Asked about no pod, an API server lists all that it has seen since it started. The library deletes those that it does not know. */
+  /**
+   * Asked about no pod, an API server lists all that it has seen since it started. The library deletes those that it
+   * does not know.
+   */
   async #adoptUnknownJobs(): Promise<void> {
     for (const status of await this.#peer.status([])) {
       const { data } = listedSchema.safeParse(status);

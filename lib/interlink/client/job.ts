@@ -81,7 +81,8 @@ export class Job {
     this.#stated = stated;
     this.id = status?.JID ?? this.id;
     this.presence = 'yes';
-    this.#silentSince = this.#deniedSince = undefined;
+    this.#silentSince = undefined;
+this.#deniedSince = undefined;
     return true;
   }
 
@@ -101,7 +102,8 @@ export class Job {
     const base = { ...this.#ref, ...(this.id && { id: `interLink job ${this.id}` }) };
     if (this.#silentSince === undefined) return { ...base, ...progressOf(this.#stated, this.#source) };
     const message =
-      'the interLink plugin says nothing of this pod. Its status is kept, since the protocol cannot tell a lost job from a slow one';
+      'the interLink plugin says nothing of this pod. ' +
+'Its status is kept, since the protocol cannot tell a lost job from a slow one';
     const warning = { type: 'Warning', reason: 'StatusUnknown', message, sequence: this.#silentSince } as const;
     return {
       ...base,

@@ -35,7 +35,10 @@ export const interlinkOptionsSchema = z
     concurrency: z.number().int().min(1).max(256).default(1),
     /** Passed to the API server, which has the job's script built there. */
     jobScriptUrl: z.string().min(1).optional(),
-    /** At start, delete each job that the API server knows and this node does not. Only for an API server that no other node uses. */
+    /**
+     * At start, delete each job that the API server knows and this node does not. Only for an API server that no other
+     * node uses.
+     */
     deleteUnknownJobs: z.boolean().default(false),
   })
   .check(...connectionChecks)

@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import type { IncomingMessage } from 'node:http';
 import { PassThrough, type Readable } from 'node:stream';
 import type { z } from 'zod';
-import { pause, withDeadline } from '../../common/time.js';
+import { withDeadline } from '../../common/time.js';
 import type { Logger, LogOptions, Pod, PodRef, ResolvedPod } from '../../provider/index.js';
 import { PeerConnection, type PeerRequest } from '../../link/client/connection.js';
 import { readReply } from '../../link/client/http.js';
@@ -28,8 +28,8 @@ function jsonIfAny(text: string): unknown {
 }
 
 /**
- * The routes of an interLink API server or plugin. Requests outlive their callers: an API server exits when an upload is
- * cut short, and the answer to a create is the only sure sign of a job.
+ * The routes of an interLink API server or plugin. Requests outlive their callers: an API server exits when an upload
+ * is cut short, and the answer to a create is the only sure sign of a job.
  */
 export class Peer {
   readonly #settings: InterlinkSettings;
@@ -121,9 +121,7 @@ export class Peer {
   }
 
   async close(): Promise<void> {
-    const waited = new AbortController();
-    await Promise.race([Promise.allSettled(this.#inFlight), pause(CLOSING_MS, waited.signal)]);
-    waited.abort();
+    await withDeadline(CLOSING_MS, undefined, () => Promise.allSettled(this.#inFlight)).catch(() => undefined);
     this.#closing.abort(new Error('the provider is closed'));
     await this.#connection.close();
   }

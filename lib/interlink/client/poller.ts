@@ -21,8 +21,9 @@ interface Round {
 }
 
 /**
- * Asks for the status of all jobs, in a way that suits both kinds of plugin. The Slurm plugin must get all pods in one request,
- * since it repeats its last reply whatever it is asked. A plugin on the Python SDK answers only for the first pod of a request.
+ * Asks for the status of all jobs, in a way that suits both kinds of plugin. The Slurm plugin must get all pods in one
+ * request, since it repeats its last reply whatever it is asked. A plugin on the Python SDK answers only for the first
+ * pod of a request.
  */
 export class Poller {
   readonly #peer: Peer;
@@ -45,10 +46,11 @@ export class Poller {
     const jobs = [...this.#jobs.values()].filter((job) => job.needsStatus && !job.pending);
     if (jobs.length === 0) return Promise.resolve();
     this.#dueAt = Infinity;
-    return (this.#round = this.#poll(jobs).finally(() => {
+    this.#round = this.#poll(jobs).finally(() => {
       this.#limit.clearQueue();
       this.#dueAt = Date.now() + this.#settings.pollSeconds * 1000 + jobs.length * MS_PER_JOB;
-    }));
+    });
+return this.#round;
   }
 
   async #poll(jobs: Job[]): Promise<void> {
@@ -69,7 +71,8 @@ export class Poller {
 
   /** Says whether the request succeeded. */
   async #askTogether(jobs: Job[], round: Round): Promise<boolean> {
-    // An API server fills what its plugin leaves out from a cache, which would hide that only the first pod was answered.
+    // An API server fills what its plugin leaves out from a cache, which would hide that only the first pod was
+    // answered.
     if (!this.#answersMany) await Promise.all(jobs.map(({ uid }) => this.#limit(() => this.#peer.evict(uid))));
     try {
       await this.#ask(jobs, round);

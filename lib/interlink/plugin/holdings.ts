@@ -14,7 +14,10 @@ const GRACE_MS = 60_000;
 
 type Work = (signal: AbortSignal) => Promise<void>;
 
-/** What a provider holds for one interLink node. That node asks about one pod at a time, so lists are shared between its requests. */
+/**
+ * What a provider holds for one interLink node. That node asks about one pod at a time, so lists are shared between its
+ * requests.
+ */
 export class Holdings {
   readonly #provider: Provider;
   readonly #ctx: Omit<Context, 'signal'>;

@@ -55,7 +55,8 @@ function statesOf({ spec }: Pod, report: PodReport): (container: Container) => o
 
 /**
  * interLink's PodStatus. It lists every container, since an interLink node reads none as success and crashes on some.
- * Without a report each state is empty, which is how the protocol says "unknown". Sidecars are left out: they would keep the pod Pending.
+ * Without a report each state is empty, which is how the protocol says "unknown". Sidecars are left out: they would
+ * keep the pod Pending.
  */
 export function podStatusOf(pod: Pod, report: PodReport | undefined): object {
   const stateOf = report && !report.unknown ? statesOf(pod, report) : () => ({});

@@ -42,7 +42,10 @@ export interface SentObject {
 
 const objects = { configMaps: objectsOf(z.string()), secrets: objectsOf(base64Schema) };
 
-/** A node sends the objects beside the pod, and an API server under each container. Releases before 0.5 wrap the body in an array. */
+/**
+ * A node sends the objects beside the pod, and an API server under each container. Releases before 0.5 wrap the body in
+ * an array.
+ */
 export const createSchema = z
   .preprocess(
     (body) => (Array.isArray(body) && body.length === 1 ? (body[0] as unknown) : body),

@@ -12,7 +12,10 @@ import { resolvedPodSchema } from '../../link/schemas.js';
 import { EXPANDED_ANNOTATION } from '../wire.js';
 import type { CreateRequest } from './requests.js';
 
-/** An interLink node sends values. A reference that it left, and that the Pod alone cannot answer, must not become an empty value. */
+/**
+ * An interLink node sends values. A reference that it left, and that the Pod alone cannot answer, must not become an
+ * empty value.
+ */
 function envOf(container: Container, { pod, placement }: VolumeInputs): Map<string, string> {
   if (container.envFrom?.length)
     throw new Error(`the interLink node did not resolve the envFrom of the container ${container.name}`);
@@ -40,7 +43,9 @@ function containerOf(container: Container, volumes: Volume[], inputs: VolumeInpu
   return { name, image, command: final(command), args: final(args), env: Object.fromEntries(env), workingDir, mounts };
 }
 
-/** The node sends what it could of a projected volume as finished files. The rest of its sources are left to resolve. */
+/**
+ * The node sends what it could of a projected volume as finished files. The rest of its sources are left to resolve.
+ */
 async function volumeOf(volume: Volume, request: CreateRequest, inputs: VolumeInputs): Promise<ResolvedVolume> {
   const sent = request.projected.find(({ metadata }) => metadata.name === volume.name);
   if (!volume.projected || !sent) return resolveVolume(volume, inputs);

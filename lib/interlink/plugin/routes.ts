@@ -62,7 +62,10 @@ async function sendLog(log: Readable, limitBytes: number, response: ServerRespon
   }, response);
 }
 
-/** Answers for one provider as an interLink API server and as an interLink plugin. The two differ too little to be told apart. */
+/**
+ * Answers for one provider as an interLink API server and as an interLink plugin. The two differ too little to be told
+ * apart.
+ */
 class Plugin {
   readonly #provider: Provider;
   readonly #holdings = new Map<string, Holdings>();

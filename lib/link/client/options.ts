@@ -3,7 +3,10 @@ import type { Logger } from '../../provider/index.js';
 import { DEFAULT_HEARTBEAT_SECONDS, heartbeatSchema } from '../protocol.js';
 import { atMostOneOf, fileSchema, type TokenOptions, tokenShape } from '../secrets.js';
 
-/** Gets bearer tokens from an OAuth 2 or OIDC issuer: by the refresh-token grant if `refreshTokenFile` is set, else by client credentials. */
+/**
+ * Gets bearer tokens from an OAuth 2 or OIDC issuer: by the refresh-token grant if `refreshTokenFile` is set, else by
+ * client credentials.
+ */
 export interface OidcOptions {
   /** The issuer's token endpoint. */
   tokenUrl: string;
@@ -52,13 +55,19 @@ export interface SshOptions {
 
 /** Where a peer is, and the credential for it: at most one of `token`, `tokenFile` and `oidc`. */
 export interface ConnectionOptions extends TokenOptions {
-  /** `https://host:port[/prefix]`, `http://host:port[/prefix]` or `unix:///path`. `https://` obeys `HTTPS_PROXY` and `NO_PROXY`. */
+  /**
+   * `https://host:port[/prefix]`, `http://host:port[/prefix]` or `unix:///path`. `https://` obeys `HTTPS_PROXY` and
+   * `NO_PROXY`.
+   */
   url?: string;
   oidc?: OidcOptions;
   tls?: ClientTlsOptions;
 }
 
-/** The settings of a `RemoteProvider`: either `url` or `ssh`. All but `logger` are also the options of the `remote` module. */
+/**
+ * The settings of a `RemoteProvider`: either `url` or `ssh`. All but `logger` are also the options of the `remote`
+ * module.
+ */
 export interface RemoteProviderOptions extends ConnectionOptions {
   ssh?: SshOptions;
   /** How often a quiet connection shows that it is alive. Three missed in a row end it. Default 10. */

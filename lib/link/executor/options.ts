@@ -24,7 +24,10 @@ export interface ListenOptions extends TokenOptions {
   socketFile?: string;
   /** Credentials that are each confined to the pods of one node. */
   clients?: ExecutorClient[];
-  /** PEM files, read again when they change. With `clientCaFile` every caller needs a certificate from that CA, as well as any token. */
+  /**
+   * PEM files, read again when they change. With `clientCaFile` every caller needs a certificate from that CA, as well
+   * as any token.
+   */
   tls?: { certFile: string; keyFile: string; clientCaFile?: string };
   /** Let anyone who can connect run pods as this account. Default false. */
   allowUnauthenticated?: boolean;

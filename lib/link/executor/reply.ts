@@ -41,7 +41,7 @@ export class BatchReply {
   /** Each report replaces the one before, so a slow reader costs at most one for each pod. */
   readonly #reports = new Map<string, string>();
   readonly #heartbeat: NodeJS.Timeout;
-  #flushing: NodeJS.Immediate | undefined;
+  #isScheduled = false;
 
   constructor(response: ServerResponse, heartbeatSeconds: number) {
     this.#response = response;
@@ -73,9 +73,11 @@ export class BatchReply {
   }
 
   #schedule(): void {
-    this.#flushing ??= setImmediate(() => {
+    if (this.#isScheduled) return;
+    this.#isScheduled = true;
+    setImmediate(() => {
       const response = this.#response;
-      this.#flushing = undefined;
+      this.#isScheduled = false;
       if (!response.writableEnded && !response.destroyed && !response.writableNeedDrain) response.write(this.#take());
     });
   }

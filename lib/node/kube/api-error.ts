@@ -4,7 +4,8 @@ const RBAC_DENIAL = /cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: i
 
 /** The text of one RBAC rule, ready to paste. */
 export function rbacRule(group: string, resource: string, verbs: string[]): string {
-  return `{apiGroups: ["${group}"], resources: ["${resource}"], verbs: [${verbs.map((verb) => `"${verb}"`).join(', ')}]}`;
+  const quoted = verbs.map((verb) => `"${verb}"`).join(', ');
+  return `{apiGroups: ["${group}"], resources: ["${resource}"], verbs: [${quoted}]}`;
 }
 
 function withRemedy(message: string): string {

@@ -138,7 +138,8 @@ export class EventRecorder {
       } catch (error) {
         if (isPassing(error)) {
           queue.add(entry);
-          await pause(backoffMs((failures += 1), 200, 5000), signal);
+          failures += 1;
+await pause(backoffMs(failures, 200, 5000), signal);
         } else {
           this.#noteRefusal(entry, error);
         }

@@ -93,5 +93,6 @@ export async function missingPermissions(
 
 /** The rule to add, and where. */
 export function describePermission({ group, resource, verbs, namespace }: Permission): string {
-  return `${rbacRule(group, resource, verbs)} in ${namespace === undefined ? 'a ClusterRole' : `a Role in the namespace ${namespace}`}`;
+  const role = namespace === undefined ? 'a ClusterRole' : `a Role in the namespace ${namespace}`;
+  return `${rbacRule(group, resource, verbs)} in ${role}`;
 }

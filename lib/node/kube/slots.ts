@@ -1,4 +1,7 @@
-/** The order in which waiting calls go out. `lease` never waits; `finish` completes work that was begun, so it goes before `work`. */
+/**
+ * The order in which waiting calls go out. `lease` never waits; `finish` completes work that was begun, so it goes
+ * before `work`.
+ */
 export type Priority = 'lease' | 'finish' | 'work' | 'background';
 
 /** Bounds the calls in flight. */

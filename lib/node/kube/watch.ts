@@ -129,7 +129,10 @@ class WatchLoop<T extends KubeObject> {
   }
 }
 
-/** Lists, then follows changes until the signal aborts, through restarts, expired versions and dead connections. Never rejects. */
+/**
+ * Lists, then follows changes until the signal aborts, through restarts, expired versions and dead connections. Never
+ * rejects.
+ */
 export async function listAndWatch<T extends KubeObject>(
   client: KubeClient,
   watcher: Watcher<T>,

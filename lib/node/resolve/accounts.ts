@@ -7,8 +7,8 @@ import type { Pod } from '../../provider/index.js';
 type Annotations = Record<string, string>;
 
 /**
- * Reads the annotations of pods' ServiceAccounts. Nothing is cached, since a stale cache is the very fault to be caught,
- * but pods that ask at about the same time share a read.
+ * Reads the annotations of pods' ServiceAccounts. Nothing is cached, since a stale cache is the very fault to be
+ * caught, but pods that ask at about the same time share a read.
  */
 export class Accounts {
   readonly #client: KubeClient;

@@ -9,8 +9,8 @@ export interface AmendContext {
 }
 
 /**
- * Changes a pod, for this node only, before it is resolved: add env, volumes or mounts to the private copy that it is given.
- * It runs at each try to start the pod and after the node restarts, so the same pod must give the same result.
+ * Changes a pod, for this node only, before it is resolved: add env, volumes or mounts to the private copy that it is
+ * given. It runs at each try to start the pod and after the node restarts, so the same pod must give the same result.
  * Throw a `Rejected` error to fail the pod; any other error is shown on the pod and retried.
  */
 export type PodAmender = (pod: Pod, ctx: AmendContext) => void | Promise<void>;

@@ -11,8 +11,9 @@ function whyMissing({ kind, name, deleted }: WatchedObject, object: SourceObject
   if (!unfilled) return `${kind} "${name}" not found`;
   const account = unfilled.metadata?.annotations?.['kubernetes.io/service-account.name'];
   return (
-    `secret "${name}" ${object ? 'has no token yet' : 'not found'}: Kubernetes fills a token Secret after it is created, ` +
-    `and deletes it if its ServiceAccount "${account}" does not exist yet; create the ServiceAccount first, then the Secret`
+    `secret "${name}" ${object ? 'has no token yet' : 'not found'}: Kubernetes fills a token Secret after it is ` +
+    `created, and deletes it if its ServiceAccount "${account}" does not exist yet; ` +
+    'create the ServiceAccount first, then the Secret'
   );
 }
 

@@ -37,8 +37,9 @@ export class PodTokens {
       if (!old) throw new Error(`failed to fetch token: ${messageOf(error)}`, { cause: error });
       if (Date.now() >= old.expiresAt.getTime())
         throw new Error(`token expired and refresh failed: ${messageOf(error)}`, { cause: error });
+      const expiry = old.expiresAt.toISOString();
       onStale(
-        `could not renew the token "${projection.path}", which is valid until ${old.expiresAt.toISOString()}: ${messageOf(error)}`,
+        `could not renew the token "${projection.path}", which is valid until ${expiry}: ${messageOf(error)}`,
       );
       return old;
     }

@@ -25,7 +25,9 @@ export interface ResolvePodOptions {
   client: KubeClient;
   /** What will run the pod honours these. Default: all but `latePodIP`. */
   features?: readonly Feature[];
-  /** What the pod is told as `status.hostIP` and `status.podIP`. Default: this host's address towards the API server. */
+  /**
+   * What the pod is told as `status.hostIP` and `status.podIP`. Default: this host's address towards the API server.
+   */
   hostIP?: string;
   /** What a `resourceFieldRef` gives for a limit that is not set. Default: this machine's CPUs and memory. */
   allocatable?: Record<string, string>;

@@ -32,8 +32,8 @@ function unlessUnsupported(error: unknown): string {
 function collector(): PassThrough & { text: string } {
   const stream = Object.assign(new PassThrough(), { text: '' });
   return stream.on('data', (chunk: Buffer) => {
-stream.text += String(chunk);
-});
+    stream.text += String(chunk);
+  });
 }
 
 function readLog(trial: Trial, pod: ResolvedPod, options?: Partial<LogOptions>): Promise<string> {
@@ -95,7 +95,7 @@ export const OPTIONAL_CASES: Record<OptionalHook, ContractCase[]> = {
         const { exitCode } = await trial.ended(
           pod,
           'stopPod has not killed a command that ignores SIGTERM: ' +
-'a repeat may bring the deadline forward, never back',
+            'a repeat may bring the deadline forward, never back',
         );
         check(exitCode === 137, `a killed container has the exit code 137, not ${exitCode}`);
       },
@@ -222,7 +222,7 @@ export const OPTIONAL_CASES: Record<OptionalHook, ContractCase[]> = {
         check(
           seen === wanted,
           'exec must return after all output is written. ' +
-`Exit code, stdout and stderr must be ${wanted}, but were ${seen}`,
+            `Exit code, stdout and stderr must be ${wanted}, but were ${seen}`,
         );
         check(!streams.stdout.writableEnded, 'exec must not end its output streams: pipe with { end: false }');
       },

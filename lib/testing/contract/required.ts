@@ -58,7 +58,11 @@ export const REQUIRED_CASES: ContractCase[] = [
     title: 'passes env and arguments on as they are, and reports the exit code',
     needsCommands: true,
     async run(trial) {
-      const tests = ['[ "$#:$1:$2" = "2::$V" ]', `[ "\${#V}" -ge ${AWKWARD_TEXT.length} ]`, '[ "${EMPTY-unset}" = "" ]'];
+      const tests = [
+        '[ "$#:$1:$2" = "2::$V" ]',
+        `[ "\${#V}" -ge ${AWKWARD_TEXT.length} ]`,
+        '[ "${EMPTY-unset}" = "" ]',
+      ];
       const script = `${tests.join(' && ')} && exit 42; exit 3`;
       const pod = await trial.pod({ script, args: ['', AWKWARD_TEXT], env: { V: AWKWARD_TEXT, EMPTY: '' } });
       await trial.create(pod);
@@ -71,7 +75,7 @@ export const REQUIRED_CASES: ContractCase[] = [
     },
   },
   {
-    title: 'reports init containers, unless features leaves them out',
+    title: 'reports init containers, if it takes them',
     async run(trial) {
       if (await trial.hasFeature('initContainers')) await trial.start({ hasInit: true });
     },
@@ -153,7 +157,7 @@ export const REQUIRED_CASES: ContractCase[] = [
       await trial.reported(
         pod,
         'a new provider does not list a running pod of the old one: ' +
-'keep the record in the backend, and leave pods running in close()',
+          'keep the record in the backend, and leave pods running in close()',
         isRunning,
       );
       await expectNoSecondStart(trial, pod, `${MUST_NOT_REPEAT}, even from before a restart`);

@@ -20,15 +20,19 @@ const optionsSchema = z.strictObject({
 });
 
 /**
- * Declares the provider contract as test cases: call it inside a `describe`. A failure says which rule is broken and what to change.
- * `makeProvider` is called for each case, and again to stand for a restart, so every provider that it gives must see the same backend.
- * Each is closed after use, and its pods are deleted. No cluster is needed.
+ * Declares the provider contract as test cases: call it inside a `describe`. A failure says which rule is broken and
+ * what to change. `makeProvider` is called for each case, and again to stand for a restart, so every provider that it
+ * gives must see the same backend. Each is closed after use, and its pods are deleted. No cluster is needed.
  */
 export function behavesLikeAProvider(
   makeProvider: () => Provider | Promise<Provider>,
   options: ContractOptions = {},
 ): void {
-  const { image, runsCommands, sharedDir, timeoutSeconds } = parseOptions(optionsSchema, options, 'behavesLikeAProvider');
+  const { image, runsCommands, sharedDir, timeoutSeconds } = parseOptions(
+    optionsSchema,
+    options,
+    'behavesLikeAProvider',
+  );
   const { hooks } = options;
   const it = options.it ?? (globalThis as Pick<ContractOptions, 'it'>).it;
   check(it, 'behavesLikeAProvider found no global it(): run it under mocha, or pass the option "it"');

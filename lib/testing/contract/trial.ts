@@ -191,16 +191,16 @@ export class Trial {
     return this.until(
       () => `${fault}. listPods says: ${last ? JSON.stringify(last) : 'nothing of it'}`,
       async () => {
-last = await this.report(pod);
-return look(last);
-},
+        last = await this.report(pod);
+        return look(last);
+      },
     );
   }
 
   async running(pod: ResolvedPod): Promise<PodReport> {
     const fault =
       'the container is not running. A pod must outlive ctx.signal, ' +
-'and be listed with { name, state: { running } } for each container';
+      'and be listed with { name, state: { running } } for each container';
     const report = await this.reported(pod, fault, (seen) => (isRunning(seen) ? seen : undefined));
     await this.until(
       () => 'the pod has not written to sharedDir: check that pods can',

@@ -68,10 +68,12 @@ describe('KubeClient', () => {
   it('uses the service account of its pod', async () => {
     await writeFile(join(dir, 'token'), await tokenOf('inside'));
     await writeFile(join(dir, 'ca.crt'), await readFile(cluster.caFile));
-    const script = `import { KubeClient } from 'podferry'; const client = new KubeClient(); console.log(await (${whoAmI})(client)); client.close();`;
+    const script = `import { KubeClient } from 'podferry'; const client = new KubeClient();
+      console.log(await (${whoAmI})(client)); client.close();`;
     // A mount namespace of its own gives the script the folder that a pod has.
     const inPod =
-      'mount -t tmpfs none /run && mkdir -p $0 && cp "$1/token" "$1/ca.crt" $0 && exec "$2" --input-type=module -e "$3"';
+      'mount -t tmpfs none /run && mkdir -p $0 && cp "$1/token" "$1/ca.crt" $0 && ' +
+'exec "$2" --input-type=module -e "$3"';
     const args = [
       '-rm',
       'sh',
