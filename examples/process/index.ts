@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { open, readdir, readFile } from 'node:fs/promises';
-import { type Logger, parseOptions, type Provider } from 'podferry';
+import { type Logger, optionSchemas, parseOptions, type Provider } from 'podferry';
 import { type BatchJob, BatchProvider, type BatchSystem, type Submission } from 'podferry/runner';
 import { z } from 'zod';
 
@@ -11,11 +11,11 @@ const TITLE = 'podferry-process';
 /** The settings of the process provider. */
 export const optionsSchema = z.strictObject({
   /** Holds each pod's state and logs. */
-  directory: z.string().min(1),
+  directory: optionSchemas.path,
   /** Where this process listens for its pods' statuses. */
-  executorAddress: z.string().min(1).default('127.0.0.1'),
+  executorAddress: optionSchemas.host.default('127.0.0.1'),
   /** The IP address of every pod. */
-  podAddress: z.string().min(1).default('127.0.0.1'),
+  podAddress: optionSchemas.host.default('127.0.0.1'),
 });
 
 /** Detached, so that the pod outlives this process. */
@@ -53,6 +53,10 @@ async function list(): Promise<BatchJob[]> {
   return jobs;
 }
 
+/** The process table is always whole, so a job that it lacks is over. */
+const find = async ({ id }: { id: string }): Promise<BatchJob | undefined> =>
+  (await list()).find((job) => job.id === id);
+
 /** Only runners are signalled: a process id that was recorded long ago may be another program's by now. */
 async function cancel(ids: string[]): Promise<void> {
   for (const { id } of (await list()).filter((job) => ids.includes(job.id))) {
@@ -70,6 +74,13 @@ async function cancel(ids: string[]): Promise<void> {
  */
 export default function createProvider(options: z.input<typeof optionsSchema>, logger: Logger): Provider {
   const { podAddress, ...settings } = parseOptions(optionsSchema, options, 'the process provider');
-  const processes: BatchSystem = { name: 'Process', submit, list, cancel, settings: () => ({ address: podAddress }) };
+  const processes: BatchSystem = {
+    name: 'Process',
+    submit,
+    list,
+    find,
+    cancel,
+    settings: () => ({ address: podAddress }),
+  };
   return new BatchProvider(processes, { ...settings, pollSeconds: 2, logger });
 }

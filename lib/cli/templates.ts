@@ -18,7 +18,7 @@ export const TEMPLATES: Record<string, ProjectTemplate> = {
     devDependencies: [],
     options: ['directory: .pods'],
     about: [
-      'A podferry provider for a batch system: replace `submit`, `list` and `cancel` in `src/index.ts` with yours.',
+      'A podferry provider for a batch system: replace `submit`, `list`, `find` and `cancel` in `src/index.ts`.',
       "Until then it runs each container's command on this host, as you, with no isolation,",
       'so whoever can create a pod in the cluster that it joins can run commands as you.',
     ],

@@ -31,6 +31,14 @@ export function damagedReports(names) {
   const places = states
     .map((state) => wholeReport(names, state))
     .flatMap((report) => [[], ...pathsIn(report)].map((path) => ({ report, path })));
-  const anything = fc.anything({ withBigInt: true, withDate: true, withMap: true, withNullPrototype: true, maxDepth: 2 });
-  return fc.tuple(fc.constantFrom(...places), anything).map(([{ report, path }, value]) => replaced(report, path, value));
+  const anything = fc.anything({
+    withBigInt: true,
+    withDate: true,
+    withMap: true,
+    withNullPrototype: true,
+    maxDepth: 2,
+  });
+  return fc
+    .tuple(fc.constantFrom(...places), anything)
+    .map(([{ report, path }, value]) => replaced(report, path, value));
 }

@@ -38,7 +38,8 @@ describe('a slip in an option', () => {
     [{ labels: { 'my site': 'north' } }, 'labels.my site: expected a key of'],
   ];
   for (const [options, advice] of slips)
-    it(`is refused: ${JSON.stringify(options)}`, () => expect(() => parseOptions(schema, options, 'x')).to.throw(advice));
+    it(`is refused: ${JSON.stringify(options)}`, () =>
+      expect(() => parseOptions(schema, options, 'x')).to.throw(advice));
 
   it('is not seen in what is meant', () => {
     const meant = { memory: '1073741824', fileSize: '1.5Gi', path: '/a/b~c', host: '::1', labels: { 'a.io/b': '' } };
@@ -57,7 +58,10 @@ describe("an author's mistake is named:", () => {
     ['client: expected a KubeClient', () => new TokenRequester({ client: { readNamespacedPod() {} } })],
     ['retires: unknown key; did you mean "retries"?', () => new TokenRequester({ client, retires: 1 })],
     ['audiences: unknown key; did you mean "audience"?', () => tokens.request(pod, { audiences: ['vault'] })],
-    ['expected a Pod as the API server gives it: metadata: is required', () => tokens.request({ uid, namespace, name })],
+    [
+      'expected a Pod as the API server gives it: metadata: is required',
+      () => tokens.request({ uid, namespace, name }),
+    ],
     ['provider: expected an object with the methods deletePod, listPods', () => serveProvider({ createPod() {} })],
     ['host: expected a host without a port', () => serveProvider(new MemoryProvider(), { host: 'localhost:80' })],
     ['sharedDirectory: unknown key', () => behavesLikeAProvider(() => ({}), { sharedDirectory: '/x' })],
@@ -93,7 +97,10 @@ describe('a token file', () => {
     const [wide, marked] = ['wide', 'marked'].map((name) => join(tempDir(), name));
     writeFileSync(wide, '\ufeffopen-sesame\r\n', 'utf16le');
     writeFileSync(marked, '\ufeffopen-sesame\n');
-    for (const [served, sent] of [[wide, marked], [marked, wide]]) {
+    for (const [served, sent] of [
+      [wide, marked],
+      [marked, wide],
+    ]) {
       const { url } = later(await serveProvider(new MemoryProvider(), { tokenFile: served }));
       expect(await later(new RemoteProvider({ url, tokenFile: sent })).listPods(buildContext())).to.deep.equal([]);
     }

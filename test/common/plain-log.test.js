@@ -14,15 +14,20 @@ describe('a plain log', () => {
 
   it('gives its last lines with their time, wherever its chunks are cut', async () => {
     const content = fc.string({ unit: fc.constantFrom('a', '\n', 'é') });
-    const property = fc.asyncProperty(content, fc.nat(5), fc.integer({ min: 1, max: 4 }), async (all, tailLines, size) => {
-      async function* chunks() {
-        const bytes = Buffer.from(all);
-        for (let start = 0; start < bytes.length; start += size) yield bytes.subarray(start, start + size);
-      }
-      const lines = all.match(/[^\n]*\n|[^\n]+/g) ?? [];
-      const wanted = lines.slice(Math.max(0, lines.length - tailLines)).map((line) => STAMP + line);
-      expect(await read({ read: chunks, writtenAt }, { tailLines, timestamps: true })).to.equal(wanted.join(''));
-    });
+    const property = fc.asyncProperty(
+      content,
+      fc.nat(5),
+      fc.integer({ min: 1, max: 4 }),
+      async (all, tailLines, size) => {
+        async function* chunks() {
+          const bytes = Buffer.from(all);
+          for (let start = 0; start < bytes.length; start += size) yield bytes.subarray(start, start + size);
+        }
+        const lines = all.match(/[^\n]*\n|[^\n]+/g) ?? [];
+        const wanted = lines.slice(Math.max(0, lines.length - tailLines)).map((line) => STAMP + line);
+        expect(await read({ read: chunks, writtenAt }, { tailLines, timestamps: true })).to.equal(wanted.join(''));
+      },
+    );
     await fc.assert(property, { seed: 15, numRuns: 200 });
   });
 
@@ -39,7 +44,9 @@ describe('a plain log', () => {
       all += writes.shift();
       return writes.length > 0;
     };
-    expect(await read({ read: (offset) => all.slice(offset), isRunning }, { follow: true })).to.equal('old\ntwo\nthree');
+    expect(await read({ read: (offset) => all.slice(offset), isRunning }, { follow: true })).to.equal(
+      'old\ntwo\nthree',
+    );
   });
 
   it('closes when its reader leaves, and passes on a failure to read', async () => {

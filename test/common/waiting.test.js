@@ -7,11 +7,14 @@ import { backoffMs, withDeadline } from '#lib/common/time.js';
 describe('withDeadline', () => {
   it('stops waiting for work that ignores its signal', async () => {
     let given;
-    const error = await withDeadline(10, undefined, (signal) => new Promise(() => {
-given = signal;
-})).catch(
-      (reason) => reason,
-    );
+    const error = await withDeadline(
+      10,
+      undefined,
+      (signal) =>
+        new Promise(() => {
+          given = signal;
+        }),
+    ).catch((reason) => reason);
     expect([error.message, given.aborted]).to.deep.equal(['no answer within 0.01 s', true]);
   });
 

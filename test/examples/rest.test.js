@@ -36,7 +36,9 @@ describe('the REST example', () => {
     writeFileSync(join(dir, 'package.json'), files['package.json']);
     writeFileSync(join(dir, 'dist/index.js'), readFileSync(join(ROOT, 'dist/examples/rest/index.js')));
     cpSync(join(ROOT, 'examples/templates/rest'), join(dir, 'test'), { recursive: true });
-    const mocha = launch(join(ROOT, 'node_modules/.bin/mocha'), ['-t', '30s', '-g', 'has faults|runs a pod'], { cwd: dir });
+    const mocha = launch(join(ROOT, 'node_modules/.bin/mocha'), ['-t', '30s', '-g', 'has faults|runs a pod'], {
+      cwd: dir,
+    });
     expect(await mocha.exited, mocha.output).to.equal(0);
     expect(mocha.output).to.include('6 passing');
   });

@@ -98,46 +98,70 @@ describe('an executor as an interLink backend', () => {
   });
 
   const refusals = {
-    'a privileged container': [/privileged/, (_, main) => {
-main.securityContext = { privileged: true };
-}],
+    'a privileged container': [
+      /privileged/,
+      (_, main) => {
+        main.securityContext = { privileged: true };
+      },
+    ],
     'a volume that the provider does not declare': [
       /hostPath/,
       ({ pod }) => {
-pod.spec.volumes[3] = { name: 'scratch', hostPath: { path: '/' } };
-},
+        pod.spec.volumes[3] = { name: 'scratch', hostPath: { path: '/' } };
+      },
     ],
-    'a Secret that was not sent': [/did not send the secret "db"/, (request) => {
-request.secrets = null;
-}],
+    'a Secret that was not sent': [
+      /did not send the secret "db"/,
+      (request) => {
+        request.secrets = null;
+      },
+    ],
     'a variable that was not resolved': [
       /variable X/,
       (_, main) => main.env.push({ name: 'X', valueFrom: { secretKeyRef: { name: 'a', key: 'b' } } }),
     ],
-    'a job script': [/job scripts/, (request) => {
-request.jobscriptURL = 'http://127.0.0.1:1';
-}],
-    'a UID that is a path': [/metadata\.uid/, ({ pod }) => {
-pod.metadata.uid = '../x';
-}],
-    'a key that is a path': [/secrets/, ({ secrets }) => {
-secrets[0].data['../x'] = '';
-}],
-    'an item that leaves its volume': [/items/, ({ pod }) => {
-pod.spec.volumes[1].configMap.items[0].path = '/etc/x';
-}],
+    'a job script': [
+      /job scripts/,
+      (request) => {
+        request.jobscriptURL = 'http://127.0.0.1:1';
+      },
+    ],
+    'a UID that is a path': [
+      /metadata\.uid/,
+      ({ pod }) => {
+        pod.metadata.uid = '../x';
+      },
+    ],
+    'a key that is a path': [
+      /secrets/,
+      ({ secrets }) => {
+        secrets[0].data['../x'] = '';
+      },
+    ],
+    'an item that leaves its volume': [
+      /items/,
+      ({ pod }) => {
+        pod.spec.volumes[1].configMap.items[0].path = '/etc/x';
+      },
+    ],
     'a projected file that leaves its volume': [
       /projected/,
       ({ projectedvolumesmaps }) => {
-projectedvolumesmaps[0].data['a/../../x'] = '';
-},
+        projectedvolumesmaps[0].data['a/../../x'] = '';
+      },
     ],
-    'a subPath that leaves its volume': [/subPath/, (_, main) => {
-main.volumeMounts[0].subPath = '../x';
-}],
-    'a Pod of the wrong shape': [/not a valid Pod/, (_, main) => {
-main.env = 5;
-}],
+    'a subPath that leaves its volume': [
+      /subPath/,
+      (_, main) => {
+        main.volumeMounts[0].subPath = '../x';
+      },
+    ],
+    'a Pod of the wrong shape': [
+      /not a valid Pod/,
+      (_, main) => {
+        main.env = 5;
+      },
+    ],
   };
   for (const [name, [pattern, change]] of Object.entries(refusals)) {
     it(`refuses ${name}`, async () => {
@@ -149,12 +173,10 @@ main.env = 5;
   }
 
   it('runs a pod once, and without the token that the node withheld', async () => {
-    const { pod } = await create(
-      (request) => {
-request.projectedvolumesmaps = null;
-request.pod.spec.restartPolicy = 'Always';
-},
-    );
+    const { pod } = await create((request) => {
+      request.projectedvolumesmaps = null;
+      request.pod.spec.restartPolicy = 'Always';
+    });
     expect(pod.restartPolicy).to.equal('Never');
     expect(Object.keys(filesOf(pod))).to.have.members(['db/password', 'conf/deep/hi', 'conf/blob', 'info/name']);
   });

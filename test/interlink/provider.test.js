@@ -99,7 +99,7 @@ describe('the interLink provider', () => {
       const capacity = name.includes('slurm') ? { cpu: '128', memory: '400Gi', pods: '10000' } : { cpu: '1' };
       expect(await provider.nodeStatus(context())).to.deep.equal({ capacity: { 'example.com/x': '2', ...capacity } });
       pod.pod.metadata.creationTimestamp = undefined;
-sent = undefined;
+      sent = undefined;
       await provider.createPod(pod, context());
       const comparable = ({ pod: { spec }, ...rest }) => ({ spec, ...rest });
       expect(comparable(sent)).to.deep.equal(comparable(replies.create.request));
@@ -257,12 +257,17 @@ sent = undefined;
     it(`gives an executor's provider the same text and files, as its ${peer}`, async () => {
       let got;
       const executor = later(
-        await serveProvider(providerWith({ createPod: async (pod) => {
-got = pod;
-} }), {
-          socketFile: join(tempDir(), 's'),
-          interlink: true,
-        }),
+        await serveProvider(
+          providerWith({
+            createPod: async (pod) => {
+              got = pod;
+            },
+          }),
+          {
+            socketFile: join(tempDir(), 's'),
+            interlink: true,
+          },
+        ),
       );
       const files = ['top', 'in/one', 'in/deep/two', 'inner'].map((path) => ({
         path,

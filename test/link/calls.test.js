@@ -30,9 +30,9 @@ describe('calls over the link', () => {
     const event = { type: 'Normal', reason: 'Queued', message: 'ü\n"' };
     const { provider } = await link({
       createPod: async (pod, ctx) => {
-seen = { pod, owner: ctx.owner };
-ctx.event(event);
-},
+        seen = { pod, owner: ctx.owner };
+        ctx.event(event);
+      },
     });
     const env = JSON.parse('{"__proto__": "kept", "EMPTY": "", "TEXT": "a\\n\\u2028$(b)"}');
     const pod = resolvedPod('u1', { volumes: [filesVolume([0, 255, 10], 'deep/er')], fromANewerNode: 1 }, { env });
@@ -50,18 +50,18 @@ ctx.event(event);
     ];
     const { provider } = await link({
       deletePod: async (pod) => {
-seen.deleted = pod;
-},
+        seen.deleted = pod;
+      },
       listPods: async ({ handedOver }) => {
-seen.handedOver = handedOver;
-return [reportOf('u1', { future: true, podIP: null })];
-},
+        seen.handedOver = handedOver;
+        return [reportOf('u1', { future: true, podIP: null })];
+      },
       stopPod: async (_pod, seconds) => {
-seen.seconds = seconds;
-},
+        seen.seconds = seconds;
+      },
       updatePod: async (_pod, update) => {
-seen.update = update;
-},
+        seen.update = update;
+      },
       features: async () => ['files', 'teleport'],
       nodeStatus: async () => ({ capacity: { cpu: '4' }, problem: 'draining' }),
       stats: async () => stats,
@@ -120,9 +120,9 @@ seen.update = update;
     const signals = {};
     const { provider } = await link({
       createPod: ({ uid }, { signal }) => {
-signals[uid] = signal;
-return uid === 'quick' ? Promise.resolve() : new Promise(() => {});
-},
+        signals[uid] = signal;
+        return uid === 'quick' ? Promise.resolve() : new Promise(() => {});
+      },
     });
     const [first, second] = [new AbortController(), new AbortController()];
     const hung = [first, second].map(({ signal }, index) =>
@@ -177,11 +177,11 @@ return uid === 'quick' ? Promise.resolve() : new Promise(() => {});
     let push, signal;
     const { provider } = await link({
       watchPods: (report, ctx) => {
-report(reportOf('u1'));
-push = report;
-signal = ctx.signal;
-return aborted(signal);
-},
+        report(reportOf('u1'));
+        push = report;
+        signal = ctx.signal;
+        return aborted(signal);
+      },
     });
     const [reports, stop] = [[], new AbortController()];
     const watch = provider.watchPods((report) => reports.push(report), context({ signal: stop.signal }));
@@ -199,9 +199,9 @@ return aborted(signal);
     const { provider, relay } = await link(
       {
         watchPods: (report, { signal }) => {
-push = report;
-return aborted(signal);
-},
+          push = report;
+          return aborted(signal);
+        },
       },
       { remote: { heartbeatSeconds: 0.3 } },
     );
@@ -234,10 +234,12 @@ return aborted(signal);
 
   it('fails the calls in flight when it is closed', async () => {
     let signal;
-    const { provider } = await link({ listPods: (ctx) => {
-signal = ctx.signal;
-return new Promise(() => {});
-} });
+    const { provider } = await link({
+      listPods: (ctx) => {
+        signal = ctx.signal;
+        return new Promise(() => {});
+      },
+    });
     const list = failureOf(provider.listPods(context()));
     await until('the call', () => signal);
     await provider.close();

@@ -54,7 +54,8 @@ describe('the link', () => {
   it('lets no bad report or event spoil those of other pods', async () => {
     const cyclic = reportOf('cyclic');
     cyclic.job = cyclic;
-    const ended = (uid, exitCode) => reportOf(uid, { containers: [{ name: 'main', state: { terminated: { exitCode } } }] });
+    const ended = (uid, exitCode) =>
+      reportOf(uid, { containers: [{ name: 'main', state: { terminated: { exitCode } } }] });
     const reports = [ended('text', '0'), ended('big', 1n), cyclic, null, reportOf('good')];
     const { provider } = await link({
       listPods: async () => reports,

@@ -26,7 +26,7 @@ describe('tokens from an OIDC issuer', () => {
         }
         const count = state.grants.push({ ...form, login: request.headers.authorization });
         await workspace.write('access', `access-${count}`);
-state.valid = `refresh-${count}`;
+        state.valid = `refresh-${count}`;
         response.end(
           encode({
             access_token: `access-${count}`,

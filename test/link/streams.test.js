@@ -13,32 +13,33 @@ const POD = refOf('u1');
 const MIB = 1024 * 1024;
 
 function collector() {
-  const sink = new Writable({ write: (chunk, _encoding, done) => {
-sink.text += chunk;
-setImmediate(done);
-} });
+  const sink = new Writable({
+    write: (chunk, _encoding, done) => {
+      sink.text += chunk;
+      setImmediate(done);
+    },
+  });
   return Object.assign(sink, { text: '' });
 }
 
 /** An endless source that counts what was taken from it. */
 function firehose() {
-  const source = new Readable({ read: () => {
-source.bytes += 65536;
-source.push(Buffer.alloc(65536));
-} });
+  const source = new Readable({
+    read: () => {
+      source.bytes += 65536;
+      source.push(Buffer.alloc(65536));
+    },
+  });
   return Object.assign(source, { bytes: 0 });
 }
 
 async function stalled(source) {
   let [last, same] = [0, 0];
-  await until(
-    'the source to stall',
-    () => {
-same = source.bytes > 0 && source.bytes === last ? same + 1 : 0;
-last = source.bytes;
-return same > 4;
-},
-  );
+  await until('the source to stall', () => {
+    same = source.bytes > 0 && source.bytes === last ? same + 1 : 0;
+    last = source.bytes;
+    return same > 4;
+  });
 }
 
 describe('streams over the link', () => {
@@ -127,9 +128,9 @@ describe('streams over the link', () => {
     let seen;
     const { provider } = await link({
       attach: (_pod, _container, streams, { signal }) => {
-seen = { ...streams, signal };
-return aborted(signal);
-},
+        seen = { ...streams, signal };
+        return aborted(signal);
+      },
     });
     const [streams, stop] = [
       { stdin: firehose(), stdout: collector(), resize: new PassThrough({ objectMode: true }) },
@@ -148,10 +149,12 @@ return aborted(signal);
 
   it('does not let half an upload look whole', async () => {
     let upload;
-    const { provider } = await link({ exec: (_pod, _container, _command, { stdin }) => {
-upload = text(stdin);
-return upload;
-} });
+    const { provider } = await link({
+      exec: (_pod, _container, _command, { stdin }) => {
+        upload = text(stdin);
+        return upload;
+      },
+    });
     const stdin = new PassThrough();
     const exec = failureOf(provider.exec(POD, 'main', ['tar'], { stdin }, context()));
     stdin.write('half');
@@ -186,8 +189,8 @@ return upload;
     it('takes every byte after the pod has closed its half', async () => {
       let received;
       const port = await forward((socket) => {
-received = text(socket.end('bye'));
-});
+        received = text(socket.end('bye'));
+      });
       await once(port.resume(), 'end');
       port.end('x'.repeat(5 * MIB));
       expect((await received).length).to.equal(5 * MIB);
@@ -196,8 +199,8 @@ received = text(socket.end('bye'));
     it("closes the pod's connection when the caller leaves", async () => {
       let far;
       const port = await forward((socket) => {
-far = socket.resume();
-});
+        far = socket.resume();
+      });
       await until('the connection', () => far);
       port.destroy();
       await once(far, 'end');

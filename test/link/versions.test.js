@@ -39,7 +39,9 @@ describe('the link with release 0.1.0 at its other end', () => {
         return response.end(JSON.stringify({ methods: Object.keys(results), maxBodyBytes: 1e6 }));
       const batch = JSON.parse(body);
       faults.push(faultsAs('Batch', batch));
-      return response.end(batch.calls.map(({ id, method }) => `${JSON.stringify({ id, result: results[method] })}\n`)[0]);
+      return response.end(
+        batch.calls.map(({ id, method }) => `${JSON.stringify({ id, result: results[method] })}\n`)[0],
+      );
     });
     const provider = later(new RemoteProvider({ url: later(executor).url, token: TOKEN }));
     const claim = { kind: 'claim', name: 'data', claimName: 'data', source: { kind: 'path', path: '/data' } };

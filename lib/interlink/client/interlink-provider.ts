@@ -158,7 +158,10 @@ export class InterlinkProvider implements Provider {
         if (job.pending === pending) job.pending = undefined;
       });
     job.pending = pending;
-    return untilAborted(signal, pending.then(() => done));
+    return untilAborted(
+      signal,
+      pending.then(() => done),
+    );
   }
 
   async #submit(job: Job, pod: ResolvedPod): Promise<void> {

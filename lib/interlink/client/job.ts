@@ -82,7 +82,7 @@ export class Job {
     this.id = status?.JID ?? this.id;
     this.presence = 'yes';
     this.#silentSince = undefined;
-this.#deniedSince = undefined;
+    this.#deniedSince = undefined;
     return true;
   }
 
@@ -103,7 +103,7 @@ this.#deniedSince = undefined;
     if (this.#silentSince === undefined) return { ...base, ...progressOf(this.#stated, this.#source) };
     const message =
       'the interLink plugin says nothing of this pod. ' +
-'Its status is kept, since the protocol cannot tell a lost job from a slow one';
+      'Its status is kept, since the protocol cannot tell a lost job from a slow one';
     const warning = { type: 'Warning', reason: 'StatusUnknown', message, sequence: this.#silentSince } as const;
     return {
       ...base,

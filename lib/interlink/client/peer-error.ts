@@ -51,9 +51,7 @@ export class PeerError extends Error {
       .reduce((text, secret) => text.replaceAll(secret, '***'), quotable)
       .replace(/Bearer \S+/gi, 'Bearer ***');
     const quoted = safe.replace(/\s+/g, ' ').slice(0, QUOTED_LENGTH);
-    super(
-      `${peer} answered ${status}: ${quoted || "its log and the plugin's should say why"}`,
-    );
+    super(`${peer} answered ${status}: ${quoted || "its log and the plugin's should say why"}`);
     this.deniesPod = status === 404 && /"detail":\s*"(?!Not Found")/.test(words);
     this.isFromPlugin = words !== '' && !isPage && [400, 422, 500, 504].includes(status);
     this.isCrash = status === 500 && words.startsWith('Internal Server Error');

@@ -50,7 +50,7 @@ export class Poller {
       this.#limit.clearQueue();
       this.#dueAt = Date.now() + this.#settings.pollSeconds * 1000 + jobs.length * MS_PER_JOB;
     });
-return this.#round;
+    return this.#round;
   }
 
   async #poll(jobs: Job[]): Promise<void> {

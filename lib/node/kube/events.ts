@@ -139,7 +139,7 @@ export class EventRecorder {
         if (isPassing(error)) {
           queue.add(entry);
           failures += 1;
-await pause(backoffMs(failures, 200, 5000), signal);
+          await pause(backoffMs(failures, 200, 5000), signal);
         } else {
           this.#noteRefusal(entry, error);
         }

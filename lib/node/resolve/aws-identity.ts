@@ -17,7 +17,7 @@ const AGENT_URL = /^http:\/\/(169\.254\.170\.23|\[fd00:ec2::23\])[:/]/;
 /** The webhook is never called for a pod with this label, whatever its value. */
 const OPT_OUT_LABEL = `${PREFIX}/skip-pod-identity-webhook`;
 
-export const ROLE_ANNOTATION = `${PREFIX}/role-arn`;
+const ROLE_ANNOTATION = `${PREFIX}/role-arn`;
 
 /** What the cluster's identity webhook is set to, so that amended pods get the same as others. */
 export interface AwsIdentityOptions {
@@ -50,7 +50,7 @@ function goBoolean(text = ''): boolean | undefined {
 }
 
 /** The containers that the webhook would give an identity, and that have none. */
-export function containersWithoutIdentity(pod: Pod): Container[] {
+function containersWithoutIdentity(pod: Pod): Container[] {
   const { labels = {}, annotations = {} } = pod.metadata;
   if (Object.hasOwn(labels, OPT_OUT_LABEL)) return [];
   const skipped = (annotations[`${PREFIX}/skip-containers`] ?? '').split(',').map((name) => name.trim());
@@ -99,8 +99,6 @@ export function awsIdentityAmender(setting: true | AwsIdentityOptions): PodAmend
     for (const container of containers) addIdentity(container, role, { ...options, regionalSts });
   };
 }
-
-export const injectAwsIdentity = awsIdentityAmender(true);
 
 const namesOf = (containers: Container[]): string => `[${containers.map(({ name }) => name).join(' ')}]`;
 

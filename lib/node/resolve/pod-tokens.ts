@@ -38,9 +38,7 @@ export class PodTokens {
       if (Date.now() >= old.expiresAt.getTime())
         throw new Error(`token expired and refresh failed: ${messageOf(error)}`, { cause: error });
       const expiry = old.expiresAt.toISOString();
-      onStale(
-        `could not renew the token "${projection.path}", which is valid until ${expiry}: ${messageOf(error)}`,
-      );
+      onStale(`could not renew the token "${projection.path}", which is valid until ${expiry}: ${messageOf(error)}`);
       return old;
     }
   }

@@ -73,7 +73,7 @@ describe('KubeClient', () => {
     // A mount namespace of its own gives the script the folder that a pod has.
     const inPod =
       'mount -t tmpfs none /run && mkdir -p $0 && cp "$1/token" "$1/ca.crt" $0 && ' +
-'exec "$2" --input-type=module -e "$3"';
+      'exec "$2" --input-type=module -e "$3"';
     const args = [
       '-rm',
       'sh',

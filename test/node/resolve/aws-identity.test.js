@@ -16,10 +16,12 @@ describe('an AWS identity', () => {
     const region = 'eu-west-1';
     expect(await amendedEnv({ region })).to.include({ AWS_REGION: region, AWS_DEFAULT_REGION: region });
     const own = podWith([{ name: 'AWS_DEFAULT_REGION', value: 'us-east-2' }]);
-    expect(await amendedEnv({ region }, {}, own)).to.include.keys('AWS_ROLE_ARN').and.not.have.property('AWS_REGION');
+    expect(await amendedEnv({ region }, {}, own))
+      .to.include.keys('AWS_ROLE_ARN')
+      .and.not.have.property('AWS_REGION');
   });
 
-  it('uses regional STS as the account says in any of Go\'s spellings, or else as the node is set', async () => {
+  it("uses regional STS as the account says in any of Go's spellings, or else as the node is set", async () => {
     const isRegional = async (...args) => 'AWS_STS_REGIONAL_ENDPOINTS' in (await amendedEnv(...args));
     for (const yes of ['true', 'True', '1', 't']) expect(await isRegional(true, sts(yes)), yes).to.equal(true);
     expect(await isRegional(true, sts('yes'))).to.equal(false);

@@ -30,7 +30,10 @@ describe('without a node,', () => {
 
   it('the typed APIs create, patch, delete and fail as their package does', async () => {
     const place = { namespace: t.name, name: 'typed' };
-    await core.createNamespacedConfigMap({ namespace: t.name, body: { metadata: { name: 'typed' }, data: { a: 'é' } } });
+    await core.createNamespacedConfigMap({
+      namespace: t.name,
+      body: { metadata: { name: 'typed' }, data: { a: 'é' } },
+    });
     const merge = setHeaderOptions('Content-Type', PatchStrategy.MergePatch);
     const patched = await core.patchNamespacedConfigMap({ ...place, body: { data: { b: '2' } } }, merge);
     expect(patched.data).to.deep.equal({ a: 'é', b: '2' });
@@ -110,7 +113,9 @@ describe('without a node,', () => {
       await resolvePod(JSON.parse(process.argv[1]), { client: new KubeClient({ kubeconfig: process.argv[2] }) });
       setTimeout(() => process.exit(3), 1500).unref();`;
     const pod = JSON.stringify(await podOf({ env: [fromSecret('db')] }));
-    const child = launch(process.execPath, ['--input-type=module', '-e', script, pod, cluster.kubeconfig], { cwd: ROOT });
+    const child = launch(process.execPath, ['--input-type=module', '-e', script, pod, cluster.kubeconfig], {
+      cwd: ROOT,
+    });
     expect(await child.exited, child.output).to.equal(0);
   });
 });
