@@ -58,6 +58,8 @@ const DEFAULT_MAX_UNPACKED_BYTES = 64 * 2 ** 30;
 /** A path or a URL, to which no prefix is added. */
 const WHOLE_NAME = /^(\/|\w+:\/\/)/;
 
+const withPrefix = (name: string, prefix: string): string => (WHOLE_NAME.test(name) ? name : prefix + name);
+
 function spelling(name: string): string {
   const reference = parseReference(name);
   return reference ? canonical(reference) : name;
@@ -86,6 +88,7 @@ async function describe({ path, entrypoint, cmd, env, workingDir }: LocalImage):
 
 /** Turns the image that a container names into one on the shared file system: by alias, by path, or by a pull. */
 export class ImageSource {
+  readonly #directory: string;
   readonly #aliases: Map<string, string | LocalImage>;
   readonly #architecture: string;
   readonly #allowedRegistries: string[] | undefined;
@@ -95,6 +98,7 @@ export class ImageSource {
     const { maxBytes = DEFAULT_MAX_BYTES, format = 'sif', insecureRegistries = [], convert = 'apptainer' } = options;
     const { maxUnpackedBytes = Math.min(maxBytes, DEFAULT_MAX_UNPACKED_BYTES) } = options;
     const converter = new Converter(convert, options.tmpDirectory);
+    this.#directory = directory;
     this.#aliases = new Map(Object.entries(options.aliases ?? {}).map(([name, target]) => [spelling(name), target]));
     this.#architecture = options.architecture ?? HOST_ARCHITECTURE;
     this.#allowedRegistries = options.allowedRegistries;
@@ -105,12 +109,20 @@ export class ImageSource {
     return this.#puller.statistics();
   }
 
+  /** The path that `get` would touch first. Undefined for one that the pod names, which `checkPath` sees first. */
+  placeOf(name: string, prefix: string): string | undefined {
+    const alias = this.#aliases.get(spelling(name));
+    if (typeof alias === 'object') return alias.path;
+    if (alias !== undefined) return alias.startsWith('/') ? alias : this.#directory;
+    return withPrefix(name, prefix).startsWith('/') ? undefined : this.#directory;
+  }
+
   async get(name: string, request: ImageRequest): Promise<PlannedImage> {
     const alias = this.#aliases.get(spelling(name));
     if (typeof alias === 'object') return describe(alias);
     if (alias?.startsWith('/')) return describe({ path: alias });
     if (alias !== undefined) return this.#pull(referenceIn(alias), request);
-    const full = WHOLE_NAME.test(name) ? name : request.prefix + name;
+    const full = withPrefix(name, request.prefix);
     if (full.startsWith('/')) return describe({ path: await request.checkPath(full) });
     const reference = referenceIn(full);
     this.#checkAllowed(reference);
