@@ -1,5 +1,6 @@
 // Makes a checkout ready to run: installs what the lock file names and builds, each only when it is out of date.
 // It imports nothing but Node itself, since it runs before anything is installed.
+// `postprepare` runs it for an install from git. A `prepare` script would make npm warn at each install of a tarball.
 import { spawnSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -21,7 +22,7 @@ const isInstalled = ([path, { version, optional }]) =>
 
 if (!Object.entries(readJson('package-lock.json').packages).every(isInstalled)) {
   const command = existsSync('node_modules') ? ['install', '--no-save'] : ['ci'];
-  // As the `prepare` script it inherits the flags of an outer npm, such as --global or --dry-run.
+  // As a lifecycle script it inherits the flags of an outer npm, such as --global or --dry-run.
   const here = ['--prefix=.', '--global=false', '--dry-run=false'];
   npm(
     'Installing npm packages...',

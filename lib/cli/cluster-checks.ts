@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { messageOf } from '../common/logger.js';
+import { claimPermissions } from '../node/claims/permissions.js';
 import { KubeClient } from '../node/kube/client.js';
 import {
   describePermission,
@@ -50,10 +51,11 @@ function checkNodeIdentity(user: string, name: string): Finding {
 
 async function checkRights(
   client: KubeClient,
-  { name, namespaces, server }: Settings,
+  { name, namespaces, server, provisionVolumes }: Settings,
   user: string,
 ): Promise<Finding[]> {
   const needed = neededPermissions({ name, namespaces, requestsCertificate: server.requestCertificate });
+  if (provisionVolumes) needed.push(...claimPermissions(namespaces));
   const check = (permissions: Permission[]): Promise<Finding[]> =>
     Promise.all(permissions.map((each) => checkPermission(client, each, user)));
   if (!user.startsWith(NODE_USER)) return check(needed);

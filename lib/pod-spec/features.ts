@@ -19,5 +19,6 @@ export const ALL_FEATURES: readonly Feature[] = [
   'ephemeralContainers',
   'apiRelay',
   'clusterNetwork',
+  'recursiveReadOnly',
   'latePodIP',
 ];

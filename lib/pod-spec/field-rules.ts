@@ -55,7 +55,7 @@ const CONTAINER_SECURITY: FieldRules = {
   procMount: warn(unless('Default')),
   readOnlyRootFilesystem: warn({ feature: 'securityContext' }),
   allowPrivilegeEscalation: warn({ feature: 'securityContext', when: isFalse }),
-  capabilities: { fields: { drop: warn({ feature: 'securityContext' }), add: warn() } },
+  capabilities: { fields: { drop: warn({ feature: 'securityContext' }), add: warn({ feature: 'securityContext' }) } },
 };
 
 const VARIABLE_SOURCE: FieldRule = {
@@ -66,7 +66,7 @@ const VARIABLE_SOURCE: FieldRule = {
 const VOLUME_MOUNT: FieldRules = {
   ...honoured('name', 'mountPath', 'readOnly', 'subPath', 'subPathExpr'),
   mountPropagation: warn(unless('None')),
-  recursiveReadOnly: refuse({ when: (mode: string) => mode === 'Enabled' }),
+  recursiveReadOnly: refuse({ feature: 'recursiveReadOnly', when: (mode: string) => mode === 'Enabled' }),
 };
 
 const PORT: FieldRules = {

@@ -43,10 +43,13 @@ async function renderOnly(templates, values) {
 
 /** The plain manifests, by the file that keeps them. kubectl applies a folder in the order of its names. */
 export async function plainManifests() {
+  const storage = await renderOnly(['storage.yaml'], { storage: { enabled: true } });
+  const config = { node: { network: { ranges: ['10.0.0.0/8'] } } };
+  const network = await renderOnly(['network.yaml'], { network: { enabled: true }, config });
   return {
     'examples/deploy/manifests/rbac.yaml': HEADER + RBAC_NOTE + NAMESPACE + (await renderOnly(['rbac.yaml'])),
     'examples/deploy/manifests/virtual-node.yaml': HEADER + (await renderOnly(['config.yaml', 'deployment.yaml'])),
-    'examples/deploy/manifests/optional/storage.yaml':
-      HEADER + (await renderOnly(['storage.yaml'], { storage: { enabled: true } })),
+    'examples/deploy/manifests/optional/storage.yaml': HEADER + storage,
+    'examples/deploy/manifests/optional/network.yaml': HEADER + network,
   };
 }

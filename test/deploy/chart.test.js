@@ -1,4 +1,5 @@
 import { manifest } from '#lib/cli/manifest.js';
+import { claimPermissions } from '#lib/node/claims/permissions.js';
 import { neededPermissions } from '#lib/node/kube/permissions.js';
 import { expect } from 'chai';
 import { parse } from 'yaml';
@@ -192,6 +193,23 @@ describe('the Helm chart', () => {
     expect(configOf(objects).node.provisionVolumes).to.equal(true);
     const asDefault = ofKind(await render({ storage: { enabled: true, defaultClass: true } }), 'StorageClass');
     expect(asDefault.metadata.annotations).to.eql({ 'storageclass.kubernetes.io/is-default-class': 'true' });
+  });
+
+  it('grants the rights for claims and for stand-ins only with those features', async () => {
+    const node = { namespaces: ['a'], network: { ranges: ['10.0.0.0/8'] } };
+    const plain = rightsIn(grantedBy(await render({ config: { node } })));
+    const addedIn = (objects) => rightsIn(grantedBy(objects)).filter((right) => !plain.includes(right));
+    expect(addedIn(await render({ config: { node }, storage: { enabled: true } }))).to.eql(rightsIn(claimPermissions(['a'])));
+
+    const objects = await render({ config: { node }, network: { enabled: true } });
+    expect(addedIn(objects)).to.eql([
+      'create /pods * in a',
+      'list networking.k8s.io/networkpolicies * in *',
+      'watch networking.k8s.io/networkpolicies * in *',
+    ]);
+    const { image } = podOf(objects).spec.containers[0];
+    expect(configOf(objects).node.network.standInImage).to.equal(image);
+    expect(JSON.stringify(ofKind(objects, 'ValidatingAdmissionPolicy'))).to.include(`image == '${image}'`);
   });
 
   it('adds a NetworkPolicy for the peers that it is given', async () => {

@@ -34,6 +34,10 @@ storage:
   defaultClass: false
   reclaimPolicy: Delete
 
+# The rights for giving pods an address in the cluster, which also needs config.node.network: see docs/network.md.
+network:
+  enabled: false
+
 # Lets only these peers reach the node's ports. The API server must be among them, for logs and exec.
 networkPolicy:
   enabled: false

@@ -55,6 +55,12 @@ podferry:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{- if .Values.storage.enabled }}
 {{- $_ := set $config.node "provisionVolumes" true }}
 {{- end }}
+{{- if .Values.network.enabled }}
+{{- if not (dig "network" "ranges" list $config.node) }}
+{{- fail "network.enabled needs config.node.network.ranges: the cluster's pod and Service ranges" }}
+{{- end }}
+{{- $_ := merge $config.node.network (dict "standInImage" (include "podferry.image" .)) }}
+{{- end }}
 {{- toYaml $config }}
 {{- end }}
 

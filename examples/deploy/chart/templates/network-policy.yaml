@@ -12,6 +12,13 @@ spec:
   ingress:
     - from: {{- toYaml .Values.networkPolicy.from | nindent 8 }}
       ports: [{port: kubelet}]
+    {{- if .Values.network.enabled }}
+    - from:
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {podferry/stand-in: {{ .Values.config.node.name | quote }}}
+      ports: [{port: {{ .Values.config.node.network.port | default 10251 }}}]
+    {{- end }}
     # Probes come from the pod's own host, which some network plugins do not let through unasked.
     - ports: [{port: health}]
 {{- end }}
