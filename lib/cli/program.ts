@@ -95,7 +95,10 @@ function addAuthoringTools(program: Command): void {
     .command('init')
     .description('write a plugin project that passes the provider contract')
     .argument('<dir>', 'a new or empty folder')
-    .action(async (dir: string) => (await import('./init.js')).runInit(dir));
+    .option('--template <name>', 'what to start from: batch or rest', 'batch')
+    .action(async (dir: string, { template }: { template: string }) =>
+      (await import('./init.js')).runInit(dir, template),
+    );
 
   const provider = new Option('--provider <name>', 'what runs the pods').choices(['slurm', 'process', 'memory']);
   program

@@ -199,7 +199,9 @@ describe('the Helm chart', () => {
     const node = { namespaces: ['a'], network: { ranges: ['10.0.0.0/8'] } };
     const plain = rightsIn(grantedBy(await render({ config: { node } })));
     const addedIn = (objects) => rightsIn(grantedBy(objects)).filter((right) => !plain.includes(right));
-    expect(addedIn(await render({ config: { node }, storage: { enabled: true } }))).to.eql(rightsIn(claimPermissions(['a'])));
+    expect(addedIn(await render({ config: { node }, storage: { enabled: true } }))).to.eql(
+      rightsIn(claimPermissions(['a'])),
+    );
 
     const objects = await render({ config: { node }, network: { enabled: true } });
     expect(addedIn(objects)).to.eql([

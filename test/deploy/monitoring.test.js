@@ -39,7 +39,10 @@ describe("the chart's monitoring", () => {
 
   it('has rules and queries that Prometheus accepts', async () => {
     expect(await promtool('check', 'rules', bench.write('alerts.json', rules))).to.include('5 rules found');
-    const asRules = panelQueries().map((query, index) => ({ record: `panel${index}`, expr: query.replaceAll('$__rate_interval', '5m') }));
+    const asRules = panelQueries().map((query, index) => ({
+      record: `panel${index}`,
+      expr: query.replaceAll('$__rate_interval', '5m'),
+    }));
     const file = bench.write('panels.json', { groups: [{ name: 'panels', rules: asRules }] });
     expect(await promtool('check', 'rules', file)).to.include(`${asRules.length} rules found`);
   });
@@ -58,7 +61,11 @@ describe("the chart's monitoring", () => {
       ],
       alert_rule_test: [
         { eval_time: '10m', alertname: 'PodferryNodeDown', exp_alerts: [] },
-        { eval_time: '10m', alertname: 'PodferryBackendDown', exp_alerts: [{ exp_labels: labels, exp_annotations: annotations }] },
+        {
+          eval_time: '10m',
+          alertname: 'PodferryBackendDown',
+          exp_alerts: [{ exp_labels: labels, exp_annotations: annotations }],
+        },
       ],
     };
     const file = bench.write('test.json', { rule_files: [bench.write('alerts.json', rules)], tests: [test] });
@@ -70,10 +77,17 @@ describe("the chart's monitoring", () => {
     const t = await openNamespace(cluster, uniqueName('scraped'));
     const provider = new FailingProvider();
     const server = { port: await freePort() };
-    const node = new VirtualNode({ name: t.node, kubeconfig: cluster.kubeconfig, address: '127.0.0.1', server, provider });
+    const node = new VirtualNode({
+      name: t.node,
+      kubeconfig: cluster.kubeconfig,
+      address: '127.0.0.1',
+      server,
+      provider,
+    });
     const admin = await cluster.authority.issue({ user: 'admin', groups: ['system:masters'] });
     const httpsAgent = new Agent({ ...admin, rejectUnauthorized: false });
-    const scrape = async () => (await axios.get(`https://127.0.0.1:${server.port}/metrics`, { httpsAgent, proxy: false })).data;
+    const scrape = async () =>
+      (await axios.get(`https://127.0.0.1:${server.port}/metrics`, { httpsAgent, proxy: false })).data;
     const scrapeWith = (line) => until(line, async () => (await scrape()).split('\n').includes(line));
     await node.start();
     try {
