@@ -10,6 +10,11 @@ export interface Wishes {
   /** Present if the main container is to run once per rank. */
   mpiFlags?: Flags;
   flavor?: string;
+  /** The one that it names, or else the site's default. */
+  pool?: string;
+  /** Both or neither. */
+  group?: string;
+  groupSize?: number;
   imageRoot?: string;
   binds: Bind[];
   runtimeOptions: string[];
@@ -19,6 +24,7 @@ export interface Wishes {
   warnings: Cause[];
 }
 
+const LARGEST_GROUP = 1000;
 const PREFIX = 'slurm-job.vk.io/';
 /** Those of interLink's earlier releases, which many examples still show. */
 const OLDER_PREFIX = /^(slurm-job\.knoc\.io|job\.knoc\.io|job\.vk\.io)\//;
@@ -78,6 +84,21 @@ function parseMpiFlags(text: string, extra: string[]): Flags | undefined {
   return flags;
 }
 
+function parseGroup(name: string, size: string | undefined): string {
+  if (!/^[A-Za-z0-9][\w.-]{0,127}$/.test(name))
+    throw new Error('expected a name of up to 128 letters, digits and . - _');
+  if (size === undefined) throw new Error(`a group also needs ${PREFIX}group-size`);
+  return name;
+}
+
+function parseGroupSize(text: string, group: string | undefined): number {
+  if (group === undefined) throw new Error(`it needs ${PREFIX}group, the name of the group`);
+  if (!/^[1-9]\d*$/.test(text) || Number(text) > LARGEST_GROUP) {
+    throw new Error(`expected a number of pods from 1 to ${LARGEST_GROUP}`);
+  }
+  return Number(text);
+}
+
 /** Reads the `slurm-job.vk.io` annotations. One that cannot be honoured rejects the pod, by name. */
 export function readAnnotations(pod: Pod, settings: Settings): Wishes {
   const annotations = pod.metadata.annotations ?? {};
@@ -105,7 +126,16 @@ export function readAnnotations(pod: Pod, settings: Settings): Wishes {
       `there is no flavor "${name}"; this site has ${Object.keys(settings.flavors).join(', ') || 'none'}`,
     );
   };
+  const knownPool = (name: string): string => {
+    if (name === '' || name === 'none' || Object.hasOwn(settings.pools, name)) return name;
+    throw new Error(`there is no pool "${name}"; this site has ${Object.keys(settings.pools).join(', ') || 'none'}`);
+  };
+  const pool = read('pool', knownPool) || settings.defaultPool;
+  const group = read('group', (name) => parseGroup(name, annotations[`${PREFIX}group-size`]));
   return {
+    pool: pool === 'none' ? undefined : pool,
+    group,
+    groupSize: read('group-size', (text) => parseGroupSize(text, group)),
     flags:
       read('flags', (text) => parseFlags(splitWords(text), SBATCH, settings.allowedFlags)) ?? new Map<string, string>(),
     mpiFlags: read('mpi-flags', (text) => parseMpiFlags(text, settings.allowedMpiFlags)),

@@ -48,12 +48,14 @@ const SHORT = pairs(`
 const OTHER_SPELLINGS = pairs('tasks-per-node=ntasks-per-node cluster=clusters cpu_bind=cpu-bind mem_bind=mem-bind');
 const SHORTEST_ABBREVIATION = 3;
 
-export const MEMORY_FLAGS = ['mem', 'mem-per-cpu', 'mem-per-gpu'];
-export const CPU_FLAGS = ['cpus-per-task', 'cpus-per-gpu'];
+const MEMORY_FLAGS = ['mem', 'mem-per-cpu', 'mem-per-gpu'];
+const CPU_FLAGS = ['cpus-per-task', 'cpus-per-gpu'];
 export const GPU_COUNT_FLAGS = ['gpus', 'gpus-per-node', 'gpus-per-socket', 'gpus-per-task'];
 
 /** Options of which Slurm takes only one, so that a later source's choice replaces all of an earlier one's. */
 const ALTERNATIVES = [MEMORY_FLAGS, CPU_FLAGS, ['gres', ...GPU_COUNT_FLAGS]];
+
+export const SIZE_FLAGS = ALTERNATIVES.flat();
 
 /** One option, as a user wrote it. */
 interface WrittenOption {

@@ -11,12 +11,7 @@ export interface JobScript {
   command: string[];
 }
 
-const DETAILS = [
-  'job-id=$SLURM_JOB_ID',
-  'step-id=$SLURM_STEP_ID',
-  'partition=$SLURM_JOB_PARTITION',
-  'account=$SLURM_JOB_ACCOUNT',
-];
+const DETAILS = ['job-id=$SLURM_JOB_ID', 'partition=$SLURM_JOB_PARTITION', 'account=$SLURM_JOB_ACCOUNT'];
 
 /** Shell text that tells the runner where it is. */
 export const INTRODUCTION = `export PODFERRY_HOST="$SLURMD_NODENAME" PODFERRY_DETAILS="${DETAILS.join('\n')}"`;

@@ -41,6 +41,15 @@ const computeNode = {
   scratchOption: z.enum(['none', 'tmp', 'mem']).optional(),
 };
 
+const poolName = z
+  .string()
+  .regex(/^(?!none$)[A-Za-z0-9][\w-]{0,62}$/, 'expected a name of letters, digits, - and _, other than "none"');
+
+const pool = flavorSchema.extend({
+  maxJobs: z.number().int().min(1).default(1),
+  idleSeconds: z.number().min(0).default(60),
+});
+
 const localImage = z.strictObject({
   path,
   entrypoint: z.array(z.string()).optional(),
@@ -101,6 +110,8 @@ export const optionsSchema = z
     flavors: z.record(z.string(), flavorSchema).default({}),
     defaultFlavor: text.optional(),
     namespaces: z.record(z.string(), placementSchema).default({}),
+    pools: z.record(poolName, pool).default({}),
+    defaultPool: text.optional(),
     runOwnerlessPodsOnce: z.boolean().optional(),
 
     allowedFlags: z.array(flagName).default([]),

@@ -4,6 +4,12 @@ import { optionsSchema, type Settings, type SlurmOptions } from './options.js';
 
 const SOURCE = 'the Slurm provider';
 
+function checkChoice(key: string, name: string | undefined, kind: string, known: object): void {
+  if (name === undefined || Object.hasOwn(known, name)) return;
+  const names = Object.keys(known).join(', ') || 'there are none';
+  throw new Error(`${SOURCE}: ${key}: expected one of the ${kind} (${names})`);
+}
+
 /** Checks the options, and lays them over those of the interLink file that they name. */
 export function settingsOf(options: SlurmOptions, logger?: Logger): Settings {
   let settings = parseOptions(optionsSchema, options, SOURCE);
@@ -23,13 +29,10 @@ export function settingsOf(options: SlurmOptions, logger?: Logger): Settings {
       file,
     );
   }
-  const { directory, defaultFlavor, flavors } = settings;
+  const { directory, defaultFlavor, flavors, defaultPool, pools } = settings;
   if (directory === undefined)
     throw new Error(`${SOURCE}: directory: expected a shared folder, here or as DataRootFolder in ${file}`);
-  if (defaultFlavor !== undefined && !Object.hasOwn(flavors, defaultFlavor)) {
-    throw new Error(
-      `${SOURCE}: defaultFlavor: expected one of the flavors (${Object.keys(flavors).join(', ') || 'there are none'})`,
-    );
-  }
+  checkChoice('defaultFlavor', defaultFlavor, 'flavors', flavors);
+  checkChoice('defaultPool', defaultPool, 'pools', pools);
   return { ...settings, directory };
 }

@@ -3,18 +3,20 @@ import { BatchProvider } from 'podferry/runner';
 import { imageOptionsOf } from './images.js';
 import { repeats } from './job-request.js';
 import type { SlurmOptions } from './options.js';
+import { PooledSlurm } from './pools/pooled-slurm.js';
 import { settingsOf } from './settings.js';
-import { Slurm } from './slurm.js';
 
 /** Runs pods on Slurm, in Apptainer. It needs Slurm's commands and a folder that the compute nodes share. */
 export class SlurmProvider extends BatchProvider {
+  readonly #slurm: PooledSlurm;
   readonly #runsOwnerlessPodsOnce: boolean;
 
   /** Throws if an option is wrong, naming it. It starts nothing. */
   constructor(options: SlurmOptions, logger?: Logger) {
     const settings = settingsOf(options, logger);
     const { directory, allowedFolders, claims, pollSeconds, executorAddress } = settings;
-    super(new Slurm(settings), {
+    const slurm = new PooledSlurm(settings, logger);
+    super(slurm, {
       directory,
       allowedFolders,
       claims,
@@ -23,11 +25,18 @@ export class SlurmProvider extends BatchProvider {
       logger,
       images: imageOptionsOf(settings),
     });
+    this.#slurm = slurm;
     this.#runsOwnerlessPodsOnce = settings.runOwnerlessPodsOnce ?? false;
   }
 
   /** As in `BatchProvider`, with `runOwnerlessPodsOnce` applied. */
   override createPod(pod: ResolvedPod, ctx: Context): Promise<void> {
     return super.createPod(this.#runsOwnerlessPodsOnce && repeats(pod) ? { ...pod, restartPolicy: 'Never' } : pod, ctx);
+  }
+
+  /** Jobs and steps keep running, and the next provider on the same directory takes them over. */
+  override async close(): Promise<void> {
+    await super.close();
+    await this.#slurm.close();
   }
 }

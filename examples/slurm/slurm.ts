@@ -91,9 +91,8 @@ export class Slurm implements BatchSystem {
     }
   }
 
-  /** `options` narrow what scancel does. */
-  async cancel(ids: string[], signal: AbortSignal, options: string[] = []): Promise<void> {
-    await runSlurm('scancel', [...options, ...ids], this.#site, { signal }).catch((error: unknown) => {
+  async cancel(ids: string[], signal: AbortSignal): Promise<void> {
+    await runSlurm('scancel', ids, this.#site, { signal }).catch((error: unknown) => {
       const areAllOver = error instanceof CommandError && error.lines.every((line) => ALREADY_OVER.test(line));
       if (!areAllOver) throw error;
     });

@@ -37,6 +37,7 @@ function trialSettings(settings: Settings, { partition, folder }: Visit): Settin
     directory: join(folder, 'store'),
     volumesDirectory: undefined,
     interlinkConfigFile: undefined,
+    defaultPool: undefined,
     pollSeconds: settings.pollSeconds ?? 10,
     namespaces: { '*': { flags: [], ...rule, partition: partition ?? rule?.partition } },
     allowHostCommands: true,

@@ -1,0 +1,35 @@
+import { execFile } from 'node:child_process';
+import type { AllocationPlan, Ticket } from './format.js';
+
+const ASK_EVERY_MS = 10 * 60_000;
+const ANSWER_MS = 10_000;
+
+/** When an allocation ends: as it was asked for, until Slurm has said. An operator may extend it. */
+export class AllocationClock {
+  endsAt: number;
+  readonly #startedAt = Date.now();
+  readonly #squeue: string;
+  #askAt = 0;
+
+  constructor({ seconds = Infinity, programs }: AllocationPlan) {
+    this.endsAt = this.#startedAt + seconds * 1000;
+    this.#squeue = programs.squeue;
+  }
+
+  /** Asks Slurm if that is due, without waiting for the answer. */
+  keepUp(): void {
+    if (Date.now() < this.#askAt) return;
+    this.#askAt = Date.now() + ASK_EVERY_MS;
+    const args = ['--noheader', `--jobs=${process.env.SLURM_JOB_ID}`, '--format=%e'];
+    const env = { ...process.env, SLURM_TIME_FORMAT: '%s' };
+    execFile(this.#squeue, args, { env, timeout: ANSWER_MS }, (error, output) => {
+      if (!error && /^\d+\n$/.test(output)) this.endsAt = Number(output) * 1000;
+    });
+  }
+
+  /** A pod that names no time is taken to need half of the allocation's. */
+  hasTimeFor({ seconds }: Ticket): boolean {
+    const neededMs = seconds === undefined ? (this.endsAt - this.#startedAt) / 2 : seconds * 1000;
+    return this.endsAt - Date.now() >= neededMs;
+  }
+}

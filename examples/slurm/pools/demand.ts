@@ -1,0 +1,59 @@
+// Which allocations a pool's tickets call for. Nothing here writes.
+import type { Cause } from 'podferry';
+import { roomFor, sumOf } from './amounts.js';
+import type { Ticket } from './format.js';
+import { type AllocationState, endOf, isWaiting, type PoolState, type TicketState } from './pool-state.js';
+
+/** A running allocation that has room takes a ticket well within this time. */
+const TAKING_MS = 2000;
+
+/** The tickets of one key that wait, and the allocations that could serve them. */
+export interface Demand {
+  waiting: [Ticket, ...Ticket[]];
+  live: AllocationState[];
+}
+
+export const waitingWith = (key: string, { tickets }: PoolState): TicketState[] =>
+  tickets.filter((each) => isWaiting(each) && each.ticket.key === key);
+
+/** That of the oldest ticket comes first. An incomplete group has none. */
+export function demandsOf(state: PoolState): Demand[] {
+  const keys = new Set(state.tickets.filter(isWaiting).map(({ ticket }) => ticket.key));
+  const demands = [...keys].map((key) => ({
+    waiting: waitingWith(key, state).map(({ ticket }) => ticket) as Demand['waiting'],
+    live: state.allocations.filter(({ plan, end }) => plan.key === key && !end),
+  }));
+  return demands.filter(({ waiting }) => waiting.length >= (waiting[0].recipe.groupSize ?? 1));
+}
+
+/** How many more allocations the waiting tickets could fill. */
+export function shortfallOf({ waiting, live }: Demand, now: number): number {
+  const [{ recipe }] = waiting;
+  const isServed = live.some(({ phase }) => phase === 'ready');
+  const left = isServed ? waiting.filter(({ madeAt }) => Math.abs(now - madeAt) > TAKING_MS) : waiting;
+  const needs = Object.entries(sumOf(left.map((ticket) => ticket.needs)));
+  const wanted =
+    recipe.groupSize === undefined
+      ? Math.max(0, ...needs.map(([name, amount]) => Math.ceil(amount / roomFor(name, recipe.room))))
+      : Math.floor(left.length / recipe.groupSize);
+  return wanted - live.filter(({ phase }) => phase === 'coming').length;
+}
+
+/** Those in the queue that no pod is there for. While a pool has work, its allocations keep their places. */
+export function unwantedAllocations(state: PoolState): AllocationState[] {
+  const isWanted = ({ plan: { key, group } }: AllocationState): boolean => {
+    if (group) return waitingWith(key, state).length >= group.size;
+    return state.tickets.some((each) => each.ticket.key === key && !each.isCancelled && !endOf(each));
+  };
+  const isQueued = ({ name, phase }: AllocationState): boolean =>
+    phase === 'coming' && !state.files.jobs.has(`${name}.start`);
+  return state.allocations.filter((allocation) => isQueued(allocation) && !isWanted(allocation));
+}
+
+/** The tickets whose only allocation failed before it could start a pod, as another would. */
+export function failureOf(demand: Demand, state: PoolState): { tickets: TicketState[]; cause: Cause } | undefined {
+  const [{ key }] = demand.waiting;
+  const { cause, at = 0 } = state.allocations.findLast(({ plan }) => plan.key === key)?.end ?? {};
+  const tickets = waitingWith(key, state).filter(({ ticket }) => ticket.madeAt <= at);
+  return cause && demand.live.length === 0 && tickets.length > 0 ? { tickets, cause } : undefined;
+}

@@ -1,0 +1,106 @@
+// What a pool's folder holds at one moment.
+import { join } from 'node:path';
+import {
+  type AllocationPlan,
+  type AllocationStart,
+  type End,
+  namesWith,
+  offerOf,
+  type PoolFolder,
+  type StepStart,
+  type Taker,
+  type Ticket,
+} from './format.js';
+import type { RecordFolder } from './record-folder.js';
+
+/** A ticket that so many allocations have taken and died with is not offered again. */
+const MOST_RETURNS = 3;
+
+export interface AllocationState {
+  name: string;
+  /** Its working directory, by which it is found if its id was never recorded. */
+  directory: string;
+  plan: AllocationPlan;
+  id?: string;
+  /** `coming` lasts until its agent has taken its first tickets. */
+  phase: 'coming' | 'ready' | 'closed' | 'ended';
+  end?: End;
+}
+
+export interface TicketState {
+  name: string;
+  offer: string;
+  returns: number;
+  ticket: Ticket;
+  isTaken: boolean;
+  isCancelled: boolean;
+  hasStep: boolean;
+  allocation?: AllocationState;
+  step?: StepStart;
+  end?: End;
+}
+
+export interface PoolState {
+  allocations: AllocationState[];
+  tickets: TicketState[];
+  files: Record<keyof PoolFolder, Set<string>>;
+}
+
+const readerOf =
+  (folder: RecordFolder, files: Set<string>) =>
+  async <T>(name: string): Promise<T | undefined> =>
+    files.has(name) ? folder.read<T>(name) : undefined;
+
+async function readAllocations(jobs: RecordFolder, files: Set<string>): Promise<AllocationState[]> {
+  const read = readerOf(jobs, files);
+  const allocations: AllocationState[] = [];
+  for (const name of namesWith('.plan', files)) {
+    const plan = await read<AllocationPlan>(`${name}.plan`);
+    if (!plan) continue;
+    const start = await read<AllocationStart>(`${name}.start`);
+    const id = start?.id ?? (await read<string>(`${name}.id`));
+    const end = await read<End>(`${name}.end`);
+    const reached = (['closed', 'ready'] as const).find((phase) => files.has(`${name}.${phase}`));
+    const phase = end ? 'ended' : (reached ?? 'coming');
+    allocations.push({ name, directory: join(jobs.path, name), plan, id, phase, end });
+  }
+  return allocations;
+}
+
+export async function readPoolState(folder: PoolFolder): Promise<PoolState> {
+  // In this order, so that all that an allocation did before it was ready, or ended, is seen.
+  const jobFiles = await folder.jobs.names();
+  const files = await folder.tickets.names();
+  const allocations = await readAllocations(folder.jobs, jobFiles);
+  const read = readerOf(folder.tickets, files);
+  const tickets: TicketState[] = [];
+  for (const name of namesWith('.ticket', files)) {
+    const ticket = await read<Ticket>(`${name}.ticket`);
+    if (!ticket) continue;
+    const { offer, returns } = offerOf(name, files);
+    const taker = await read<Taker>(`${offer}.taken`);
+    tickets.push({
+      name,
+      offer,
+      returns,
+      ticket,
+      isTaken: files.has(`${offer}.taken`),
+      isCancelled: files.has(`${name}.cancel`),
+      hasStep: files.has(`${offer}.step`),
+      allocation: allocations.find((each) => taker && 'allocation' in taker && taker.allocation === each.name),
+      step: await read<StepStart>(`${offer}.step`),
+      end: taker && 'end' in taker ? taker.end : await read<End>(`${offer}.end`),
+    });
+  }
+  return { allocations, tickets, files: { jobs: jobFiles, tickets: files } };
+}
+
+export const isWaiting = ({ isTaken, isCancelled }: TicketState): boolean => !isTaken && !isCancelled;
+
+/** Its allocation died before its step began, so it can go to another. */
+export const isStranded = ({ allocation, hasStep, end, isCancelled, returns }: TicketState): boolean =>
+  allocation?.phase === 'ended' && !hasStep && !end && !isCancelled && returns < MOST_RETURNS;
+
+/** How the ticket's step ended, or the allocation beneath it. */
+export const endOf = (state: TicketState): End | undefined =>
+  state.end ?? (isStranded(state) ? undefined : state.allocation?.end);

@@ -1,0 +1,58 @@
+import { randomUUID } from 'node:crypto';
+import { link, open, readdir, readFile, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+
+/**
+ * A folder of JSON files that are written once and never change, so that hosts can agree through it with no lock,
+ * and each file is read only once.
+ */
+export class RecordFolder {
+  readonly path: string;
+  readonly #known = new Map<string, unknown>();
+
+  constructor(path: string) {
+    this.path = path;
+  }
+
+  /** Throws if the folder is not there. */
+  async names(): Promise<Set<string>> {
+    const names = new Set(await readdir(this.path));
+    for (const name of this.#known.keys()) if (!names.has(name)) this.#known.delete(name);
+    return names;
+  }
+
+  /** Gives nothing for a file that cannot be read just now, so that it holds up no other. */
+  async read<T>(name: string): Promise<T | undefined> {
+    try {
+      if (!this.#known.has(name)) this.#known.set(name, JSON.parse(await readFile(join(this.path, name), 'utf8')));
+      return this.#known.get(name) as T;
+    } catch {
+      return undefined;
+    }
+  }
+
+  /** Makes the file unless it exists, and tells whether it now holds this value. A hard link decides, as on NFS. */
+  async write(name: string, value: unknown = {}): Promise<boolean> {
+    const text = JSON.stringify(value);
+    const path = join(this.path, name);
+    const draft = join(this.path, `.${randomUUID()}`);
+    const file = await open(draft, 'wx', 0o600);
+    try {
+      await file.writeFile(text);
+      await file.datasync();
+      await link(draft, path);
+      return true;
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error;
+      // NFS also says this to the winner, if its first answer was lost.
+      return (await readFile(path, 'utf8')) === text;
+    } finally {
+      await file.close();
+      await rm(draft, { force: true });
+    }
+  }
+
+  async remove(names: string[]): Promise<void> {
+    for (const name of names) await rm(join(this.path, name), { force: true, recursive: true });
+  }
+}

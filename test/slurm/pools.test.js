@@ -1,0 +1,246 @@
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect } from 'chai';
+import { IDLE, together, until } from '../support/index.js';
+import { isDone, isRunning, mainOf, onSite, podOf, showJob } from './site.js';
+
+const withPool = (pool, more) => ({
+  pools: { warm: { cpu: 2, memory: '1Gi', time: '20', ...pool } },
+  defaultPool: 'warm',
+  ...more,
+});
+const limits = (values) => ({ resources: { limits: values } });
+const hasStep = (report) => isRunning(report) && report.details?.step;
+const waitsWith = (pattern) => (report) => pattern.test(report.waiting?.message ?? '');
+const noJobs = (site) => until('the allocations to go', async () => (await site.jobs()).length === 0);
+const UNTIL_GO = 'until [ -e /shared/go ]; do sleep 0.1; done';
+const go = (site) => writeFileSync(join(site.shared, 'go'), '');
+
+describe('a pool', () => {
+  const it = together(4);
+
+  it(
+    'runs more pods than fit at once in one allocation, each once, with its own exit code and log',
+    onSite(withPool(), async (site) => {
+      const pods = [0, 1, 2, 3].map((code) => site.counted({ script: `echo $SLURM_JOB_ID; exit ${code}` }));
+      const reports = await Promise.all(pods.map((pod) => site.run(pod)));
+      const [{ id }] = await site.jobs();
+      expect(reports.map(({ exitCode, log, failure }) => [exitCode, log, failure])).to.eql(
+        [0, 1, 2, 3].map((code) => [code, `${id}\n`, undefined]),
+      );
+      expect(reports.map(({ details }) => details.step).sort()).to.eql([0, 1, 2, 3].map((step) => `${id}.${step}`));
+      expect(pods.map((pod) => site.runs(pod))).to.eql([1, 1, 1, 1]);
+      expect(site.calls('sbatch')).to.have.length(1);
+    }),
+  );
+
+  it(
+    'has Slurm hand out its GPUs, ends only the step of a deleted pod, and passes its room on',
+    onSite(withPool({ cpu: 4, flags: ['--gres=gpu:2'] }), async (site) => {
+      const script = `echo "[$CUDA_VISIBLE_DEVICES]"; ${IDLE}`;
+      const withGpu = () => podOf({ script, container: limits({ 'nvidia.com/gpu': '1' }) });
+      const gpuOf = async (pod) => (await site.wait(pod, hasStep)) && until('its log', () => site.log(pod));
+      const pods = [await site.create(withGpu()), await site.create(withGpu()), await site.create(podOf({ script }))];
+      const [first, second, none] = await Promise.all(pods.map(gpuOf));
+      expect([[first, second].sort(), none]).to.eql([['[0]\n', '[1]\n'], '[]\n']);
+
+      const third = await site.create(withGpu());
+      await site.wait(third, waitsWith(/room in the pool warm/));
+      await site.delete(pods[0]);
+      expect(await gpuOf(third)).to.equal(first);
+      expect(mainOf(await site.report(pods[1]))).to.have.property('running');
+    }),
+  );
+
+  it(
+    'goes on without the executor, gives an idle allocation back, and is taken over',
+    onSite(withPool({ cpu: 1, idleSeconds: 1 }), async (site) => {
+      const first = await site.create(site.counted({ script: `${UNTIL_GO}; exit 5` }));
+      await site.wait(first, hasStep);
+      const second = await site.create(site.counted());
+      await site.provider.close();
+      go(site);
+      await noJobs(site);
+
+      site.start();
+      const reports = await Promise.all([first, second].map((pod) => site.wait(pod, isDone)));
+      expect(reports.map((report) => [mainOf(report).terminated.exitCode, report.failure])).to.eql([
+        [5, undefined],
+        [0, undefined],
+      ]);
+      expect((await site.run(podOf())).exitCode).to.equal(0);
+      expect([site.runs(first), site.runs(second), site.calls('sbatch').length]).to.eql([1, 1, 2]);
+    }),
+  );
+
+  it(
+    'fails the running pods of a cancelled allocation as disrupted, and moves the waiting ones on',
+    onSite(withPool({ cpu: 1 }), async (site) => {
+      const script = `trap "sleep 0.3; exit 9" TERM; echo up; ${IDLE}`;
+      const running = await site.create(site.counted({ script }));
+      const { details } = await site.wait(running, hasStep);
+      await until('the trap', () => site.log(running));
+      const waiting = await site.create(site.counted());
+      await site.slurm.run('scancel', [details['job-id']]);
+
+      const report = await site.wait(running, isDone);
+      expect(report.failure).to.include({ reason: 'Cancelled', disruption: true });
+      expect(mainOf(report).terminated.exitCode).to.equal(9);
+      expect((await site.wait(waiting, isDone)).failure).to.equal(undefined);
+      expect([site.runs(running), site.runs(waiting)]).to.eql([1, 1]);
+    }),
+  );
+
+  it(
+    'stops a pod gracefully before the time limit, and starts none that would not have its time',
+    onSite(withPool({ maxJobs: 2 }), async (site) => {
+      // The agent asks for the end of its job in just this way.
+      const soon = `[ -e $HERE/cut ] || { touch $HERE/cut; echo $(($(date +%s) + 12)); exit; }`;
+      site.inject('squeue', `case "$*" in *--format=%e) ${soon};; esac`);
+      const stopped = await site.create(podOf({ script: `trap "exit 7" TERM; ${IDLE}` }));
+      const { details } = await site.wait(stopped, hasStep);
+      const long = await site.run(podOf({ annotations: { flags: '--time=10' } }));
+      expect(long.details['job-id']).not.to.equal(details['job-id']);
+
+      const report = await site.wait(stopped, isDone);
+      expect(report.failure).to.include({ reason: 'TimeLimit', disruption: true });
+      expect(mainOf(report).terminated.exitCode).to.equal(7);
+    }),
+  );
+
+  it(
+    'keeps namespaces with different rules apart, and lets them take turns within maxJobs',
+    onSite(withPool({}, { namespaces: { a: { account: 'one' }, b: { account: 'two' } } }), async (site) => {
+      const accountOf = async (namespace) =>
+        (await site.run(podOf({ namespace, script: 'echo $SLURM_JOB_ACCOUNT' }))).log;
+      expect([await accountOf('a'), await accountOf('b')]).to.eql(['one\n', 'two\n']);
+      expect(await site.jobs()).to.have.length(1);
+    }),
+  );
+
+  it(
+    'runs a pod that does not fit as a job of its own, and tells it',
+    onSite(withPool(), async (site) => {
+      const report = await site.run(podOf({ container: limits({ cpu: '3' }) }));
+      expect(report.id).to.match(/^Slurm job \d+$/);
+      expect(site.events.map(({ reason, message }) => `${reason}: ${message}`)).to.eql([
+        'PoolNotUsed: The pod runs as a job of its own and not in the pool warm, ' +
+ 'since it needs cpu 3, and the pool has 2',
+      ]);
+    }),
+  );
+
+  it(
+    "shows Slurm's reason while its allocation queues, and withdraws one that no pod wants any more",
+    onSite(withPool({ flags: ['--hold'] }), async (site) => {
+      const pod = await site.create(podOf());
+      await site.wait(pod, waitsWith(/pool warm: Slurm job \d+ is queued .*JobHeldUser/));
+      await site.delete(pod);
+      await noJobs(site);
+    }),
+  );
+
+  const failures = {
+    'is refused': [withPool({ partition: 'nowhere' }), 'SubmissionRejected', /Invalid partition/],
+    'fails in its prologue': [withPool({}, { prologue: 'echo no module >&2; false' }), 'JobFailed', /no module/],
+  };
+  for (const [what, [options, reason, message]] of Object.entries(failures)) {
+    it(
+      `fails the pods whose allocation ${what}, with the cause`,
+      onSite(options, async (site) => {
+        const { failure } = await site.run(podOf());
+        expect(failure.reason).to.equal(reason);
+        expect(failure.message).to.match(message);
+        expect(site.calls('sbatch')).to.have.length(1);
+      }),
+    );
+  }
+
+  it(
+    'loses no pod to a squeue that shows no jobs, nor to an answer of sbatch that is lost',
+    onSite(withPool(), async (site) => {
+      site.inject('sbatch', '$REAL "$@" > /dev/null; echo "error: Socket timed out" >&2; exit 1');
+      const pod = await site.create(site.counted({ script: UNTIL_GO }));
+      await site.wait(pod, hasStep);
+      site.inject('squeue', '$REAL "$@" | head -n 1; exit');
+      const asked = site.calls('squeue').length;
+      await until('several wrong answers', () => site.calls('squeue').length > asked + 6);
+      go(site);
+      expect((await site.wait(pod, isDone)).failure).to.equal(undefined);
+      expect([site.runs(pod), site.calls('sbatch').length]).to.eql([1, 1]);
+    }),
+  );
+
+  it(
+    'offers a ticket again whose allocation died before its step began',
+    onSite(withPool(), async (site) => {
+      const die = `touch $HERE/died; $HERE/scancel $SLURM_JOB_ID; exec sleep 60`;
+      site.inject('srun', `[ -e $HERE/died ] || { ${die}; }`);
+      const pod = site.counted();
+      expect(await site.run(pod)).to.include({ exitCode: 0, failure: undefined });
+      expect([site.runs(pod), site.calls('sbatch').length]).to.eql([1, 2]);
+    }),
+  );
+
+  it(
+    "keeps a pod's secrets out of its folder",
+    onSite(withPool({ flags: ['--hold'] }), async (site) => {
+      const pod = podOf();
+      pod.containers[0].env.KEY = 'sesame';
+      await site.create(pod);
+      const folder = join(site.options.directory, 'pools/v1/warm/tickets');
+      const [ticket] = await until('a ticket', () => readdirSync(folder).filter((name) => name.endsWith('.ticket')));
+      expect(readFileSync(join(folder, ticket), 'utf8'))
+        .to.include(pod.uid)
+        .and.not.to.include('sesame');
+    }),
+  );
+});
+
+describe('a group', () => {
+  const it = together(2);
+  const member = (size, more) => ({ annotations: { group: 'ddp', 'group-size': `${size}` }, ...more });
+
+  it(
+    'holds nothing while it is incomplete, and then runs in one allocation over several nodes',
+    onSite({}, async (site) => {
+      const script = `echo $SLURM_JOB_ID $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES; ${UNTIL_GO}`;
+      const rank = () => site.counted(member(2, { script, container: limits({ 'nvidia.com/gpu': '2' }) }));
+      const first = await site.create(rank());
+      const { waiting } = await site.wait(first, waitsWith(/1 of its 2 pods/));
+      expect([waiting.reason, site.calls('sbatch')]).to.eql(['GroupIncomplete', []]);
+
+      const pods = [first, await site.create(rank())];
+      const [{ details }] = await Promise.all(pods.map((pod) => site.wait(pod, hasStep)));
+      go(site);
+      await Promise.all(pods.map((pod) => site.wait(pod, isDone)));
+      const logs = await Promise.all(pods.map((pod) => site.log(pod)));
+      expect(logs.sort()).to.eql(['c1', 'c2'].map((host) => `${details['job-id']} ${host} 0,1\n`));
+      await noJobs(site);
+    }),
+  );
+
+  it(
+    'asks for room for its largest member, and leaves the queue when one is deleted',
+    onSite({ defaults: { flags: ['--hold'] } }, async (site) => {
+      const sized = (cpu, memory) => site.create(podOf(member(2, { container: limits({ cpu, memory }) })));
+      const pods = [await sized('1', '1Gi'), await sized('4', '128Mi')];
+      const [{ id }] = await until('the allocation', async () => (await site.jobs()).length > 0 && site.jobs());
+      expect(await showJob(site.slurm, id)).to.include({ NumTasks: '2', 'CPUs/Task': '4', MinMemoryCPU: '288M' });
+      await site.delete(pods[0]);
+      await noJobs(site);
+      await site.wait(pods[1], waitsWith(/1 of its 2 pods/));
+    }),
+  );
+
+  it(
+    'gives the place of a member that has ended to its replacement',
+    onSite({}, async (site) => {
+      const lasting = await site.create(site.counted(member(2, { script: UNTIL_GO })));
+      const failed = await site.run(podOf(member(2, { script: 'exit 1' })));
+      const replacement = await site.run(podOf(member(2)));
+      expect(replacement.details['job-id']).to.equal(failed.details['job-id']);
+      expect(mainOf(await site.report(lasting))).to.have.property('running');
+    }),
+  );
+});
