@@ -14,11 +14,14 @@ export class SlurmProvider extends BatchProvider {
   /** Throws if an option is wrong, naming it. It starts nothing. */
   constructor(options: SlurmOptions, logger?: Logger) {
     const settings = settingsOf(options, logger);
-    const { directory, allowedFolders, claims, pollSeconds, executorAddress } = settings;
+    const { directory, allowedFolders, claims, pollSeconds, executorAddress, volumesDirectory } = settings;
+    const computeNodes = [settings, ...Object.values(settings.partitions)];
     const slurm = new PooledSlurm(settings, logger);
     super(slurm, {
       directory,
+      volumesDirectory,
       allowedFolders,
+      scratchFolders: computeNodes.flatMap(({ scratch }) => scratch ?? []),
       claims,
       pollSeconds,
       executorAddress,

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { link, mkdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Finding, type Logger, ProviderError } from 'podferry';
+import { checkVolumesDirectory } from 'podferry/runner';
 import { run, runSlurm } from '../commands.js';
 import { GPU_RESOURCES } from '../gres.js';
 import { jobRequestOf } from '../job-request.js';
@@ -101,6 +102,8 @@ export async function doctor(
     ]);
     if (findings.every(({ ok }) => ok)) {
       findings.push(...(await checkResources(settings)));
+      const { directory, volumesDirectory } = settings;
+      if (volumesDirectory !== undefined) findings.push(await checkVolumesDirectory({ directory, volumesDirectory }));
       logger.info('waiting for a short job on a compute node', { waitSeconds });
       if (apiServer === undefined) {
         logger.warn('the route from compute nodes to the API server is not checked, since its address is not known');

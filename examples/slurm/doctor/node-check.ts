@@ -11,6 +11,7 @@ import type { Finding } from 'podferry';
 export interface NodeCheck {
   /** In the shared directory. */
   resultFile: string;
+  runner: string;
   apptainer: string;
   scratch?: string;
   countsScratchAsMemory: boolean;
@@ -22,6 +23,7 @@ export interface NodeCheck {
 }
 
 const CONNECT_MS = 5000;
+const NETWORK_CHECK_MS = 30_000;
 const IN_MEMORY = 0x01021994;
 const NETWORK_FILE_SYSTEMS = new Map([
   [0x6969, 'NFS'],
@@ -121,6 +123,14 @@ function limits(): string {
   return ['locked memory', 'processes', 'stack size'].map((name) => `${name} ${softLimit(name)}`).join(', ');
 }
 
+/** No failure, since the site may not want it, and only the node's settings would tell. */
+function clusterNetwork(): string {
+  const args = [request.runner, '--network-check'];
+  const { status, stdout, stderr } = spawnSync(process.execPath, args, { encoding: 'utf8', timeout: NETWORK_CHECK_MS });
+  const verdict = (stdout + stderr).trim();
+  return status === 0 ? verdict : `pods here can have only the host's network: ${verdict}`;
+}
+
 function fuse(): string {
   fs.accessSync('/dev/fuse', fs.constants.R_OK | fs.constants.W_OK);
   return 'readable and writable';
@@ -144,6 +154,7 @@ await check('Perl', 'Load a module for it in `prologue`.', () => outputOf('perl'
 await check('user namespaces', request.userNamespacesFix, userNamespaces);
 await check('subordinate ids', 'The account needs an entry in the user database there.', subordinateIds);
 await check('limits', "Jobs inherit the executor's limits: add --propagate=NONE to `defaults.flags`.", limits);
+await check('cluster network', 'Check `node`.', clusterNetwork);
 if (request.mountsSif) await check('/dev/fuse', 'Ask for access to it, or set `images.format` to directory.', fuse);
 if (apiServer !== undefined) {
   const fix = 'Leave node.podApiServer unset, so that pods use the relay, or set it to an address that they reach.';

@@ -11,6 +11,7 @@ import { hasProgramFor, withTinyImage, writeTinyImage } from './tiny-image.js';
 import { OTHER_USER, runTrial, type Trial, TRIAL_NAME, trialPod } from './trial-pod.js';
 
 const NODE_CHECK = new URL('node-check.js', import.meta.url);
+const RUNNER = new URL('../../../lib/runner/runner.cjs', import.meta.url);
 const JOB = 'a short job on a compute node';
 const CONVERSION = 'image conversion';
 const CONVERSION_FIX =
@@ -81,12 +82,15 @@ export async function checkPartition(site: Settings, visit: Visit): Promise<Find
   const node = computeNodeFor(settings);
   const architecture = node.architecture ?? settings.images.architecture ?? process.arch.replace('x64', 'amd64');
   const program = join(folder, 'node-check.mjs');
+  const runner = join(folder, 'runner.cjs');
   const resultFile = join(folder, 'findings.json');
   await mkdir(folder);
   await copyFile(NODE_CHECK, program);
+  await copyFile(RUNNER, runner);
 
   const nodeCheck: NodeCheck = {
     resultFile,
+    runner,
     apptainer: node.apptainer ?? 'apptainer',
     scratch: node.scratch,
     countsScratchAsMemory: node.scratchOption === 'mem',

@@ -1,6 +1,6 @@
 import { mkdir, readFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { type Cause, ProviderError } from 'podferry';
+import { ProviderError } from 'podferry';
 import { batchScript } from '../job-script.js';
 import type { Settings } from '../options.js';
 import type { Slurm } from '../slurm.js';
@@ -101,17 +101,16 @@ export class Allocations {
     row ??= (await slurm.pastRows([{ id: id ?? '', directory, output: await outputOf(allocation) }], signal))[0];
     if (row) this.rows.set(name, row);
     if (row && toBatchJob(row).state !== 'ended') return;
-    const end: End = { state: row?.state, cause: await this.#failureToStart(allocation, row), at: Date.now() };
+    const end: End = { state: row?.state, at: Date.now(), ...(await this.#failureToStart(allocation, row)) };
     await this.#jobs.write(`${name}.end`, end);
   }
 
-  async #failureToStart(allocation: AllocationState, row: JobRow | undefined): Promise<Cause | undefined> {
-    const { name, id } = allocation;
-    if ((await this.#jobs.read(`${name}.start`)) !== undefined) return undefined;
+  async #failureToStart(allocation: AllocationState, row: JobRow | undefined): Promise<Partial<End>> {
+    if ((await this.#jobs.read(`${allocation.name}.start`)) !== undefined) return {};
     const output = await outputOf(allocation);
-    if (row ? !OWN_FAULTS.includes(row.state) : output === '') return undefined;
-    const ending = `Slurm job ${id ?? row?.id} ended before it could start a pod`;
-    return { reason: 'JobFailed', message: output === '' ? ending : `${ending}. Its output: ${output}` };
+    if (row ? !OWN_FAULTS.includes(row.state) : output === '') return {};
+    const message = `Slurm job ${allocation.id ?? row?.id} ended before it could start a pod`;
+    return { cause: { reason: 'JobFailed', message }, output };
   }
 
   #forbidStart(name: string): Promise<boolean> {

@@ -1,7 +1,6 @@
 // Which allocations a pool's tickets call for. Nothing here writes.
-import type { Cause } from 'podferry';
 import { roomFor, sumOf } from './amounts.js';
-import type { Ticket } from './format.js';
+import type { End, Ticket } from './format.js';
 import { type AllocationState, endOf, isWaiting, type PoolState, type TicketState } from './pool-state.js';
 
 /** A running allocation that has room takes a ticket well within this time. */
@@ -51,9 +50,10 @@ export function unwantedAllocations(state: PoolState): AllocationState[] {
 }
 
 /** The tickets whose only allocation failed before it could start a pod, as another would. */
-export function failureOf(demand: Demand, state: PoolState): { tickets: TicketState[]; cause: Cause } | undefined {
+export function failureOf(demand: Demand, state: PoolState): { tickets: TicketState[]; end: End } | undefined {
   const [{ key }] = demand.waiting;
-  const { cause, at = 0 } = state.allocations.findLast(({ plan }) => plan.key === key)?.end ?? {};
-  const tickets = waitingWith(key, state).filter(({ ticket }) => ticket.madeAt <= at);
-  return cause && demand.live.length === 0 && tickets.length > 0 ? { tickets, cause } : undefined;
+  const end = state.allocations.findLast(({ plan }) => plan.key === key)?.end;
+  if (!end?.cause || demand.live.length > 0) return undefined;
+  const tickets = waitingWith(key, state).filter(({ ticket }) => ticket.madeAt <= end.at);
+  return tickets.length > 0 ? { tickets, end } : undefined;
 }

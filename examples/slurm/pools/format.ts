@@ -64,6 +64,8 @@ export interface End {
   state?: string;
   /** Replaces what the state would say. */
   cause?: Cause;
+  /** The last words of an allocation that failed before its agent started. */
+  output?: string;
   at: number;
 }
 

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { mkdir } from 'node:fs/promises';
+import { appendFile, mkdir } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Cause, type Logger, ProviderError } from 'podferry';
@@ -7,7 +7,7 @@ import type { BatchJob } from 'podferry/runner';
 import type { JobRow } from '../states.js';
 import { Allocations, nextName, type PoolSite } from './allocations.js';
 import { type Demand, demandsOf, failureOf, shortfallOf, unwantedAllocations, waitingWith } from './demand.js';
-import { offerOf, openPoolFolder, type PoolFolder, type Taker, type Ticket } from './format.js';
+import { type End, offerOf, openPoolFolder, type PoolFolder, type Taker, type Ticket } from './format.js';
 import { isStranded, type PoolState, readPoolState, type TicketState } from './pool-state.js';
 import { type Outlook, standingOf } from './standing.js';
 import { sweep } from './sweep.js';
@@ -180,7 +180,7 @@ export class Pool {
   async #meet(demand: Demand, state: PoolState): Promise<boolean> {
     const { key, recipe } = demand.waiting[0];
     const failure = failureOf(demand, state);
-    if (failure) return this.#refuse(failure.tickets, failure.cause);
+    if (failure) return this.#refuse(failure.tickets, failure.end);
 
     const live = state.allocations.filter(({ end }) => !end);
     const isShort = shortfallOf(demand, Date.now()) > 0;
@@ -209,14 +209,18 @@ export class Pool {
       // The allocations that the pool has can still serve the tickets.
       if (error instanceof ProviderError && error.code === 'Rejected' && demand.live.length === 0) {
         const refused = waitingWith(key, state);
-        return this.#refuse(refused, { reason: 'SubmissionRejected', message });
+        return this.#refuse(refused, { cause: { reason: 'SubmissionRejected', message } });
       }
     }
     return true;
   }
 
-  async #refuse(tickets: TicketState[], cause: Cause): Promise<true> {
-    for (const { offer } of tickets) await this.#endUntaken(offer, 'FAILED', cause);
+  async #refuse(tickets: TicketState[], { cause, output }: Partial<End>): Promise<true> {
+    for (const { offer, ticket } of tickets) {
+      // The pod shows it as its own job's output.
+      if (output !== undefined) await appendFile(ticket.outputFile, output).catch(() => undefined);
+      await this.#endUntaken(offer, 'FAILED', cause);
+    }
     return true;
   }
 
