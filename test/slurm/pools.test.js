@@ -76,7 +76,7 @@ describe('a pool', () => {
   it(
     'fails the running pods of a cancelled allocation as disrupted, and moves the waiting ones on',
     onSite(withPool({ cpu: 1 }), async (site) => {
-      const script = `trap "sleep 0.3; exit 9" TERM; echo up; ${IDLE}`;
+      const script = `trap "sleep 0.3; exit 9" TERM; echo up; ${UNTIL_GO}`;
       const running = await site.create(site.counted({ script }));
       const { details } = await site.wait(running, hasStep);
       await until('the trap', () => site.log(running));
@@ -97,7 +97,7 @@ describe('a pool', () => {
       // The agent asks for the end of its job in just this way.
       const soon = `[ -e $HERE/cut ] || { touch $HERE/cut; echo $(($(date +%s) + 12)); exit; }`;
       site.inject('squeue', `case "$*" in *--format=%e) ${soon};; esac`);
-      const stopped = await site.create(podOf({ script: `trap "exit 7" TERM; ${IDLE}` }));
+      const stopped = await site.create(podOf({ script: `trap "exit 7" TERM; ${UNTIL_GO}` }));
       const { details } = await site.wait(stopped, hasStep);
       const long = await site.run(podOf({ annotations: { flags: '--time=10' } }));
       expect(long.details['job-id']).not.to.equal(details['job-id']);
@@ -125,7 +125,7 @@ describe('a pool', () => {
       expect(report.id).to.match(/^Slurm job \d+$/);
       expect(site.events.map(({ reason, message }) => `${reason}: ${message}`)).to.eql([
         'PoolNotUsed: The pod runs as a job of its own and not in the pool warm, ' +
- 'since it needs cpu 3, and the pool has 2',
+          'since it needs cpu 3, and the pool has 2',
       ]);
     }),
   );
@@ -187,9 +187,9 @@ describe('a pool', () => {
     onSite(withPool({ flags: ['--hold'] }), async (site) => {
       const pod = podOf();
       pod.containers[0].env.KEY = 'sesame';
-      await site.create(pod);
+      await site.wait(await site.create(pod), ({ id }) => id);
       const folder = join(site.options.directory, 'pools/v1/warm/tickets');
-      const [ticket] = await until('a ticket', () => readdirSync(folder).filter((name) => name.endsWith('.ticket')));
+      const [ticket] = readdirSync(folder).filter((name) => name.endsWith('.ticket'));
       expect(readFileSync(join(folder, ticket), 'utf8'))
         .to.include(pod.uid)
         .and.not.to.include('sesame');

@@ -54,6 +54,7 @@ export class Pool {
   readonly #asking = new Backoff();
   readonly #submitting = new Backoff();
   #tending: Promise<void> | undefined;
+  #adding = 0;
   #wake = new AbortController();
 
   constructor(path: string, site: PoolSite, closed: AbortSignal, logger: Logger | undefined) {
@@ -69,9 +70,14 @@ export class Pool {
   /** Gives the ticket's name. Names sort by age. */
   async add(ticket: Ticket): Promise<string> {
     const { tickets, jobs } = this.#folder;
-    for (const { path } of [jobs, tickets]) await mkdir(path, { recursive: true, mode: 0o700 });
     const name = `${ticket.madeAt.toString(36)}-${randomBytes(4).toString('hex')}`;
-    await tickets.write(`${name}.ticket`, ticket);
+    this.#adding++;
+    try {
+      for (const { path } of [jobs, tickets]) await mkdir(path, { recursive: true, mode: 0o700 });
+      await tickets.write(`${name}.ticket`, ticket);
+    } finally {
+      this.#adding--;
+    }
     this.#tendSoon();
     return name;
   }
@@ -106,7 +112,7 @@ export class Pool {
   }
 
   get isIdle(): boolean {
-    return this.#tending === undefined;
+    return this.#tending === undefined && this.#adding === 0;
   }
 
   /** Resolves once nothing more is under way, after `closed` has aborted. */

@@ -1,4 +1,4 @@
-import { rmdir } from 'node:fs/promises';
+import { mkdir, rmdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { PoolFolder } from './format.js';
 import { endOf, type PoolState } from './pool-state.js';
@@ -11,6 +11,15 @@ const ALLOCATION_MS = 60 * 60_000;
 const ownerOf = (file: string): string => file.split('.')[0] ?? '';
 const isOlderThan = (ms: number, at = Infinity): boolean => Date.now() - at > ms;
 
+async function removeIfEmpty({ tickets, jobs }: PoolFolder): Promise<void> {
+  try {
+    for (const path of [tickets.path, jobs.path, dirname(jobs.path)]) await rmdir(path);
+  } catch {
+    // A ticket has come meanwhile, and needs both folders.
+    await mkdir(jobs.path, { mode: 0o700 }).catch(() => undefined);
+  }
+}
+
 /** Removes the files of tickets and allocations that ended long enough ago, and then the folder if it is empty. */
 export async function sweep(folder: PoolFolder, state: PoolState, rows: Map<string, unknown>): Promise<void> {
   const oldTickets = state.tickets.filter((ticket) => isOlderThan(TICKET_MS, endOf(ticket)?.at));
@@ -18,21 +27,19 @@ export async function sweep(folder: PoolFolder, state: PoolState, rows: Map<stri
   await folder.tickets.remove(oldTickets.map(({ name }) => `${name}.ticket`));
   const isLeftOver = (file: string): boolean =>
     ownerOf(file) !== '' && !state.files.tickets.has(`${ownerOf(file)}.ticket`);
-  await folder.tickets.remove([...state.files.tickets].filter(isLeftOver));
+  const leftOver = [...state.files.tickets].filter(isLeftOver);
+  await folder.tickets.remove(leftOver);
 
   const inUse = new Set(state.tickets.map(({ allocation }) => allocation));
-  for (const allocation of state.allocations) {
-    const { name, id, end } = allocation;
-    const keptMs = id === undefined ? TICKET_MS : ALLOCATION_MS;
-    if (inUse.has(allocation) || !isOlderThan(keptMs, end?.at)) continue;
+  const oldAllocations = state.allocations.filter((allocation) => {
+    const keptMs = allocation.id === undefined ? TICKET_MS : ALLOCATION_MS;
+    return !inUse.has(allocation) && isOlderThan(keptMs, allocation.end?.at);
+  });
+  for (const { name } of oldAllocations) {
     await folder.jobs.remove([`${name}.plan`, ...[...state.files.jobs].filter((file) => ownerOf(file) === name)]);
     rows.delete(name);
   }
 
-  if (state.files.tickets.size > 0 || state.files.jobs.size > 0) return;
-  // This fails, as it should, if a ticket has come meanwhile.
-  const removeAll = async (): Promise<void> => {
-    for (const path of [folder.tickets.path, folder.jobs.path, dirname(folder.jobs.path)]) await rmdir(path);
-  };
-  await removeAll().catch(() => undefined);
+  const isSpent = state.tickets.length === 0 && oldAllocations.length === state.allocations.length;
+  if (isSpent && oldAllocations.length + leftOver.length > 0) await removeIfEmpty(folder);
 }
