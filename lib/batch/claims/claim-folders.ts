@@ -1,5 +1,6 @@
 import { lstat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
+import pLimit from 'p-limit';
 import { messageOf } from '../../common/logger.js';
 import { ifAbsent } from '../../pod-dir/files.js';
 import {
@@ -43,6 +44,8 @@ const isRefused = (error: unknown): boolean => findProviderError(error)?.reason 
 export class ClaimFolders {
   readonly #mapped: Record<string, string>;
   readonly #volumes: VolumeStore | undefined;
+  /** Should a mapped folder hang, it takes only one of Node's few threads. */
+  readonly #inTurn = pLimit(1);
 
   constructor({ directory, volumesDirectory, claims }: ClaimSettings) {
     this.#mapped = claims;
@@ -98,7 +101,7 @@ export class ClaimFolders {
   /** Beside `namespace/*`, the volume may be a dummy that only lets the claim bind. */
   async #ofBoundPath(path: string, byName: string | undefined, prepare: ClaimUse['prepare']): Promise<string> {
     if (byName === undefined) return prepare(path, 'Directory');
-    if (await lstat(byName).catch(ifAbsent)) return prepare(byName, 'Directory');
+    if (await this.#inTurn(() => lstat(byName)).catch(ifAbsent)) return prepare(byName, 'Directory');
     try {
       return await prepare(path, 'Directory');
     } catch (error) {
