@@ -1,4 +1,5 @@
-// Builds runner.cjs, the one file that a job runs: the runner as text, inside the loader that caches its compiled code.
+// Builds the programs that jobs run, each as one file: the runner, as text inside the loader that caches its compiled
+// code, and the agent of a pool.
 import { createHash } from 'node:crypto';
 import { build } from 'esbuild';
 
@@ -21,4 +22,10 @@ await build({
   entryPoints: ['lib/runner/supervisor/code-cache.ts'],
   define: { PROGRAM: JSON.stringify(program), PROGRAM_HASH: JSON.stringify(hash) },
   outfile: 'dist/lib/runner/runner.cjs',
+});
+
+await build({
+  ...options,
+  entryPoints: ['examples/slurm/pools/agent-main.ts'],
+  outfile: 'dist/examples/slurm/pools/agent.cjs',
 });

@@ -5,6 +5,8 @@ import { times } from './tables.js';
 const WIDTH = 820;
 const LEFT = 330;
 const PLOT = 420;
+/** Doublings from the chart's left edge to 1x. */
+const BELOW_ONE = 3;
 const LINE = 20;
 const TOP = 50;
 const COLORS = { ours: '#1f6feb', peer: '#9aa4af', target: '#cf222e', text: '#1f2328', grid: '#d8dee4' };
@@ -14,17 +16,17 @@ const text = (x, y, words, more = '') => `<text x="${x}" y="${y}" ${more}>${esca
 const upright = (x, from, to, color, width = 1) =>
   `<path d="M${x} ${from}V${to}" stroke="${color}" stroke-width="${width}"/>`;
 
-/** A bar for each time that has a baseline, on a logarithmic scale from 0.5x, with a peer's under podferry's. */
+/** A bar for each time that has a baseline, on a logarithmic scale from 0.125x, with a peer's under podferry's. */
 export function chart(all) {
   const figures = all.filter(({ id, ratio }) => ratio !== undefined && ['s', 'ms'].includes(MEASURES[id].unit));
-  const doublings = Math.ceil(Math.log2(Math.max(2, ...figures.map(({ ratio }) => ratio)))) + 1;
-  const xOf = (ratio) => Math.round(LEFT + (Math.max(0, Math.log2(ratio) + 1) / doublings) * PLOT);
+  const doublings = Math.ceil(Math.log2(Math.max(2, ...figures.map(({ ratio }) => ratio)))) + BELOW_ONE;
+  const xOf = (ratio) => Math.round(LEFT + (Math.max(0, Math.log2(ratio) + BELOW_ONE) / doublings) * PLOT);
   const bottom = TOP + figures.length * LINE;
-  const grid = Array.from(
-    { length: doublings },
-    (_, power) =>
-      upright(xOf(2 ** power), TOP - 4, bottom, power === 0 ? COLORS.text : COLORS.grid) +
-      text(xOf(2 ** power), TOP - 9, `${2 ** power}x`, 'text-anchor="middle"'),
+  const ticks = Array.from({ length: doublings }, (_, step) => 2 ** (step + 1 - BELOW_ONE));
+  const grid = ticks.map(
+    (ratio) =>
+      upright(xOf(ratio), TOP - 4, bottom, ratio === 1 ? COLORS.text : COLORS.grid) +
+      text(xOf(ratio), TOP - 9, `${ratio}x`, 'text-anchor="middle"'),
   );
   const bars = figures.map(({ id, subject, title, size, ratio }, line) => {
     const [y, isOurs] = [TOP + line * LINE, subject === OURS];

@@ -5,6 +5,7 @@ import { inOrder, labelled, mergeResults, OURS } from './results.js';
 import { burst, tokenlessBurst } from './rows/burst.js';
 import { churn } from './rows/churn.js';
 import { latency, tokenlessLatency } from './rows/latency.js';
+import { poolBurst, poolChain, poolWarm } from './rows/pools.js';
 import { scale } from './rows/scale.js';
 import { slurmBurst, slurmOne } from './rows/slurm.js';
 import { peerTable, targetTable } from './tables.js';
@@ -16,11 +17,14 @@ const ROWS = {
   'tokenless-latency': tokenlessLatency,
   'slurm-one': slurmOne,
   'slurm-burst': slurmBurst,
+  'pool-chain': poolChain,
+  'pool-burst': poolBurst,
+  'pool-warm': poolWarm,
   scale,
   churn,
 };
-/** They read the node's process, so they start it themselves. */
-const OWN_NODE_ONLY = ['scale', 'churn'];
+/** They configure the node or read its process, so they start it themselves. */
+const OWN_NODE_ONLY = ['pool-chain', 'pool-burst', 'pool-warm', 'scale', 'churn'];
 
 function rowNames(text) {
   const names = text === 'none' ? [] : text.split(',');
@@ -45,8 +49,9 @@ const flags = program
   .option('--pods <count>', 'burst: pods at once', count, 2000)
   .option('--samples <count>', 'latency: pods in a round', count, 200)
   .option('--gap-ms <ms>', 'latency: the pause between them', wholeNumber(0), 10)
-  .option('--slurm-samples <count>', 'slurm-one: pods in a round', count, 10)
-  .option('--slurm-pods <count>', 'slurm-burst: pods at once', count, 200)
+  .option('--slurm-samples <count>', 'slurm-one, pool-warm: pods in a round', count, 10)
+  .option('--slurm-pods <count>', 'slurm-burst, pool-burst: pods at once', count, 200)
+  .option('--chain-pods <count>', 'pool-chain: pods one after another', count, 20)
   .option('--scale-pods <count>', 'scale: running pods', count, 10_000)
   .option('--idle-seconds <seconds>', 'scale: how long the idle node is watched', count, 60)
   .option('--churn-pods <count>', 'churn: pods in all', count, 50_000)
@@ -64,7 +69,7 @@ const flags = program
 const rows = flags.rows ?? (flags.node ? ['burst', 'latency'] : Object.keys(ROWS));
 if (flags.node && !flags.kubeconfig) program.error('error: --node needs --kubeconfig');
 if (flags.node && rows.some((row) => OWN_NODE_ONLY.includes(row)))
-  program.error(`error: the rows ${OWN_NODE_ONLY.join(' and ')} cannot take --node`);
+  program.error(`error: the rows ${OWN_NODE_ONLY.join(', ')} cannot take --node`);
 for (const name of ['kubeconfig', 'beside', 'label', 'image', 'job'])
   if (flags[name] && !flags.node) program.error(`error: --${name} needs --node`);
 

@@ -1,6 +1,7 @@
 import { median } from './rounds.js';
 
-const FLOOR = 'the floor';
+const FLOOR = 'a bare loop';
+const JOB_EACH = 'a job for each pod';
 const IN_PROCESS = 'in process';
 const A_TENTH = 'a tenth as many';
 const FIRST_TENTH = 'after the first tenth';
@@ -20,7 +21,10 @@ export const MEASURES = {
   deleteRequests: { title: 'API requests to delete a pod', unit: '', baseline: FLOOR },
   events: { title: 'Event writes per pod', unit: '' },
   slurmOne: { title: 'One pod on Slurm to Succeeded, mean of #', unit: 'ms', baseline: 'sbatch', limit: 1.5 },
-  slurmBurst: { title: '# pods on Slurm to Succeeded', unit: 's', baseline: 'sbatch', limit: 2 },
+  slurmBurst: { title: '# pods on Slurm to Succeeded', unit: 's', baseline: 'sbatch', limit: 1.75 },
+  poolChain: { title: '# pods in turn in a pool, where jobs queue for 5 s', unit: 's', baseline: JOB_EACH, limit: 0.2 },
+  poolBurst: { title: '# pods at once in a pool of two such jobs', unit: 's', baseline: JOB_EACH, limit: 1 },
+  poolWarm: { title: 'One pod in a warm pool, mean of #', unit: 'ms', baseline: 'sbatch', limit: 1 },
   scaleTime: { title: '# pods: time per pod', unit: 'ms', baseline: A_TENTH, limit: 1.25 },
   scaleCpu: { title: '# pods: node CPU per pod', unit: 'ms', baseline: A_TENTH, limit: 1.25 },
   resident: { title: '# pods: peak resident memory', unit: 'MB', limit: 400 },

@@ -13,6 +13,8 @@ export const WAIT_LIMIT_MS = 600_000;
 export class Subject {
   /** Laid over the spec of each new pod. */
   podSpec = {};
+  /** Of each new pod. */
+  annotations = {};
   #serial = 0;
   #limit = pLimit(CALLS_IN_FLIGHT);
 
@@ -56,7 +58,9 @@ export class Subject {
       Array.from({ length: count }, async () => {
         this.#serial += 1;
         const name = `pod-${this.#serial}`;
-        await this.#limit(() => this.api.text('POST', this.view.path, { metadata: { name }, spec }));
+        await this.#limit(() =>
+          this.api.text('POST', this.view.path, { metadata: { name, annotations: this.annotations }, spec }),
+        );
         const pod = await this.view.wait(
           name,
           (shown) => isThere(shown) || shown?.status.phase === 'Failed',

@@ -10,6 +10,12 @@ import { namedNodes, onStage } from '../stage.js';
 
 const TICK_MS = 1000;
 
+/** What a pod that runs `true` does, without podferry. */
+export function plainCommand({ apptainer, busyboxImage }) {
+  const exec = commandLine([apptainer, 'exec', '--userns', '--containall', busyboxImage, 'true']);
+  return `PATH=${quote(dirname(apptainer))}:$PATH ${exec}`;
+}
+
 /** The node, its Slurm and the baseline's command: those that the flags name, or a sandbox's. */
 async function openSite({ kubeconfig, node, job }) {
   if (node && !job)
@@ -17,8 +23,7 @@ async function openSite({ kubeconfig, node, job }) {
   if (node) return { kubeconfig, node, job, slurm: (command, args, input) => run(command, args, { input }) };
   // The sandbox polls Slurm more often than the default.
   const sandbox = await startSandbox({ provider: 'slurm', providerOptions: { pollSeconds: undefined } });
-  const exec = commandLine([sandbox.apptainer, 'exec', '--userns', '--containall', sandbox.busyboxImage, 'true']);
-  return { ...sandbox, job: `PATH=${quote(dirname(sandbox.apptainer))}:$PATH ${exec}`, slurm: sandbox.slurm.run };
+  return { ...sandbox, job: plainCommand(sandbox), slurm: sandbox.slurm.run };
 }
 
 /** Gives the rounds of `measure` for pods and for plain jobs, each begun with Slurm's queue empty. */
@@ -43,7 +48,7 @@ async function compare(flags, measure) {
  * Jobs start on Slurm's tick, so the end of one fixes the phase, and an even spread of pauses covers the tick evenly.
  * Gives the mean.
  */
-async function oneByOne(subject, samples) {
+export async function oneByOne(subject, samples) {
   const result = await subject.complete(1);
   let total = 0;
   for (let sample = 0; sample < samples; sample += 1) {
