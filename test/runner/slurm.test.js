@@ -1,5 +1,6 @@
 import { expect } from 'chai';
 import {
+  DEBIAN_IMAGE,
   ENTRYPOINT_IMAGE,
   IDLE,
   IMAGE,
@@ -7,6 +8,7 @@ import {
   freePort,
   inNamespace,
   main,
+  ready,
   sh,
   sharedSandbox,
   together,
@@ -69,6 +71,20 @@ describe('from kubectl to the runner on Slurm', () => {
     expect([status.phase, status.podIP]).to.eql(['Pending', undefined]);
     await t.remove('pods', 'first');
     expect((await t.wait(ended)).status.phase).to.equal('Succeeded');
+  });
+
+  it("a probe finds the pod's socket in a process that hides its descriptors", async (t) => {
+    const port = await freePort();
+    const notDumpable = 'import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)';
+    const serve = `import socket, time; server = socket.create_server(('127.0.0.1', ${port})); time.sleep(600)`;
+    const container = sh('', {
+      image: DEBIAN_IMAGE,
+      command: ['python3', '-c', `${notDumpable}; ${serve}`],
+      securityContext: { runAsUser: 1000 },
+      readinessProbe: { tcpSocket: { port }, periodSeconds: 1, timeoutSeconds: 30 },
+    });
+    await t.pod({ terminationGracePeriodSeconds: 1, containers: [container] });
+    expect(main(await t.wait(ready)).restartCount).to.equal(0);
   });
 
   it('a pod over its ephemeral-storage limit is evicted', async (t) => {

@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process';
 import { readFileSync, readdirSync, readlinkSync } from 'node:fs';
 import { type Socket, isIPv4 } from 'node:net';
 import { setImmediate } from 'node:timers/promises';
@@ -6,6 +7,7 @@ import { canonicalAddress, socketsOn } from './socket-table.js';
 
 /** So many listeners are remembered as the pod's, which spares each probe a look at every descriptor. */
 const REMEMBERED = 256;
+const LISTING = { encoding: 'latin1', timeout: 2000, maxBuffer: 8 * 1024 * 1024 } as const;
 
 /** A listener may be the pod's, but a process of the pod hides its descriptors. */
 export class UnknownOwner extends Error {}
@@ -36,9 +38,19 @@ function inodesIn(folder: string, inodeIn: (path: string) => string | undefined)
 const linkedSocket = (path: string): string | undefined => /^socket:\[(\d+)\]$/.exec(readlinkSync(path))?.[1];
 const describedInode = (path: string): string | undefined => /^ino:\s+(\d+)$/m.exec(readFileSync(path, 'latin1'))?.[1];
 
-/** `fd` is closed when a process runs under a subordinate id, but since Linux 5.14 `fdinfo` is not. */
-const inodesOf = (pid: number): string[] | undefined =>
-  inodesIn(`/proc/${pid}/fd`, linkedSocket) ?? inodesIn(`/proc/${pid}/fdinfo`, describedInode);
+/** Root of the pod's user namespace may list the descriptors of its other users. */
+function inodesAsOwner(pid: number, [program, ...args]: string[]): string[] | undefined {
+  if (program === undefined) return undefined;
+  const { stdout, status } = spawnSync(program, [...args, 'ls', '-ln', `/proc/${pid}/fd/`], LISTING);
+  const inodes = [...(stdout ?? '').matchAll(/socket:\[(\d+)\]/g)].map(([, inode = '']) => inode);
+  return status === 0 || inodes.length > 0 ? inodes : undefined;
+}
+
+/** `fd` is closed when a process is not dumpable or has a subordinate id. Since Linux 5.14 `fdinfo` serves then. */
+function inodesOf(pid: number, asOwner: string[]): string[] | undefined {
+  const linked = inodesIn(`/proc/${pid}/fd`, linkedSocket);
+  return linked ?? inodesIn(`/proc/${pid}/fdinfo`, describedInode) ?? inodesAsOwner(pid, asOwner);
+}
 
 /** The inodes of the sockets that might take a connection to this address. */
 function listenersFor(address: string, port: number): string[] {
@@ -55,10 +67,12 @@ const refusal = (address: string, port: number): string => `connect ECONNREFUSED
  */
 export class PodSockets {
   readonly #processes: () => number[];
+  readonly #asOwner: string[];
   readonly #listeners = new Set<string>();
 
-  /** `processes` gives the pod's present processes. */
-  constructor(processes: () => number[]) {
+  /** `processes` gives the pod's present processes, and `asOwner` runs a command as root of its user namespace. */
+  constructor(processes: () => number[], asOwner: string[] = []) {
+    this.#asOwner = asOwner;
     this.#processes = processes;
   }
 
@@ -106,7 +120,7 @@ export class PodSockets {
     const missing = new Set(inodes);
     let isAnyHidden = false;
     for (const pid of this.#processes()) {
-      const held = inodesOf(pid);
+      const held = inodesOf(pid, this.#asOwner);
       isAnyHidden ||= held === undefined;
       for (const inode of held ?? []) missing.delete(inode);
       if (missing.size === 0) return 'pod';

@@ -149,7 +149,7 @@ export class HostedPod {
       directory,
       hostAddress,
       asOwner: host.asOwner,
-      sockets: new PodSockets(() => podProcesses(this.#runs())),
+      sockets: new PodSockets(() => podProcesses(this.#runs()), host.asOwner),
       waiting: (waiting) => board.set({ waiting }),
       event: (event) => board.event(event),
       fail: (failure) => this.#fail(failure),
