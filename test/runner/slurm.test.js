@@ -36,7 +36,8 @@ describe('from kubectl to the runner on Slurm', () => {
   });
 
   it('`set image` mends a wrong tag, before the job and inside it', async (t) => {
-    const wrong = '/no/such/image.sif';
+    // Nothing listens there.
+    const wrong = `127.0.0.1:${await freePort()}/busybox:typo`;
     const isUnpulled = (pod) => /ErrImage|ImagePull|InvalidImage/.test(main(pod)?.state.waiting?.reason);
     await t.pod({ containers: [sh(IDLE, { image: wrong })] });
     await t.wait(isUnpulled);
