@@ -4,6 +4,7 @@ import { expect } from 'chai';
 import { procFile } from '#lib/runner/process/process-tree.js';
 import { canMountSif } from '#lib/testing/sandbox/images.js';
 import { IDLE, descendantsOf, isAlive, sh, tempDir, testImages, together, until } from '../support/index.js';
+import { customImage } from './apptainer-images.js';
 import { at, emptyDir, files, inApptainer, trials } from './harness.js';
 
 const parseEnv = (log) =>
@@ -16,14 +17,6 @@ const parseEnv = (log) =>
 /** Under root, a user namespace makes the runner a user without any capability who can still read the tools. */
 const UNPRIVILEGED = process.getuid() === 0 ? ['unshare', '--map-user=65534', '--map-group=65534'] : [];
 const PRINT_ENV = { name: 'main', command: ['cat', '/proc/1/environ'] };
-
-/** A copy of the busybox folder, changed by `change`. */
-async function customImage(change) {
-  const path = join(tempDir(), 'image');
-  cpSync((await testImages()).busybox.directory, path, { recursive: true, verbatimSymlinks: true });
-  change(path);
-  return path;
-}
 
 describe('the runner in Apptainer', () => {
   const { prepare, start, run } = trials(inApptainer);

@@ -28,6 +28,9 @@ export interface ContainerEntry {
   cwd: string;
 }
 
+/** Where a program is looked for. */
+export type ProgramSearch = Pick<ContainerEntry, 'env' | 'cwd'>;
+
 async function look(target: SyscallProcess, path: string): Promise<Finding> {
   const isAllowed = (place: string, mode: number): Promise<boolean> =>
     target.call('faccessat', AT_FDCWD, place, mode).then(
@@ -44,8 +47,8 @@ async function look(target: SyscallProcess, path: string): Promise<Finding> {
 }
 
 /** The path of a program in the container. Throws, in a container runtime's words, if it has none. */
-export async function findProgram(target: SyscallProcess, program: string, entry: ContainerEntry): Promise<string> {
-  const places = placesOf(program, entry.env.PATH ?? '', entry.cwd);
+export async function findProgram(target: SyscallProcess, program: string, search: ProgramSearch): Promise<string> {
+  const places = placesOf(program, search.env.PATH ?? '', search.cwd);
   const findings = await Promise.all(places.map((place) => look(target, place)));
   checkProgram(program, findings);
   return places[findings.indexOf('runnable')] ?? program;

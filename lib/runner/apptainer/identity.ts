@@ -12,6 +12,12 @@ export interface Identity extends Ids {
   home: string;
 }
 
+/** The text of an image's /etc/passwd and /etc/group. */
+export interface AccountTables {
+  passwd: string;
+  group: string;
+}
+
 export const accountIds = (): Ids => ({ uid: process.getuid?.() ?? 0, gid: process.getgid?.() ?? 0 });
 
 const isNumber = (text: string): boolean => /^\d+$/.test(text);
@@ -39,18 +45,18 @@ export function checkNonRoot(pod: Pod, spec: Container, imageUser = ''): void {
     refuse(`container has runAsNonRoot and image has non-numeric user (${user}), cannot verify user is non-root`);
 }
 
-/** The security context wins over the image's user, and names are looked up in the image's tables. */
-export function identityOf(
-  tables: { passwd: string; group: string },
-  pod: Pod,
-  spec: Container,
-  imageUser = '',
-): Identity {
-  const { runAsUser, runAsGroup } = { ...pod.spec.securityContext, ...spec.securityContext };
-  const [user, group] = runAsUser === undefined ? imageUser.split(':') : [String(runAsUser)];
+/** Looks up `user[:group]`, by name or number, in the image's tables. */
+export function identityOfUser(tables: AccountTables, userAndGroup: string): Identity {
+  const [user, group] = userAndGroup.split(':');
   const users = rowsOf(tables.passwd);
   const uid = user ? idOf(user, users, 'user') : 0;
   const [, , , primaryGroup = '0', , home] = users.find((row) => row[2] === String(uid)) ?? [];
-  const gid = runAsGroup ?? idOf(group || primaryGroup, rowsOf(tables.group), 'group');
-  return { uid, gid, home: home || '/' };
+  return { uid, gid: idOf(group || primaryGroup, rowsOf(tables.group), 'group'), home: home || '/' };
+}
+
+/** The security context wins over the image's user. */
+export function identityOf(tables: AccountTables, pod: Pod, spec: Container, imageUser = ''): Identity {
+  const { runAsUser, runAsGroup } = { ...pod.spec.securityContext, ...spec.securityContext };
+  const [user, group] = runAsUser === undefined ? imageUser.split(':') : [runAsUser];
+  return identityOfUser(tables, `${user}:${runAsGroup ?? group ?? ''}`);
 }

@@ -7,11 +7,11 @@ import { SyscallProcess } from '../kernel/syscall-process.js';
 import { leadSession, openTerminal } from '../kernel/terminal.js';
 import { DEFAULT_PATH, argvOf, parseEnv, siteEnv } from '../process/command-line.js';
 import { type HostMount, type Launch, wiringOf } from '../process/launcher.js';
+import { chooseIdentity } from './choose-identity.js';
 import { RUN_FOLDER } from './command.js';
 import type { ApptainerContext } from './context.js';
 import { type ContainerEntry, type OuterNamespaces, become } from './enter.js';
 import { scriptedEnv, withGpuLibraries } from './environment.js';
-import { type Identity, accountIds, identityOf } from './identity.js';
 import { MessageFile } from './message-file.js';
 import { MountedImage } from './mounted-image.js';
 import { type CheckedMount, coverOtherPods, prepareMounts } from './mounts.js';
@@ -160,26 +160,12 @@ export class ContainerStart {
     }
   }
 
-  async #identity(init: SyscallProcess): Promise<Identity> {
-    const { pod, settings, needsAccountIds } = this.#context;
-    const { launch, image } = this.#request;
-    const read = (path: string): Promise<string> => init.readFile(path).catch(() => '');
-    const [passwd, group] = await Promise.all([read('/etc/passwd'), read('/etc/group')]);
-    const wanted = identityOf({ passwd, group }, pod, launch.spec, image.user);
-    const account = { ...wanted, ...accountIds() };
-    if (!needsAccountIds) return wanted.uid === 0 && settings.mappedRoot === false ? account : wanted;
-    if (wanted.uid !== 0 && wanted.uid !== account.uid) {
-      const message = `Ranks run as user ${account.uid}, not ${wanted.uid}: PMIx admits only the job's account`;
-      this.#warnings.push({ reason: 'UserOverridden', message });
-    }
-    return account;
-  }
-
   /** Moves `init` into the user namespace of its identity. The entry has only the image's env so far. */
   async #takeIdentity(init: SyscallProcess, outer: OuterNamespaces, hostProc: number): Promise<ContainerEntry> {
     const { namespaces, hostname } = this.#context;
     const { launch, image } = this.#request;
-    const { home, ...ids } = await this.#identity(init);
+    const { home, warning, ...ids } = await chooseIdentity(this.#context, { init, launch, image, cwd: this.#cwd });
+    if (warning) this.#warnings.push(warning);
     const identity = await namespaces.forIdentity(ids);
     const fd = await init.call('openat', hostProc, posix.relative('/proc', identity), constants.O_RDONLY | O_CLOEXEC);
     await init.call('close', hostProc);

@@ -132,10 +132,10 @@ export class SyscallProcess {
   }
 
   /** The start of a file, without ever blocking on one that is no regular file. */
-  async readFile(path: string): Promise<string> {
+  async readFile(path: string, mostBytes = LARGEST_FILE): Promise<string> {
     const fd = await this.open(path, constants.O_RDONLY | constants.O_NONBLOCK);
     const chunks: Buffer[] = [];
-    for (let size = 0; size < LARGEST_FILE; size += READ_BYTES) {
+    for (let size = 0; size < mostBytes; size += READ_BYTES) {
       const { result, output } = await this.callForOutput('read', fd, { output: READ_BYTES }, READ_BYTES);
       chunks.push(output.subarray(0, result));
       if (result < READ_BYTES) break;

@@ -46,8 +46,6 @@ export async function copyOutput(source: Process, sink: Sink): Promise<number> {
   return source.exited;
 }
 
-export const finishExec = (source: Process, _program: string, sink: Sink): Promise<number> => copyOutput(source, sink);
-
 /** Runs `copy` with a sink that keeps the start of the output. */
 export async function collect(copy: (sink: Sink) => Promise<number>): Promise<{ code: number; output: string }> {
   let output = '';

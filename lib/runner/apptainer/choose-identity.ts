@@ -1,0 +1,55 @@
+import type { PlannedImage } from '../../pod-dir/plan.js';
+import type { Cause } from '../../provider/index.js';
+import type { SyscallProcess } from '../kernel/syscall-process.js';
+import { DEFAULT_PATH, argvOf, parseEnv } from '../process/command-line.js';
+import type { Launch } from '../process/launcher.js';
+import type { ApptainerContext } from './context.js';
+import { type AccountTables, type Identity, accountIds, identityOf, identityOfUser } from './identity.js';
+import { canChangeUser } from './namespaces.js';
+import { findStepDown } from './step-down.js';
+
+/** Who a container runs as, with a warning if that is not who it asked to be. */
+export type ChosenIdentity = Identity & { warning?: Cause };
+
+/** A container whose file system is complete. */
+interface Candidate {
+  init: SyscallProcess;
+  launch: Launch;
+  image: PlannedImage;
+  cwd: string;
+}
+
+async function readTables(init: SyscallProcess): Promise<AccountTables> {
+  const read = (path: string): Promise<string> => init.readFile(path).catch(() => '');
+  const [passwd, group] = await Promise.all([read('/etc/passwd'), read('/etc/group')]);
+  return { passwd, group };
+}
+
+function asAccountForPmix(wanted: Identity): ChosenIdentity {
+  const account = { ...wanted, ...accountIds() };
+  if (wanted.uid === 0 || wanted.uid === account.uid) return account;
+  const message = `Ranks run as user ${account.uid}, not ${wanted.uid}: PMIx admits only the job's account`;
+  return { ...account, warning: { reason: 'UserOverridden', message } };
+}
+
+async function steppedDown(candidate: Candidate, tables: AccountTables): Promise<ChosenIdentity | undefined> {
+  const { init, launch, image, cwd } = candidate;
+  const env = { PATH: DEFAULT_PATH, ...parseEnv(image.env ?? []), ...launch.container.env };
+  const found = await findStepDown(init, argvOf(launch.container, image), { env, cwd });
+  if (!found) return undefined;
+  const message =
+    `The container starts as ${found.user}, whom ${found.script} would change to from root: ` +
+    "the job's account has no subordinate ids, which changing user needs. Set runAsUser to choose for yourself";
+  return { ...identityOfUser(tables, found.user), warning: { reason: 'UserOverridden', message } };
+}
+
+/** The identity that a kubelet would give a container, unless it could not work here. */
+export async function chooseIdentity(context: ApptainerContext, candidate: Candidate): Promise<ChosenIdentity> {
+  const tables = await readTables(candidate.init);
+  const wanted = identityOf(tables, context.pod, candidate.launch.spec, candidate.image.user);
+  if (context.needsAccountIds) return asAccountForPmix(wanted);
+  if (wanted.uid !== 0) return wanted;
+  if (context.settings.mappedRoot === false) return { ...wanted, ...accountIds() };
+  if (canChangeUser(context.namespaces.shared, wanted)) return wanted;
+  return (await steppedDown(candidate, tables)) ?? wanted;
+}
