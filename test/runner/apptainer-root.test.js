@@ -1,8 +1,8 @@
 import { mkdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { expect } from 'chai';
 import { signalIfAlive } from '#lib/runner/process/process-tree.js';
-import { descendantsOf, sh, tempDir, testImages, together } from '../support/index.js';
+import { descendantsOf, findTool, sh, tempDir, testImages, together } from '../support/index.js';
 import { customImage, onHostWhere } from './apptainer-images.js';
 import { at, emptyDir, inApptainer, trials } from './harness.js';
 
@@ -32,6 +32,18 @@ describe("a container's root in Apptainer", () => {
     const { logs } = await run({ volumes: [emptyDir('w')], containers }, { scratch, before });
     expect(logs.main).to.match(/^new\nvolume\n1\n.*No such file/);
     expect(logs.locked).to.include('Read-only file system');
+  });
+
+  it('is refused by name where the runtime makes no overlay', async () => {
+    const program = join(tempDir(), 'runtime');
+    const apptainer = await findTool('apptainer');
+    const withoutOverlay = `#!/bin/sh
+      for word; do shift; case $word in --overlay|stage/overlay) ;; *) set -- "$@" "$word";; esac; done
+      PATH=${dirname(apptainer)}:$PATH APPTAINER_UNDERLAY=1 exec ${apptainer} "$@"`;
+    writeFileSync(program, withoutOverlay, { mode: 0o755 });
+    const { ends } = await run({ containers: [sh('true')] }, { settings: { program } });
+    expect(ends.main).to.include({ reason: 'StartError' });
+    expect(ends.main.message).to.match(/made no overlay.*SingularityCE/);
   });
 
   it('outlives a SIGTERM to every process of the job', async () => {

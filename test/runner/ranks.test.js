@@ -110,6 +110,7 @@ describe("the runner's ranks, on Slurm", () => {
     const host = `
       mount -t tmpfs -o mode=755 none "$1"
       mkdir "$1/infiniband" "$1/shm" "$1/pts"
+      mount --bind /dev/pts "$1/pts"
       for name in null zero full random urandom tty infiniband/uverbs0 cxi0 other; do
         touch "$1/$name"
         if [ -e /dev/$name ]; then mount --bind /dev/$name "$1/$name"; else mount --bind /dev/zero "$1/$name"; fi

@@ -46,13 +46,16 @@ export async function copyMounts(init: SyscallProcess, namespace: string): Promi
   );
 }
 
+/** Whether the root is an overlay, of the kernel or of FUSE. */
+export const isOnOverlay = (init: SyscallProcess): boolean => rootOf(mountsOf(init))?.type.includes('overlay') === true;
+
 /**
  * Lays a kernel overlay over Apptainer's read-only root, and tells whether that worked. Apptainer's own writable
  * overlay goes through FUSE over a SIF, and over a folder it lacks `userxattr`, without which no folder can be removed.
  */
 export async function addWritableLayer(init: SyscallProcess): Promise<boolean> {
   const layer = `${STAGE}/${LAYER}`;
-  if (!rootOf(mountsOf(init))?.type.includes('overlay')) return false;
+  if (!isOnOverlay(init)) return false;
   try {
     await init.call('setxattr', layer, 'user.podferry', '', 0, 0);
     const options = `lowerdir=/,upperdir=${layer}/upper,workdir=${layer}/work,userxattr`;

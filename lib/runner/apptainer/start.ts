@@ -18,8 +18,12 @@ import { type CheckedMount, coverOtherPods, prepareMounts } from './mounts.js';
 import { canChangeUser } from './namespaces.js';
 import { podFileMounts } from './pod-files.js';
 import { privilegesOf } from './privileges.js';
-import { LAYER, addWritableLayer, copyMounts, finishRoot } from './root.js';
+import { LAYER, addWritableLayer, copyMounts, finishRoot, isOnOverlay } from './root.js';
 import { type EnterableContainer, killLeftoversAtExit, runningContainer } from './running.js';
+
+const NO_OVERLAY =
+  'the container runtime made no overlay for the root, as SingularityCE 3 does not without privilege: ' +
+  'use Apptainer 1.3 or later, with "enable overlay = yes" in its configuration';
 
 /** One run of a container. */
 export interface StartRequest {
@@ -143,6 +147,7 @@ export class ContainerStart {
     await this.#mountImage(init, mounts, false);
     if (await addWritableLayer(init)) return true;
     await this.#mountImage(init, mounts, true);
+    if (!isOnOverlay(init)) throw new Error(NO_OVERLAY);
     return false;
   }
 

@@ -2,6 +2,11 @@ import { type ChildProcessByStdio, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { constants, openSync } from 'node:fs';
 import type { Readable, Writable } from 'node:stream';
+import { withDeadline } from '../../common/time.js';
+import { signalIfAlive } from './process-tree.js';
+
+/** How long killed processes have to end, before the shell is left to look for them. */
+const KILL_MS = 500;
 
 // Requests are lines on its input, and an answer ends with a dot. The end of the input means that the runner is gone.
 const SCRIPT = `
@@ -41,7 +46,7 @@ export interface Pipe {
 export class HelperShell {
   readonly #shell: ChildProcessByStdio<Writable, Readable, null>;
   readonly #closed: Promise<unknown>;
-  readonly #guarded = new Set<number>();
+  readonly #guarded = new Map<number, Promise<unknown>>();
   #queue: Promise<unknown> = Promise.resolve();
 
   constructor(
@@ -59,10 +64,10 @@ export class HelperShell {
   /** Has the process, and the group and session that it leads, killed if the runner dies before `ended` settles. */
   guard(pid: number, ended: Promise<unknown>): void {
     const tell = (): void =>
-      void this.#inTurn(() => this.#shell.stdin.write(`guard ${[...this.#guarded].join(' ')}\n`));
-    this.#guarded.add(pid);
+      void this.#inTurn(() => this.#shell.stdin.write(`guard ${[...this.#guarded.keys()].join(' ')}\n`));
+    const released = ended.then(() => this.#guarded.delete(pid)).then(tell);
+    this.#guarded.set(pid, released);
     tell();
-    void ended.then(() => this.#guarded.delete(pid)).then(tell);
   }
 
   /** Three real pipes. Node's own are sockets, which a container could not open as /dev/stdout or /dev/stdin. */
@@ -86,7 +91,10 @@ export class HelperShell {
     await this.#inTurn(() => this.#ask(`owner ${userNamespace}`));
   }
 
+  /** The shell would read every process of the host to find the guarded sessions, so those are ended first. */
   async close(): Promise<void> {
+    for (const pid of this.#guarded.keys()) signalIfAlive(-pid, 'SIGKILL');
+    await withDeadline(KILL_MS, undefined, () => Promise.all(this.#guarded.values())).catch(() => undefined);
     await this.#inTurn(() => this.#shell.stdin.end());
     await this.#closed;
   }
