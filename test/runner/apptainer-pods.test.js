@@ -135,7 +135,10 @@ describe("a pod's containers in Apptainer", () => {
     const added = resolvedPod({ containers: [sh('pidof tail; pidof sleep; cat /proc/1/root/f', { name: 'look' })] });
     const pod = { ...trial.pod.pod, spec: { ...trial.pod.pod.spec, ephemeralContainers: added.pod.spec.containers } };
     const ephemeralContainers = added.containers.map((container) => ({ ...container, targetContainer: 'main' }));
-    const launcher = await inApptainer({ initContainers: [], containers: [...trial.pod.containers, ...added.containers] });
+    const launcher = await inApptainer({
+      initContainers: [],
+      containers: [...trial.pod.containers, ...added.containers],
+    });
     await trial.directory.writePlan({ launcher, scratch: trial.scratch, address: '127.0.0.1' });
     await trial.directory.update({ volumes: [], containers: [], ephemeralContainers, pod });
     await trial.container(({ state }) => state.terminated, 'look');

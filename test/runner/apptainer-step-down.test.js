@@ -1,7 +1,8 @@
 import { expect } from 'chai';
 import { userToStepDownTo } from '#lib/runner/apptainer/step-down.js';
 
-const asRoot = (steps, before = '') => `#!/bin/sh\n${before}\nif [ "$(id -u)" = '0' ]; then\n\t${steps}\nfi\nexec "$@"\n`;
+const asRoot = (steps, before = '') =>
+  `#!/bin/sh\n${before}\nif [ "$(id -u)" = '0' ]; then\n\t${steps}\nfi\nexec "$@"\n`;
 
 describe('the user that an entrypoint runs itself again as', () => {
   for (const [script, user] of [

@@ -105,7 +105,10 @@ describe('real programs under an ordinary account', () => {
 
   it('sums with MPI under PMIx on two nodes, whatever user the pod asks for', () =>
     inPod(async (t) => {
-      const { log } = await t.output(allReduce({ securityContext: { runAsUser: 4321 } }), ranks('--nodes=2 --ntasks=2'));
+      const { log } = await t.output(
+        allReduce({ securityContext: { runAsUser: 4321 } }),
+        ranks('--nodes=2 --ntasks=2'),
+      );
       expect(log.match(/^rank .* node of \d/gm), log).to.have.members(
         [0, 1].map((rank) => `rank ${rank} sum {3.0} on a node of 1`),
       );
