@@ -24,7 +24,7 @@ function usage({ kubeconfig, kubectl, node, slurmConf, slurmBin, hostDir, logDir
 }
 
 /** The `sandbox` command: keeps a sandbox up until SIGINT or SIGTERM. */
-export function runSandbox(options: Pick<SandboxOptions, 'provider' | 'dir' | 'as'>): Promise<void> {
+export function runSandbox(options: Pick<SandboxOptions, 'provider' | 'dir' | 'as' | 'network'>): Promise<void> {
   return interruptibly(async (signal) => {
     console.log(`Starting a sandbox with the ${options.provider} provider...`);
     const onRestart = (role: string, ending: string): void =>

@@ -2,7 +2,7 @@ import { userInfo } from 'node:os';
 import { expect } from 'chai';
 import { Account } from '#lib/testing/host/account.js';
 import { Workspace } from '#lib/testing/host/workspace.js';
-import { inNamespace, launch, ORDINARY_ACCOUNT, sh, sharedSandbox, together } from '../support/index.js';
+import { inNamespace, launch, mount, ORDINARY_ACCOUNT, sh, sharedSandbox, together } from '../support/index.js';
 
 describe("the sandbox's Slurm", function () {
   this.timeout(240_000);
@@ -15,6 +15,19 @@ describe("the sandbox's Slurm", function () {
       await t.logged(/up/);
       const jobs = await sandbox.slurm.run('squeue', ['--noheader', '--format=%u']);
       expect(jobs.split('\n')).to.include(ORDINARY_ACCOUNT ?? userInfo().username);
+    });
+  });
+
+  it("has the node's StorageClass as the default", async () => {
+    await inNamespace(await sharedSandbox(), undefined, async (t) => {
+      const spec = { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '1Gi' } } };
+      await t.create('persistentvolumeclaims', 'data', { spec });
+      const volumes = [{ name: 'data', persistentVolumeClaim: { claimName: 'data' } }];
+      const containers = [sh('echo kept > /data/file; cat /data/file', { volumeMounts: [mount('data', '/data')] })];
+      expect(await t.output({ nodeName: undefined, volumes, containers })).to.deep.equal({
+        phase: 'Succeeded',
+        log: 'kept\n',
+      });
     });
   });
 

@@ -7,7 +7,7 @@ import { type Attachment, NETWORK_VERSION, type NetworkCall, type Standing } fro
 import { type Outcome, unknownCall } from '../../common/network/session.js';
 import { reset, splice } from '../../common/network/streams.js';
 import { Alarm, untilAborted, withDeadline } from '../../common/time.js';
-import { podHostname } from '../apptainer/mounts.js';
+import { podHostname } from '../apptainer/pod-files.js';
 import type { NetworkContext, NetworkEntry, PodInterface, PodNetwork } from '../ports/pod-network.js';
 import type { AgentNews } from './agent-messages.js';
 import { type DirectCall, type DirectServer, type DirectVerdict, serveDirect } from './direct.js';

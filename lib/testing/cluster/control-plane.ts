@@ -6,9 +6,10 @@ import { KubeClient } from '../../node/kube/client.js';
 import type { Daemon } from '../host/daemon.js';
 import { run } from '../host/run.js';
 import { Workspace } from '../host/workspace.js';
+import type { ClusterNamespace } from '../network/namespace.js';
 import { findTools } from '../tools/index.js';
 import { type Authority, createAuthority } from './authority.js';
-import { ADMIN_GROUPS, prepareFlags } from './flags.js';
+import { ADMIN_GROUPS, POD_NETWORK_FLAGS, prepareFlags } from './flags.js';
 
 const TOKEN_SECONDS = 365 * 24 * 3600;
 
@@ -18,6 +19,8 @@ export type Identity = { user: string; groups?: string[] } | { serviceAccount: s
 export interface ControlPlaneOptions {
   /** Added to the API server's flags; a repeated flag wins. */
   apiServerArgs?: string[];
+  /** Its programs run in there, and the API server's port is forwarded. */
+  namespace?: ClusterNamespace;
   /** Where the programs' logs go. By default they go when the cluster does. */
   logDir?: string;
   /** Gives up the start. */
@@ -82,6 +85,7 @@ async function isReady(client: KubeClient): Promise<boolean> {
  */
 export async function startControlPlane({
   apiServerArgs = [],
+  namespace,
   logDir,
   signal,
 }: ControlPlaneOptions = {}): Promise<ControlPlane> {
@@ -96,14 +100,19 @@ export async function startControlPlane({
       workspace.write(name, kubeconfigText(url, authority.cert, user));
     const kubeconfig = await writeKubeconfig('kubeconfig', await certificateUser(authority, 'admin', ADMIN_GROUPS));
     const flags = await prepareFlags(workspace, authority, port, kubeconfig);
-    const start = (name: keyof typeof flags, more: string[] = []): Daemon =>
-      workspace.start(name, tools[name], [...flags[name], ...more]);
+    const start = (name: keyof typeof flags, more: string[] = []): Daemon => {
+      const args = [...flags[name], ...more];
+      return namespace
+        ? workspace.start(name, ...namespace.command([tools[name], ...args]))
+        : workspace.start(name, tools[name], args);
+    };
+    await namespace?.exportPort(port);
     const client = new KubeClient({ kubeconfig, maxRequests: 64 });
 
     await start('etcd').until(() => existsSync(join(workspace.dir, 'etcd:0')), signal);
     let apiServer: Daemon | undefined;
     const startApiServer = async (): Promise<void> => {
-      apiServer ??= start('kube-apiserver', apiServerArgs);
+      apiServer ??= start('kube-apiserver', [...(namespace ? POD_NETWORK_FLAGS : []), ...apiServerArgs]);
       await apiServer.until(() => isReady(client), signal);
     };
     await startApiServer();

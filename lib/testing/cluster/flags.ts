@@ -1,5 +1,6 @@
 import { generateKeyPairSync } from 'node:crypto';
 import type { Workspace } from '../host/workspace.js';
+import { ADDRESSES } from '../network/addresses.js';
 import type { Authority } from './authority.js';
 
 export const ADMIN_GROUPS = ['system:masters'];
@@ -14,8 +15,25 @@ const ETCD_PEER_URL = 'unix://etcd-peer:0';
 const asFlags = (settings: Record<string, string | number | boolean>): string[] =>
   Object.entries(settings).map(([name, value]) => `--${name}=${value}`);
 
+/** For an API server in a namespace of its own, where real pods reach it. They follow the others, and so win. */
+export const POD_NETWORK_FLAGS = asFlags({
+  'bind-address': '0.0.0.0',
+  'advertise-address': ADDRESSES.host,
+  'endpoint-reconciler-type': 'lease',
+  'service-cluster-ip-range': ADDRESSES.services,
+});
+
 async function writeKeys(workspace: Workspace, authority: Authority): Promise<void> {
-  const hosts = ['127.0.0.1', '127.96.0.1', 'localhost', 'kubernetes', 'kubernetes.default', 'kubernetes.default.svc'];
+  const hosts = [
+    '127.0.0.1',
+    '127.96.0.1',
+    ADDRESSES.host,
+    ADDRESSES.apiService,
+    'localhost',
+    'kubernetes',
+    'kubernetes.default',
+    'kubernetes.default.svc',
+  ];
   const pairs = {
     ca: authority,
     serving: await authority.issue({ user: 'kube-apiserver', hosts }),

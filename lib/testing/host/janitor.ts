@@ -1,11 +1,15 @@
 // A program of its own. It reads "+PID" and "-PID" lines, and when its input ends, as it does however its parent goes,
 // it kills the process groups still listed and the jobs that they started, and removes the folder that it was given.
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { basename } from 'node:path';
 import { createInterface } from 'node:readline';
 import { pause } from '../../common/time.js';
 import { removeTree } from '../../pod-dir/remove-tree.js';
+import { removeCgroups } from '../network/cgroups.js';
 
 const ROUNDS = 30;
+/** A kubelet's containers take a while to end. */
+const CGROUP_ROUNDS = 300;
 const ROUND_MS = 100;
 const HELPER_SHELL = /\0podferry-(keeper|helper[\w-]*)\0/;
 
@@ -66,4 +70,5 @@ for (let round = 1; round <= ROUNDS; round += 1) {
   for (const { pid, isHelperShell } of left) if (!isHelperShell || round === ROUNDS) kill(pid);
   await pause(ROUND_MS);
 }
+for (let round = 1; round <= CGROUP_ROUNDS && !removeCgroups(basename(dir)); round += 1) await pause(ROUND_MS);
 await removeTree(dir);

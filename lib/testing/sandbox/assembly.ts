@@ -1,18 +1,24 @@
 import { randomBytes } from 'node:crypto';
-import { readFile, writeFile } from 'node:fs/promises';
+import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { V1Node } from '@kubernetes/client-node';
 import { type ControlPlane, startControlPlane } from '../cluster/control-plane.js';
 import { Account } from '../host/account.js';
 import { isListening } from '../host/claims.js';
-import { CLI } from '../host/package.js';
+import { CLI, PACKAGE_ROOT } from '../host/package.js';
 import { Workspace } from '../host/workspace.js';
+import { ADDRESSES } from '../network/addresses.js';
+import { ClusterNamespace } from '../network/namespace.js';
+import { podferryImage } from '../network/node-images.js';
+import { REAL_NODE_NAME, type RealNode, startRealNode } from '../network/real-node.js';
 import { type Backend, type ProviderName, startBackend } from './backends.js';
 import { SandboxFolder } from './folder.js';
 import type { Slurm, SlurmOptions } from './slurm.js';
 import { Supervised } from './supervised.js';
 
-const RBAC = new URL('../../../../examples/deploy/manifests/rbac.yaml', import.meta.url);
+const RBAC = 'deploy/manifests/rbac.yaml';
+const STORAGE = 'deploy/manifests/optional/storage.yaml';
+const NETWORK_RBAC = 'network/rbac.yaml';
 /** The names that the shipped RBAC is written for. */
 const NODE_NAME = 'podferry-1';
 const NODE_ACCOUNT = { serviceAccount: 'podferry', namespace: 'podferry' };
@@ -28,6 +34,8 @@ export interface SandboxOptions {
   link?: boolean;
   /** For root: the ordinary account that runs Slurm's jobs and the executor. */
   as?: string;
+  /** For root: the cluster has a real kubelet, in namespaces of its own, and pods get the cluster network. */
+  network?: boolean;
   /** With `as`: the account has a range of subordinate ids, as a site can give it. */
   subordinateIds?: boolean;
   /** With `slurm`: pods can also use the Debian image, which takes a minute to build the first time. */
@@ -46,6 +54,7 @@ type Facts = Partial<Backend['facts']> & {
   kubeconfig: string;
   kubectl: string;
   node: string;
+  clusterNode?: string;
   nodePid?: number;
   executorPid?: number;
   executorUrl?: string;
@@ -59,6 +68,8 @@ export type Sandbox = Facts & {
   slurm: Slurm | undefined;
   providerOptions: object;
   logDir: string;
+  /** Set with `network`. */
+  realNode: RealNode | undefined;
   /** Set with `as`. What a test makes for pods to write in must be open to it. */
   account: Account | undefined;
   stop(): Promise<void>;
@@ -86,9 +97,10 @@ class Assembly {
   readonly #options: SandboxOptions;
   readonly #workspace: Workspace;
   readonly #folder: SandboxFolder;
-  readonly #clusters: (ControlPlane | Slurm | undefined)[] = [];
+  readonly #clusters: (ControlPlane | Slurm | RealNode | undefined)[] = [];
   readonly #processes: Partial<Record<Role, Supervised>> = {};
   #account: Account | undefined;
+  #namespace: ClusterNamespace | undefined;
   #publish = (): void => undefined;
   #stopped: Promise<void> | undefined;
 
@@ -101,7 +113,9 @@ class Assembly {
   async start(): Promise<Sandbox> {
     const { provider, link = provider === 'slurm', providerOptions: extra } = this.#options;
     await this.#openAccount(link);
+    await this.#openNamespace();
     const [cluster, backend] = await this.#startClusters();
+    const realNode = await this.#startRealNode(cluster);
     const providerOptions = merged(backend.options, extra);
     const module = { module: backend.module, options: providerOptions };
     const [executor, kubeconfig] = await Promise.all([
@@ -120,6 +134,7 @@ class Assembly {
       kubeconfig: cluster.kubeconfig,
       kubectl: cluster.kubectl,
       node: NODE_NAME,
+      ...(realNode && { clusterNode: REAL_NODE_NAME }),
       ...executor,
       ...backend.facts,
       hostDir,
@@ -140,6 +155,7 @@ class Assembly {
       providerOptions,
       logDir,
       account: this.#account,
+      realNode,
       stop: () => this.stop(),
     };
   }
@@ -152,6 +168,7 @@ class Assembly {
   async #stopParts(): Promise<void> {
     await Promise.all(Object.values(this.#processes).map((each) => each.stop()));
     await Promise.all(this.#clusters.map(async (cluster) => cluster?.stop()));
+    await this.#namespace?.stop();
     await this.#folder.close();
     await this.#workspace.close();
   }
@@ -166,12 +183,29 @@ class Assembly {
     await this.#account.share(stateDir);
   }
 
+  async #openNamespace(): Promise<void> {
+    const { network, provider } = this.#options;
+    if (!network) return;
+    if (provider !== 'slurm') throw new Error('--network needs the slurm provider');
+    this.#namespace = await ClusterNamespace.open(this.#folder.logDir);
+  }
+
+  async #startRealNode(cluster: ControlPlane): Promise<RealNode | undefined> {
+    if (!this.#namespace) return undefined;
+    const node = await startRealNode(cluster, this.#namespace, {
+      logDir: this.#folder.logDir,
+      signal: this.#options.signal,
+    });
+    this.#clusters.push(node);
+    return node;
+  }
+
   /** Both are awaited even if one fails, so that the other can be stopped. */
   async #startClusters(): Promise<[ControlPlane, Backend]> {
     const { provider, slurmSettings: settings, debianImage, signal } = this.#options;
     const { logDir } = this.#folder;
     const [plane, backend] = [
-      startControlPlane({ logDir, signal }),
+      startControlPlane({ logDir, signal, namespace: this.#namespace }),
       startBackend(provider, this.#folder, { settings, logDir, signal, debianImage, account: this.#account }),
     ];
     await Promise.allSettled([
@@ -182,7 +216,12 @@ class Assembly {
   }
 
   async #grantRights(cluster: ControlPlane): Promise<string> {
-    await cluster.runKubectl(['create', '--validate=false', '-f', '-'], await readFile(RBAC, 'utf8'));
+    const hasStorage = this.#options.provider === 'slurm';
+    const files = [RBAC, ...(hasStorage ? [STORAGE] : []), ...(this.#namespace ? [NETWORK_RBAC] : [])];
+    const flags = files.map((file) => `--filename=${join(PACKAGE_ROOT, 'examples', file)}`);
+    await cluster.runKubectl(['create', '--validate=false', ...flags]);
+    const asDefault = { metadata: { annotations: { 'storageclass.kubernetes.io/is-default-class': 'true' } } };
+    if (hasStorage) await cluster.client.patch(`/apis/storage.k8s.io/v1/storageclasses/${NODE_NAME}`, asDefault);
     return cluster.kubeconfigFor(NODE_ACCOUNT);
   }
 
@@ -195,14 +234,15 @@ class Assembly {
       { provider, executor: { host: '127.0.0.1', port, tokenFile, interlink: true } },
       () => isListening(port),
     );
+    await this.#namespace?.importPort(port);
     return { executorUrl: `http://127.0.0.1:${port}`, executorTokenFile: tokenFile };
   }
 
   async #startNode(provider: object, settings: object, cluster: ControlPlane): Promise<void> {
     const server = { port: await this.#workspace.port(), healthPort: await this.#workspace.port() };
-    const podApiServer = { host: '127.0.0.1', port: Number(new URL(cluster.url).port) };
+    await this.#namespace?.exportPort(server.healthPort);
     const node = merged(
-      { name: NODE_NAME, address: '127.0.0.1', server, podApiServer, ...settings },
+      { name: NODE_NAME, server, ...(await this.#networkSettings(cluster)), ...settings },
       this.#options.nodeOptions,
     );
     const isServing = async (): Promise<boolean> =>
@@ -214,13 +254,24 @@ class Assembly {
     );
   }
 
+  async #networkSettings({ url }: ControlPlane): Promise<object> {
+    const podApiServer = { host: '127.0.0.1', port: Number(new URL(url).port) };
+    if (!this.#namespace) return { address: '127.0.0.1', podApiServer };
+    const network = { mode: 'cluster', standInImage: await podferryImage(), ranges: [ADDRESSES.all] };
+    return { address: ADDRESSES.host, network };
+  }
+
+  /** The executor runs as the account, and the node inside the cluster's namespace. */
+  #commandFor(role: Role, argv: string[]): string[] {
+    const placed = role === 'executor' ? this.#account?.command(argv) : this.#namespace?.command(argv).flat();
+    return placed ?? argv;
+  }
+
   async #supervise(role: Role, config: object, isUp: () => Promise<boolean>): Promise<void> {
     const file = join(this.#folder.stateDir, `${role}.json`);
     await writeFile(file, JSON.stringify(config, null, 2));
-    const account = role === 'executor' ? this.#account : undefined;
-    await account?.own(file);
-    const plain = [process.execPath, CLI, role, '--config', file];
-    const [program = '', ...args] = account?.command(plain) ?? plain;
+    if (role === 'executor') await this.#account?.own(file);
+    const [program = '', ...args] = this.#commandFor(role, [process.execPath, CLI, role, '--config', file]);
     // Settings meant for the user's real node must not redirect this one.
     const unset = Object.fromEntries(
       Object.keys(process.env)

@@ -75,13 +75,17 @@ async function slurmBackend(folder: SandboxFolder, options: BackendOptions): Pro
     options: {
       ...commands,
       directory: join(folder.stateDir, 'pods'),
+      volumesDirectory: join(folder.stateDir, 'volumes'),
       allowedFolders: [folder.hostDir, imageDir],
       executorAddress: '127.0.0.1',
       podAddress: '127.0.0.1',
       pollSeconds: 1,
       images: { aliases, format: asSif ? 'sif' : 'directory' },
     },
-    node: { taints: [{ key: 'virtual-node.interlink/no-schedule', value: 'true', effect: 'NoSchedule' }] },
+    node: {
+      provisionVolumes: true,
+      taints: [{ key: 'virtual-node.interlink/no-schedule', value: 'true', effect: 'NoSchedule' }],
+    },
     facts: { ...commands, busyboxImage },
     slurm,
   };

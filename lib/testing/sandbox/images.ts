@@ -58,7 +58,8 @@ export function canMountSif(): boolean {
   }
 }
 
-async function writeLayer(busybox: string, work: string): Promise<void> {
+/** Makes the files of an image in a folder under `work`, and gives that folder. */
+export async function writeBusyboxRoot(busybox: string, work: string): Promise<string> {
   const root = join(work, 'root');
   for (const [folder, mode] of Object.entries({
     '.': 0o755,
@@ -81,11 +82,21 @@ async function writeLayer(busybox: string, work: string): Promise<void> {
     'root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n',
   );
   await writeFile(join(root, 'etc/group'), 'root:x:0:\nnobody:x:65534:\n');
-  await run('tar', ['-cf', join(work, 'layer.tar'), '--owner=0', '--group=0', '--mode=a+rX', '-C', root, '.']);
+  return root;
 }
 
-async function writeArchive(
-  { reference, config: { entrypoint, cmd, env, workingDir }, archive }: TestImage,
+export async function packLayer(work: string): Promise<void> {
+  const asRoot = ['--owner=0', '--group=0', '--mode=a+rX'];
+  await run('tar', ['-cf', join(work, 'layer.tar'), ...asRoot, '-C', join(work, 'root'), '.']);
+}
+
+/** Writes an image of the layer that was packed last. */
+export async function writeArchive(
+  {
+    reference,
+    config: { entrypoint, cmd, env, workingDir },
+    archive,
+  }: Pick<TestImage, 'reference' | 'config' | 'archive'>,
   work: string,
 ): Promise<void> {
   const digest = createHash('sha256')
@@ -121,7 +132,8 @@ export async function testImages(signal?: AbortSignal): Promise<Record<keyof typ
   const { apptainer, busybox } = await findTools(['apptainer', 'busybox'], signal);
   const build = async (dir: string): Promise<void> => {
     const work = join(dir, 'work');
-    await writeLayer(busybox, work);
+    await writeBusyboxRoot(busybox, work);
+    await packLayer(work);
     const env = {
       ...process.env,
       ...envForApptainer(apptainer),

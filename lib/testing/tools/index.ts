@@ -9,7 +9,7 @@ import { relocatePmix } from './pmix.js';
 import { fromReleases, GO_ARCH } from './releases.js';
 import { installedPrograms, type Source } from './source.js';
 
-const KUBERNETES = '1.34.3';
+export const KUBERNETES = '1.34.3';
 const ETCD = '3.6.5';
 const HELM = '3.19.0';
 const VERSION_LIMIT_MS = 30_000;
@@ -106,7 +106,8 @@ async function findInstalled(name: string, { programs, allOrNone }: Bundle): Pro
   return undefined;
 }
 
-async function install(source: Source, signal?: AbortSignal): Promise<string> {
+/** The cache's folder for a source, filled if it is not there yet. */
+export async function install(source: Source, signal?: AbortSignal): Promise<string> {
   const [installer = ''] = source.needs.flatMap(installedPrograms);
   if (installer === '' && !isCached(source.entry)) throw new Error(`this needs ${source.needs.join(' or ')} on PATH`);
   return cached(source.entry, `installing ${source.title}`, (dir) => source.install(dir, installer, signal), signal);

@@ -1,0 +1,71 @@
+# What the cluster network needs besides examples/deploy/manifests/rbac.yaml. The policy must name your standInImage.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podferry-stand-ins
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: by-the-node
+      expression: request.userInfo.username == 'system:serviceaccount:podferry:podferry'
+    - name: not-its-own-pods
+      expression: oldObject == null || !has(oldObject.spec.nodeName) || oldObject.spec.nodeName != 'podferry-1'
+  variables:
+    - name: container
+      expression: object.spec.containers[0]
+  validations:
+    - message: the node may make and change only stand-ins
+      expression: >-
+        has(object.metadata.labels) && 'podferry/stand-in' in object.metadata.labels &&
+        object.metadata.labels['podferry/stand-in'] == 'podferry-1' &&
+        (oldObject == null ? size(object.metadata.labels) == 1 :
+          has(oldObject.metadata.labels) && object.metadata.labels == oldObject.metadata.labels &&
+          object.spec == oldObject.spec)
+    - message: a stand-in runs podferry's stand-in command and nothing else
+      expression: >-
+        size(object.spec.containers) == 1 && !has(object.spec.initContainers) &&
+        variables.container.image == 'localhost/podferry:0.2.0' && variables.container.args == ['stand-in'] &&
+        !has(variables.container.command) && !has(variables.container.env) && !has(variables.container.envFrom) &&
+        !has(variables.container.lifecycle) && !has(variables.container.ports) &&
+        !has(variables.container.livenessProbe) && !has(variables.container.readinessProbe) &&
+        !has(variables.container.startupProbe)
+    - message: a stand-in has no privilege and nothing of its host's
+      expression: >-
+        !has(object.spec.hostNetwork) && !has(object.spec.hostPID) && !has(object.spec.hostIPC) &&
+        !has(object.spec.resourceClaims) && object.spec.securityContext.runAsNonRoot &&
+        variables.container.securityContext.allowPrivilegeEscalation == false &&
+        !has(variables.container.securityContext.privileged) && !has(variables.container.securityContext.runAsNonRoot) &&
+        !has(variables.container.securityContext.capabilities.add)
+    - message: a stand-in mounts only the node's address and a token for the node
+      expression: >-
+        object.spec.serviceAccountName == 'default' && size(object.spec.volumes) == 1 &&
+        variables.container.volumeMounts.all(mount, mount.mountPath == '/var/run/podferry') &&
+        object.spec.volumes[0].projected.sources.all(source, has(source.downwardAPI) ||
+          (has(source.serviceAccountToken) && source.serviceAccountToken.audience == 'podferry/stand-in'))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podferry-stand-ins
+spec:
+  policyName: podferry-stand-ins
+  validationActions: [Deny]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podferry:podferry:podferry:network
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create, patch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podferry:podferry:podferry:network
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "podferry:podferry:podferry:network"}
+subjects:
+  - {kind: ServiceAccount, name: podferry, namespace: podferry}
