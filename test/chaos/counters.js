@@ -25,8 +25,14 @@ function hasWrongExit({ plan: { exitCode }, outcome }) {
 const shown = (pod) => (pod ? JSON.stringify({ ...summary(pod), message: pod.status.message }) : 'gone');
 const describe = ({ name, uid, plan, stuck, outcome }) => `${name} ${uid} (${plan.fate}): ${stuck ?? shown(outcome)}`;
 
-/** What went wrong, as a list of descriptions for each counter. Nothing that podferry says of itself, but for pod status, is an input. */
-export function count({ records, runs, jobs }) {
+/** It began to run and was not yet deleted, but its work was cut short, or it was failed while that went on. */
+function wasEnded(record, tokens, finished) {
+  const isCutShort = !record.plan.deletion && !record.stuck && !finished.has(record.uid);
+  return tokens.length > 0 && (isCutShort || failedUnasked(record));
+}
+
+/** What went wrong, as descriptions for each counter. Of what podferry says of itself, only pod status is an input. */
+export function count({ records, runs, finished, jobs }) {
   const pods = (test) => records.filter((record) => test(record, runs.get(record.uid) ?? [])).map(describe);
   return {
     'empty tokens': pods((_, tokens) => tokens.some((length) => !(length > 0))),
@@ -35,6 +41,7 @@ export function count({ records, runs, jobs }) {
     'stuck pods': pods(({ stuck }) => stuck),
     'wrong exit codes': pods((record) => endedByItself(record) && hasWrongExit(record)),
     'failed or vanished unasked': pods(failedUnasked),
+    'healthy pods that were ended': pods((record, tokens) => wasEnded(record, tokens, finished)),
     'ended without running': pods((record, tokens) => endedByItself(record) && tokens.length === 0),
   };
 }

@@ -1,8 +1,9 @@
+import { spawnSync } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { appendFileSync } from 'node:fs';
 import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { program } from 'commander';
 import { pause } from '#lib/common/time.js';
 import { Api } from '../bench/api.js';
@@ -11,7 +12,8 @@ import { PodView } from '../bench/pod-view.js';
 import { startSandbox } from '../support/index.js';
 import { count, parseLedger } from './counters.js';
 import { injectFaults } from './faults.js';
-import { LEDGER, planFor, PLANTED } from './plans.js';
+import { FINISHERS, LEDGER, planFor, PLANTED } from './plans.js';
+import { FaultySite } from './site.js';
 import { Workload } from './workload.js';
 
 const PROGRESS_MS = 15_000;
@@ -33,6 +35,14 @@ const flags = program
   .parse()
   .opts();
 
+// Only root can have a disk to fill, and its mount stays in a namespace of this run's own.
+const ownsMounts = process.env.CHAOS_OWNS_MOUNTS === '1';
+if (process.getuid() === 0 && !ownsMounts) {
+  const env = { ...process.env, CHAOS_OWNS_MOUNTS: '1' };
+  const { status } = spawnSync('unshare', ['--mount', ...process.argv], { env, stdio: 'inherit' });
+  process.exit(status ?? 1);
+}
+
 /** The jobs that Slurm still has once the node has had time to sweep up. */
 async function jobsLeft(slurm, limitMs) {
   await pause(AFTERMATH_MS);
@@ -42,7 +52,8 @@ async function jobsLeft(slurm, limitMs) {
   }
 }
 
-async function runUnderFaults(sandbox, api) {
+async function runUnderFaults(sandbox, site, api) {
+  const stateDir = dirname(sandbox.logDir);
   const note = (text) => appendFileSync(join(sandbox.logDir, 'chaos.log'), `${new Date().toISOString()} ${text}\n`);
   const workload = new Workload({
     api,
@@ -56,7 +67,7 @@ async function runUnderFaults(sandbox, api) {
   const progress = setInterval(() => console.log(`${workload.finished} of ${plans.length} pods`), PROGRESS_MS);
   const done = new AbortController();
   const [faults] = await Promise.all([
-    injectFaults(sandbox, { seed: flags.seed, pace: flags.plant ? 0 : flags.pace, note }, done.signal),
+    injectFaults({ sandbox, site, stateDir }, { seed: flags.seed, pace: flags.plant ? 0 : flags.pace, note }, done.signal),
     workload.run(plans, flags.inFlight).finally(() => done.abort()),
   ]).finally(() => clearInterval(progress));
   return { faults, records: workload.records };
@@ -66,9 +77,8 @@ function report({ records, runs, faults, findings, seconds }) {
   const fates = {};
   for (const { plan } of records) fates[plan.fate] = (fates[plan.fate] ?? 0) + 1;
   const reused = records.filter(({ reusesName }) => reusesName).length;
-  console.log(
-    `\n${records.length} pods in ${seconds} s with seed ${flags.seed}; ${runs.size} ran, and ${reused} took the name of an earlier one`,
-  );
+  console.log(`\n${records.length} pods in ${seconds} s with seed ${flags.seed}`);
+  console.log(`${runs.size} ran, and ${reused} took the name of an earlier one`);
   const counters = Object.fromEntries(Object.entries(findings).map(([name, found]) => [name, found.length]));
   for (const table of [fates, faults, counters]) {
     console.log(
@@ -83,21 +93,28 @@ function report({ records, runs, faults, findings, seconds }) {
 
 const dir = await mkdtemp(join(tmpdir(), 'podferry-chaos-'));
 console.log(`seed ${flags.seed}; logs in ${dir}`);
+if (!ownsMounts) console.log('The disk is never full in this run, since only root can mount one.');
+const site = new FaultySite(dir, ownsMounts);
+const providerOptions = await site.prepare();
 // Slurm forgets a job almost at once, so exit codes must outlive its memory.
-const sandbox = await startSandbox({ provider: 'slurm', dir, slurmSettings: { MinJobAge: 2, KillWait: 5 } });
+const slurmSettings = { MinJobAge: 2, KillWait: 5 };
+const sandbox = await startSandbox({ provider: 'slurm', dir: join(dir, 'sandbox'), slurmSettings, providerOptions });
 const api = await Api.open(sandbox.kubeconfig);
 try {
   const began = Date.now();
   const ledger = join(sandbox.hostDir, LEDGER);
-  await writeFile(ledger, '');
-  const { records, faults } = await runUnderFaults(sandbox, api);
+  const finishers = join(sandbox.hostDir, FINISHERS);
+  for (const file of [ledger, finishers]) await writeFile(file, '');
+  const { records, faults } = await runUnderFaults(sandbox, site, api);
   const jobs = await jobsLeft(sandbox.slurm, flags.patience * 1000);
   const runs = parseLedger(await readFile(ledger, 'utf8'));
-  const findings = count({ records, runs, jobs });
+  const finished = new Set((await readFile(finishers, 'utf8')).split('\n'));
+  const findings = count({ records, runs, finished, jobs });
   report({ records, runs, faults, findings, seconds: Math.round((Date.now() - began) / 1000) });
   process.exitCode = Object.values(findings).flat().length === 0 ? 0 : 1;
 } finally {
   api.close();
   await sandbox.stop();
+  await site.close();
 }
 if (process.exitCode === 0) await rm(dir, { recursive: true });

@@ -2,9 +2,12 @@ import { mount, sh } from '../support/pods.js';
 import { randomStream } from './random.js';
 
 export const LEDGER = 'ledger';
+export const FINISHERS = 'finishers';
 const TOKEN = '/var/run/secrets/kubernetes.io/serviceaccount/token';
 /** Every run's first act. One short append is atomic. */
 const SIGN_IN = `echo "$POD_UID $(cat ${TOKEN} | wc -c)" >> /host/${LEDGER}`;
+/** The last act of a run that nothing cut short. */
+const SIGN_OFF = `echo "$POD_UID" >> /host/${FINISHERS}`;
 /** A pod that is to be deleted never ends by itself, so a job that is left behind stays to be counted. */
 const LINGER = 'trap "exit 0" TERM; sleep 86400 & wait';
 
@@ -22,14 +25,12 @@ const running = (script, rest) => ({ containers: [container(`${SIGN_IN}; ${scrip
 export function planFor(seed, index) {
   const random = randomStream(seed, `pod ${index}`);
   const passesName = random.chance(0.5);
-  if (random.chance(0.6)) {
+  const isLong = index % 10 === 0;
+  if (isLong || random.chance(0.55)) {
     const exitCode = random.chance(0.5) ? 0 : Math.floor(random.between(1, 100));
-    return {
-      fate: 'ends by itself',
-      exitCode,
-      passesName,
-      spec: running(`sleep ${random.pick([0, 0, 0.5, 2, 5])}; exit ${exitCode}`),
-    };
+    const seconds = isLong ? Math.round(random.between(60, 120)) : random.pick([0, 0, 0.5, 2, 5]);
+    const spec = running(`sleep ${seconds}; ${SIGN_OFF}; exit ${exitCode}`);
+    return { fate: isLong ? 'runs for long' : 'ends by itself', exitCode, seconds, passesName, spec };
   }
   const [forced, early] = [random.chance(0.5), random.chance(0.5)];
   // From 1 ms to 2 s, evenly by order of magnitude: the token request, the hand-over, sbatch and the queue all get their share.
@@ -42,14 +43,15 @@ export function planFor(seed, index) {
   };
 }
 
-/** Pods that really do what each counter looks for, though each is expected to exit with 0 after one run with a token. */
+/** Pods that really do what each counter looks for. Each is expected to exit with 0 after one run with a token. */
 export const PLANTED = Object.entries({
-  'has no token': running('true', { automountServiceAccountToken: false }),
-  'runs twice': running('true', { initContainers: [container(SIGN_IN, 'first')] }),
+  'has no token': running(SIGN_OFF, { automountServiceAccountToken: false }),
+  'runs twice': running(SIGN_OFF, { initContainers: [container(SIGN_IN, 'first')] }),
   'waits for a Secret for ever': {
     containers: [{ ...container('true'), envFrom: [{ secretRef: { name: 'absent' } }] }],
   },
-  'exits with another code': running('exit 3'),
+  'exits with another code': running(`${SIGN_OFF}; exit 3`),
+  'is cut short': running('exit 0'),
   'is refused': { containers: [{ ...container('true'), securityContext: { privileged: true } }] },
   'skips its work': { containers: [container('true')] },
 }).map(([fate, spec]) => ({ fate, exitCode: 0, spec }));

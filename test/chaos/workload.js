@@ -7,7 +7,10 @@ const GONE_POLL_MS = 500;
 
 /** Takes pods through their plans as a user would, and keeps a record of what the API server showed of each. */
 export class Workload {
-  /** `outcome` is the last copy before we deleted the pod; `vanished` says that someone else did; `stuck` says where a wait ran out. */
+  /**
+   * `outcome` is the last copy before we deleted the pod, `vanished` says that someone else did, and `stuck` says
+   * where a wait ran out.
+   */
   records = [];
   finished = 0;
 
@@ -37,12 +40,12 @@ export class Workload {
   async #live(record) {
     const {
       name,
-      plan: { deletion, fate },
+      plan: { deletion, fate, seconds = 0 },
     } = record;
     record.uid = await this.#create(record);
     this.note(`created ${name} ${record.uid}, which ${deletion ? 'is ' : ''}${fate}`);
     const isThere = (pod) => pod?.uid === record.uid;
-    const wait = (test) => this.view.wait(name, test, this.limitMs);
+    const wait = (test) => this.view.wait(name, test, this.limitMs + seconds * 1000);
     if (!deletion?.early) {
       await wait(isThere);
       await wait((pod) => !isThere(pod) || ended(pod) || (deletion && isRunning(pod)));
