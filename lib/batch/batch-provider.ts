@@ -92,6 +92,7 @@ export class BatchProvider implements Provider {
   readonly #closed = new AbortController();
   readonly #site: OwnerSite;
   readonly #health: Health;
+  readonly #paths: HostPaths;
   readonly #claims: ClaimFolders;
   readonly #images: ImageSource | undefined;
   /** By path. */
@@ -118,12 +119,15 @@ export class BatchProvider implements Provider {
     this.#claims = new ClaimFolders({ directory, volumesDirectory, claims });
     this.#images = images && new ImageSource(cache, images);
     this.#health = new Health(queueSite, queue);
-    const paths = new HostPaths({ allowed: allowedFolders, own, scratch: scratchFolders }, this.#claims, guard);
+    const rules = { allowed: allowedFolders, own, volumes: volumesDirectory, scratch: scratchFolders };
+    const paths = new HostPaths(rules, this.#claims, guard);
+    this.#paths = paths;
     const submitter = new JobSubmitter({
       system,
       queue,
+      pace: queueSite.pace,
       paths,
-      images: this.#images && new PodImages(this.#images, paths),
+      images: this.#images && new PodImages(this.#images, paths, guard),
       hostsToAvoid: (job) => this.#hostsToAvoid(job),
     });
     this.#site = { system, queue, guard, metrics, follower, submitter, logger, closed };
@@ -232,12 +236,14 @@ export class BatchProvider implements Provider {
   /** Makes a folder in `volumesDirectory`. */
   async createVolume(claim: VolumeRequest, ctx: Context): Promise<CreatedVolume> {
     await this.#storeOf(ctx).enter(ctx.backend, { make: true });
+    await this.#paths.requireVolumes();
     return this.#claims.create(claim, ctx.owner);
   }
 
   /** As `Provider.deleteVolume`. */
   async deleteVolume(volume: VolumeRef, ctx: Context): Promise<void> {
     await this.#storeOf(ctx).enter(ctx.backend);
+    await this.#paths.requireVolumes();
     await this.#claims.delete(volume, ctx.owner);
   }
 

@@ -11,6 +11,8 @@ export interface PathRules {
   allowed: string[];
   /** The provider's own folders, which hold every pod's secrets, images and volumes. */
   own: string[];
+  /** The one of them that holds provisioned volumes. */
+  volumes?: string;
   /** Where pods keep their scratch data. `$NAME` is a variable of a job. */
   scratch: string[];
 }
@@ -28,6 +30,7 @@ const KINDS: Record<string, (info: Stats) => boolean> = {
 };
 /** Errors that tell of the path. Any other tells of the file system. */
 const PATH_ERRORS = ['EACCES', 'EPERM', 'ELOOP', 'ENOTDIR', 'ENAMETOOLONG'];
+const REAL_PATH_MS = 30_000;
 const VARIABLE = /\$\{(\w+)\}|\$(\w+)/g;
 /** Variables that are the same in a job as here. */
 const ACCOUNT_VARIABLES = ['HOME', 'USER', 'LOGNAME'];
@@ -70,6 +73,7 @@ export class HostPaths {
   readonly #guard: StorageGuard;
   /** The allowed folders that have existed. One that no longer does is away, and must not be made again. */
   readonly #seen = new Set<string>();
+  readonly #realPaths = new Map<string, { path: string; until: number }>();
 
   constructor(rules: PathRules, claims: ClaimFolders, guard: StorageGuard) {
     this.#rules = { ...rules, allowed: rules.allowed.map((folder) => resolve(folder)) };
@@ -87,9 +91,9 @@ export class HostPaths {
     if (!isAbsolute(path) || path.includes('\0')) throw this.#outside(path, what);
     const real = await this.#allowedDestination(resolve(path), what);
     for (const folder of this.#rules.own) {
-      const own = await destinationOf(resolve(folder));
-      if (own.is === 'away' || own.is === 'dangling') throw notMounted(`${what} ${path} must wait: ${folder} is away`);
-      if (own.is === 'found' && (isWithin(real, own.path) || isWithin(own.path, real))) {
+      const own = await this.#realPathOf(resolve(folder));
+      if (own === undefined) throw notMounted(`${what} ${path} must wait: ${folder} is away`);
+      if (isWithin(real, own) || isWithin(own, real)) {
         throw notAllowed(`${what} ${path} is not allowed: it overlaps the folder in which pods and images are kept`);
       }
     }
@@ -114,13 +118,30 @@ export class HostPaths {
       const prepare = (path: string, type: string): Promise<string> => this.#prepare(volume.name, path, type);
       if (volume.kind === 'hostPath') paths.push([volume.name, await prepare(volume.path, volume.type)]);
       if (volume.kind !== 'claim') continue;
+      if (volume.source?.kind === 'created') await this.requireVolumes();
       paths.push([volume.name, await this.#claims.pathOf(pod.namespace, volume, { holder, prepare })]);
     }
     return Object.fromEntries(paths);
   }
 
+  /** Throws while the folder of provisioned volumes hangs. */
+  async requireVolumes(): Promise<void> {
+    const { volumes } = this.#rules;
+    if (volumes !== undefined && !(await this.#guard.answers(volumes))) throw notMounted(`${volumes} does not answer`);
+  }
+
   async #locate(path: string): Promise<Destination> {
     return (await this.#guard.answers(path)) ? destinationOf(path) : { is: 'away', why: 'does not answer' };
+  }
+
+  /** Where a folder of the settings leads. While it is away, that is where it last led. */
+  async #realPathOf(folder: string): Promise<string | undefined> {
+    const known = this.#realPaths.get(folder);
+    if (known && performance.now() < known.until) return known.path;
+    const found = await this.#locate(folder);
+    const path = found.is === 'found' ? found.path : found.is === 'closed' ? folder : known?.path;
+    if (path !== undefined) this.#realPaths.set(folder, { path, until: performance.now() + REAL_PATH_MS });
+    return path;
   }
 
   async #locateAllowed(folder: string, isKnownToAnswer: boolean): Promise<Destination> {
@@ -172,8 +193,7 @@ export class HostPaths {
     const firstVariable = parts.findIndex((part) => part.includes('$'));
     const varying = firstVariable < 0 ? [] : parts.splice(firstVariable);
     const fixed = parts.join('/') || '/';
-    const found = await this.#locate(fixed);
-    const base = found.is === 'found' ? found.path : fixed;
+    const base = (await this.#realPathOf(fixed)) ?? fixed;
     if (isWithin(base, real)) return true;
     if (!isWithin(real, base)) return false;
     const below = real.slice(base.length).split('/').filter(Boolean);

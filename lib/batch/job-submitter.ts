@@ -10,11 +10,13 @@ import type { HostPaths } from './host-paths.js';
 import { ImageEdits } from './image-edits.js';
 import type { JobQueue } from './job-queue.js';
 import type { PodJob } from './job/pod-job.js';
+import type { Pace } from './options.js';
 import type { PodImages } from './pod-images.js';
 
 export interface SubmitterSite {
   system: BatchSystem;
   queue: JobQueue;
+  pace: Pace;
   paths: HostPaths;
   images: PodImages | undefined;
   /** The machines on which other pods hold a port that this one declares. */
@@ -94,6 +96,9 @@ export class JobSubmitter {
       failures = count;
       await this.#show(job, error).catch((cause: unknown) => job.warn('cannot fail a pod', cause));
     };
+    // A compute node that has lost the shared disk is given time: by default 10, 20 and 40 s.
+    const replaced = job.state.retired.length;
+    if (replaced > 0) await pause(this.#site.pace.filesMs * 2 ** replaced, signal);
     await retry(attempt, { ...RETRY, signal, onFailure }).catch(() => undefined);
   }
 

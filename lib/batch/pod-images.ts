@@ -13,6 +13,7 @@ import type { JobSettings } from './batch-system.js';
 import type { HostPaths } from './host-paths.js';
 import type { ImageSource } from './images/image-source.js';
 import type { PodJob } from './job/pod-job.js';
+import type { StorageGuard } from './store/storage-guard.js';
 
 // The kubelet's back-off.
 const FIRST_BACKOFF_MS = 10_000;
@@ -52,9 +53,11 @@ export const everyContainer = (pod: ResolvedPod): ResolvedContainer[] => [
 export class PodImages {
   readonly #source: ImageSource;
   readonly #paths: HostPaths;
+  readonly #guard: StorageGuard;
   readonly #updates = new WeakMap<PodJob, Updates>();
 
-  constructor(source: ImageSource, paths: HostPaths) {
+  constructor(source: ImageSource, paths: HostPaths, guard: StorageGuard) {
+    this.#guard = guard;
     this.#source = source;
     this.#paths = paths;
   }
@@ -124,9 +127,12 @@ export class PodImages {
     const specs = [...allContainers(pod.pod), ...(pod.pod.spec.ephemeralContainers ?? [])];
     const reason = pod.initContainers.length > 0 ? 'PodInitializing' : 'ContainerCreating';
     const pulling = `Pulling image "${image}"`;
+    const prefix = settings.imagePrefix ?? '';
+    const place = this.#source.placeOf(image, prefix);
+    if (place !== undefined && !(await this.#guard.answers(place))) throw new Error(`${place} does not answer`);
     let isPulling = false;
     const found = await this.#source.get(image, {
-      prefix: settings.imagePrefix ?? '',
+      prefix,
       architecture: settings.architecture,
       policy: specs.find((spec) => spec.name === name)?.imagePullPolicy ?? 'IfNotPresent',
       credentials: pod.pullCredentials,

@@ -250,7 +250,7 @@ function troubledStorage(it) {
     onLocalSite({}, async (site) => {
       const cause = { reason: 'JobFailed', message: 'it failed' };
       site.queue.bendListing = (jobs) => jobs.map((job) => ({ ...job, state: 'ended', cause }));
-      expect((await site.wait(await site.create(), isDone)).failure).to.eql(cause);
+      expect((await site.wait(await site.create(), isDone)).failure.message).to.include('made no output file');
       expect(site.queue.submissions).to.have.length(4);
     }),
   );

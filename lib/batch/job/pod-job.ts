@@ -291,7 +291,7 @@ export class PodJob {
     if (this.step.do === 'conclude') await this.#end({ failure: this.#verdict(output) });
   }
 
-  #verdict(output = ''): Failure | undefined {
+  #verdict(output: string | undefined): Failure | undefined {
     const { job, runner } = this.#state;
     const lastWord = job.is === 'ended' ? job.job : undefined;
     const hasStarted = runner.is !== 'absent';

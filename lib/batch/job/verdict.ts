@@ -27,8 +27,8 @@ export interface Evidence {
   job: BatchJob | undefined;
   hasStarted: boolean;
   status: RunnerStatus | undefined;
-  /** The end of what the job wrote. */
-  output: string;
+  /** The end of what the job wrote, unless it made no file for that. */
+  output: string | undefined;
 }
 
 /** Why a pod fails whose job is over, if it does. */
@@ -43,7 +43,11 @@ export function verdictOn({ label, job, hasStarted, status, output }: Evidence):
     ? { reason: 'JobLost', message: `${label} is gone, and its runner left no final status`, disruption: true }
     : { reason: 'JobFailed', message: `${label} ended before the pod could start` };
   const failure = failureOf(job) ?? unexplained;
-  return output === '' ? failure : { ...failure, message: `${failure.message}. Its output: ${output}` };
+  if (output === undefined && job?.cause?.reason === 'JobFailed') {
+    const hint = "It made no output file, so the compute node may not see the provider's directory";
+    return { ...failure, message: `${failure.message}. ${hint}` };
+  }
+  return !output ? failure : { ...failure, message: `${failure.message}. Its output: ${output}` };
 }
 
 /** Gives the containers that died with a job that ran out of memory the reason that a kubelet would. */
