@@ -1,13 +1,27 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { pause } from '#lib/common/time.js';
+import { isListening } from '#lib/testing/host/claims.js';
+import { until } from '../support/index.js';
 import { randomStream } from './random.js';
 
-/** False if the process is between two lives. The sandbox starts it again. */
-function kill(pid) {
+const RESTART_LIMIT_MS = 600_000;
+
+/** Kills a process once it listens, and waits for its successor, so that a slow machine still gets work done. */
+async function restart(role, { sandbox, stateDir }) {
+  const config = JSON.parse(await readFile(join(stateDir, `${role}.json`), 'utf8'));
+  const port = role === 'node' ? config.node.server.healthPort : config.executor.port;
+  const pidOf = () => sandbox[`${role}Pid`];
+  const whenUp = (test) => until(`the ${role}`, async () => test() && isListening(port), RESTART_LIMIT_MS);
+  await whenUp(() => true);
+  const pid = pidOf();
   try {
-    return process.kill(pid, 'SIGKILL');
+    process.kill(pid, 'SIGKILL');
   } catch {
-    return false;
+    // Another fault was quicker.
   }
+  await whenUp(() => pidOf() !== pid);
+  return true;
 }
 
 async function outage(stop, ms, start) {
@@ -25,23 +39,18 @@ async function lasting(ms, begun) {
   return true;
 }
 
-async function wrongDirectory({ sandbox, site, stateDir }, random) {
-  const putRight = await site.mistypeDirectory(stateDir);
-  kill(sandbox.executorPid);
+async function wrongDirectory(targets, random) {
+  const putRight = await targets.site.mistypeDirectory(targets.stateDir);
+  await restart('executor', targets);
   await pause(random.between(5000, 15_000));
   await putRight();
-  // A process that has only just started may still have read the wrong file.
-  for (let round = 0; round < 2; round++) {
-    kill(sandbox.executorPid);
-    await pause(1500);
-  }
-  return true;
+  return restart('executor', targets);
 }
 
 /** Each kind strikes on a schedule of its own, so they overlap. `strike` says whether it hit. */
 const FAULTS = {
-  'node killed': { everySeconds: 20, strike: ({ sandbox }) => kill(sandbox.nodePid) },
-  'executor killed': { everySeconds: 20, strike: ({ sandbox }) => kill(sandbox.executorPid) },
+  'node killed': { everySeconds: 20, strike: (targets) => restart('node', targets) },
+  'executor killed': { everySeconds: 20, strike: (targets) => restart('executor', targets) },
   'API server killed': {
     everySeconds: 75,
     strike: ({ sandbox: { cluster } }, random) =>

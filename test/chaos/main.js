@@ -12,7 +12,7 @@ import { PodView } from '../bench/pod-view.js';
 import { startSandbox } from '../support/index.js';
 import { count, parseLedger } from './counters.js';
 import { injectFaults } from './faults.js';
-import { FINISHERS, LEDGER, planFor, PLANTED } from './plans.js';
+import { FINISHERS, LEDGER, planFor, PLANTED, POOLS } from './plans.js';
 import { FaultySite } from './site.js';
 import { Workload } from './workload.js';
 
@@ -31,6 +31,7 @@ const flags = program
   .option('--seed <number>', "fixes each pod's fate and the schedule of faults", wholeNumber(0), randomInt(1e6))
   .option('--pace <factor>', 'faults come this many times as often; 0 for none', wholeNumber(0), 1)
   .option('--patience <seconds>', 'after this long a pod is stuck and a job is orphaned', wholeNumber(1), 240)
+  .option('--pooled <percent>', 'the share of pods that run in a warm pool', wholeNumber(0), 0)
   .option('--plant', 'instead, plant one real offender for each counter, to see it fire')
   .parse()
   .opts();
@@ -62,12 +63,16 @@ async function runUnderFaults(sandbox, site, api) {
     limitMs: flags.patience * 1000,
     note,
   });
-  const plans = flags.plant ? PLANTED : Array.from({ length: flags.pods }, (_, index) => planFor(flags.seed, index));
+  const plans = flags.plant ? PLANTED : Array.from({ length: flags.pods }, (_, index) => planFor(flags, index));
   if (flags.plant) await sandbox.slurm.run('sbatch', ['--output=/dev/null', '--wrap=sleep 86400']);
   const progress = setInterval(() => console.log(`${workload.finished} of ${plans.length} pods`), PROGRESS_MS);
   const done = new AbortController();
   const [faults] = await Promise.all([
-    injectFaults({ sandbox, site, stateDir }, { seed: flags.seed, pace: flags.plant ? 0 : flags.pace, note }, done.signal),
+    injectFaults(
+      { sandbox, site, stateDir },
+      { seed: flags.seed, pace: flags.plant ? 0 : flags.pace, note },
+      done.signal,
+    ),
     workload.run(plans, flags.inFlight).finally(() => done.abort()),
   ]).finally(() => clearInterval(progress));
   return { faults, records: workload.records };
@@ -95,7 +100,7 @@ const dir = await mkdtemp(join(tmpdir(), 'podferry-chaos-'));
 console.log(`seed ${flags.seed}; logs in ${dir}`);
 if (!ownsMounts) console.log('The disk is never full in this run, since only root can mount one.');
 const site = new FaultySite(dir, ownsMounts);
-const providerOptions = await site.prepare();
+const providerOptions = { ...(await site.prepare()), ...(flags.pooled > 0 && { pools: POOLS }) };
 // Slurm forgets a job almost at once, so exit codes must outlive its memory.
 const slurmSettings = { MinJobAge: 2, KillWait: 5 };
 const sandbox = await startSandbox({ provider: 'slurm', dir: join(dir, 'sandbox'), slurmSettings, providerOptions });

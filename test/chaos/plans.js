@@ -3,6 +3,7 @@ import { randomStream } from './random.js';
 
 export const LEDGER = 'ledger';
 export const FINISHERS = 'finishers';
+export const POOLS = { warm: { cpu: 16, memory: '16Gi', time: '60', maxJobs: 2, idleSeconds: 5 } };
 const TOKEN = '/var/run/secrets/kubernetes.io/serviceaccount/token';
 /** Every run's first act. One short append is atomic. */
 const SIGN_IN = `echo "$POD_UID $(cat ${TOKEN} | wc -c)" >> /host/${LEDGER}`;
@@ -22,7 +23,7 @@ const running = (script, rest) => ({ containers: [container(`${SIGN_IN}; ${scrip
  * What becomes of one pod. It ends by itself with `exitCode`, or has a `deletion`: so many milliseconds
  * after it was created, or after it was seen running. With `passesName`, the next pod takes its name at once.
  */
-export function planFor(seed, index) {
+function fateOf(seed, index) {
   const random = randomStream(seed, `pod ${index}`);
   const passesName = random.chance(0.5);
   const isLong = index % 10 === 0;
@@ -41,6 +42,11 @@ export function planFor(seed, index) {
     passesName,
     spec: running(LINGER),
   };
+}
+
+export function planFor({ seed, pooled }, index) {
+  const isPooled = randomStream(seed, `pool ${index}`).chance(pooled / 100);
+  return { ...fateOf(seed, index), annotations: isPooled ? { 'slurm-job.vk.io/pool': 'warm' } : undefined };
 }
 
 /** Pods that really do what each counter looks for. Each is expected to exit with 0 after one run with a token. */

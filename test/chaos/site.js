@@ -93,7 +93,10 @@ export class FaultySite {
     const { node, provider } = JSON.parse(await readFile(join(stateDir, 'node.json'), 'utf8'));
     const file = join(this.#dir, 'twin.json');
     const settings = { ...node, server: { ...node.server, port: 0, healthPort: 0 } };
-    await writeFile(file, JSON.stringify({ node: settings, provider: hasOwnBackend ? { module: 'memory' } : provider }));
+    await writeFile(
+      file,
+      JSON.stringify({ node: settings, provider: hasOwnBackend ? { module: 'memory' } : provider }),
+    );
     const twin = launchCli(['node', '--config', file]);
     const kill = () => twin.kill('SIGKILL');
     process.once('exit', kill);

@@ -70,7 +70,7 @@ export class Workload {
     }
   }
 
-  async #create({ name, plan: { spec } }) {
+  async #create({ name, plan: { spec, annotations } }) {
     const { node, hostDir } = this.sandbox;
     const volumes = [{ name: 'host', hostPath: { path: hostDir } }];
     const placed = {
@@ -79,7 +79,10 @@ export class Workload {
       restartPolicy: 'Never',
       terminationGracePeriodSeconds: 2,
     };
-    const created = await this.#call('POST', '', { metadata: { name }, spec: { ...spec, ...placed, volumes } });
+    const created = await this.#call('POST', '', {
+      metadata: { name, annotations },
+      spec: { ...spec, ...placed, volumes },
+    });
     // A conflict means that an earlier try got through before the API server died.
     return (created.metadata ?? (await this.#call('GET', `/${name}`)).metadata).uid;
   }

@@ -122,13 +122,17 @@ export class PodView {
     const { ending } = state;
     const id = jobIdOf(state);
     const status = statusOf(state);
+    const label = id === undefined ? undefined : labelOf(this.#system, id);
+    // An id that the batch system does not show to people is its private one.
+    const ownDetails = id !== undefined && label?.includes(id) ? { 'job-id': id } : undefined;
+    const details = { ...ownDetails, ...status?.details, ...this.job?.details };
     const isUnknown = !ending && state.runner.is === 'started' && !status && this.storageProblem !== undefined;
     return {
       ...this.#ref,
       failure: ending?.failure,
       containers: withOutOfMemory(this.#containers(state), ending?.failure),
-      id: id === undefined ? undefined : labelOf(this.#system, id),
-      details: id === undefined ? status?.details : { 'job-id': id, ...status?.details, ...this.job?.details },
+      id: label,
+      details: Object.keys(details).length > 0 ? details : undefined,
       host: this.job?.host ?? status?.host,
       podIP: status?.podIP,
       waiting: ending ? undefined : this.#whyWaiting(state, outage),
