@@ -102,6 +102,7 @@ describe("the runner's probes and hooks", () => {
         expect(await trial.running(name)).to.include({ started: true, ready: false });
       }),
     ]);
+    expect((await trial.event('ProbeWarning')).container).to.equal('unfollowed');
     expect(requests.find(({ url }) => url === '/ok?a=b').headers)
       .to.include({
         host: 'site',

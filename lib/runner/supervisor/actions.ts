@@ -75,6 +75,7 @@ async function httpProbe(action: HttpGet, target: ActionTarget, signal: AbortSig
   const { httpGet } = await import('./http-get.js');
   try {
     const status = await httpGet(call);
+    if (status >= 300 && status < 400) target.warn('ProbeWarning', `Probe terminated redirects, at status ${status}`);
     return status >= 200 && status < 400 ? undefined : `HTTP probe failed with statuscode: ${status}`;
   } catch (error) {
     return `Get "${call.url.href}": ${asFailure(error)}`;
@@ -86,11 +87,12 @@ async function httpHook(action: HttpGet, target: ActionTarget, signal: AbortSign
   const call = httpCall(action, 'kube-lifecycle', target, signal);
   const { httpGet, isPlainAnswer } = await import('./http-get.js');
   try {
-    await httpGet(call);
+    await httpGet({ ...call, ignoresBody: true });
   } catch (error) {
     if (!isPlainAnswer(error)) throw error;
     const httpHeaders = call.headers.filter(({ name }) => name.toLowerCase() !== 'authorization');
-    await httpGet(httpCall({ ...action, scheme: 'HTTP', httpHeaders }, call.agent, target, signal));
+    const plain = httpCall({ ...action, scheme: 'HTTP', httpHeaders }, call.agent, target, signal);
+    await httpGet({ ...plain, ignoresBody: true });
     const message = `request to HTTPS lifecycle hook ${call.url.host} got HTTP response, retry with HTTP succeeded`;
     target.warn('LifecycleHTTPFallback', message);
   }

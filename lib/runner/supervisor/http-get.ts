@@ -15,6 +15,8 @@ export interface HttpCall {
   headers: { name: string; value: string }[];
   /** The product in the default `User-Agent`. */
   agent: string;
+  /** A reply whose body breaks off counts all the same. */
+  ignoresBody?: boolean;
   /** Connects to a port of the URL's host. */
   connect(port: number): Promise<Socket>;
   signal: AbortSignal;
@@ -70,7 +72,9 @@ async function ask(call: HttpCall, url: URL): Promise<IncomingMessage> {
     });
     request.on('error', () => undefined);
     const [response] = (await once(request, 'response')) as [IncomingMessage];
-    await skipBody(response);
+    await skipBody(response).catch((error: unknown) => {
+      if (!call.ignoresBody || call.signal.aborted) throw error;
+    });
     return response;
   } finally {
     socket.destroy();
