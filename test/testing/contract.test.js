@@ -7,7 +7,7 @@ import { silentLogger } from '#lib/common/logger.js';
 import { IMAGE, sharedSandbox, tempDir, together } from '../support/index.js';
 
 const SIMULATED_HOOKS = ['features', 'stopPod', 'updatePod', 'watchPods', 'nodeStatus', 'logs'];
-const ALL_HOOKS = [...SIMULATED_HOOKS, 'exec', 'attach', 'portForward', 'stats'];
+const ALL_HOOKS = [...SIMULATED_HOOKS, 'exec', 'attach', 'portForward', 'stats', 'backendId'];
 
 /** Each provider gets an executor of its own, so that a restart is one of both ends. */
 const overTheLink = (makeProvider) => async () => {
