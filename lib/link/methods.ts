@@ -24,7 +24,7 @@ export type WantedStreams = z.input<typeof wantedStreamsSchema>;
  * How a method travels. A `call` shares a request with others, and a `watch` has one to itself. The rest take a
  * WebSocket each: for a stream that is the result (`readable`, `duplex`), or for the caller's streams (`command`).
  */
-export type Transport = 'call' | 'watch' | 'readable' | 'duplex' | 'command';
+export type MethodTransport = 'call' | 'watch' | 'readable' | 'duplex' | 'command';
 
 /** What the executor gives a method that travels in a batch. */
 export interface BatchEnd {
@@ -41,7 +41,7 @@ export interface SocketEnd {
   relay(source: Readable, sink?: Duplex): Promise<void>;
 }
 
-interface Row<Name extends MethodName, Params extends z.ZodType, T extends Transport> {
+interface Row<Name extends MethodName, Params extends z.ZodType, T extends MethodTransport> {
   transport: T;
   params: Params;
   /** Default: the method gives nothing. */
@@ -66,7 +66,7 @@ interface Row<Name extends MethodName, Params extends z.ZodType, T extends Trans
 /** A row of the table, without the types that tie its parts together. */
 export interface Method<Name extends MethodName = MethodName> {
   name: Name;
-  transport: Transport;
+  transport: MethodTransport;
   params: z.ZodType;
   result?: z.ZodType;
   accepted?: z.ZodType;
@@ -76,7 +76,7 @@ export interface Method<Name extends MethodName = MethodName> {
   invoke(provider: Required<Provider>, params: unknown, ctx: Context, end: BatchEnd | SocketEnd): Promise<unknown>;
 }
 
-const method = <Name extends MethodName, Params extends z.ZodType, T extends Transport>(
+const method = <Name extends MethodName, Params extends z.ZodType, T extends MethodTransport>(
   name: Name,
   row: Row<Name, Params, T>,
 ): Method<Name> => ({ name, ...row }) as Method<Name>;

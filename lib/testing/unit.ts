@@ -4,17 +4,17 @@ import { OptionsError, suggestion } from '../common/options.js';
 import type { Container, ListContext, Pod, PodEvent, ResolvedContainer, ResolvedPod } from '../provider/index.js';
 
 /** A container for `buildPod`. Default: `main`, of the image `busybox`, with nothing else set. */
-export interface ContainerParts extends Partial<ResolvedContainer> {
+export interface TestContainerParts extends Partial<ResolvedContainer> {
   /** More fields for its entry in the Pod, such as `resources`. */
   spec?: Partial<Container>;
 }
 
 /** What `buildPod` takes. Default: a new UID, the namespace `default`, one container and `restartPolicy: Never`. */
-export interface PodParts extends Partial<
+export interface TestPodParts extends Partial<
   Pick<ResolvedPod, 'uid' | 'namespace' | 'name' | 'restartPolicy' | 'volumes' | 'pullCredentials'>
 > {
-  containers?: ContainerParts[];
-  initContainers?: ContainerParts[];
+  containers?: TestContainerParts[];
+  initContainers?: TestContainerParts[];
   /** More fields for the Pod's metadata, such as `annotations`. */
   metadata?: Partial<Pod['metadata']>;
   /** More fields for the Pod's spec. */
@@ -30,18 +30,18 @@ function completed<T extends object>(source: string, defaults: T, parts: Partial
   return Object.fromEntries(entries.filter(([, value]) => value !== undefined)) as T;
 }
 
-function buildContainer(parts: ContainerParts): { resolved: ResolvedContainer; entry: Container } {
+function buildContainer(parts: TestContainerParts): { resolved: ResolvedContainer; entry: Container } {
   const unset = { workingDir: undefined, podIPMarker: undefined, targetContainer: undefined, spec: undefined };
   const defaults = { name: 'main', image: 'busybox', command: [], args: [], env: {}, mounts: [], ...unset };
-  const { spec, ...resolved } = completed<ResolvedContainer & ContainerParts>('buildPod', defaults, parts);
+  const { spec, ...resolved } = completed<ResolvedContainer & TestContainerParts>('buildPod', defaults, parts);
   const { name, image, command, args } = resolved;
   return { resolved, entry: { name, image, command, args, ...spec } };
 }
 
 /** A `ResolvedPod` for a unit test, with a Pod inside that agrees with it. */
-export function buildPod(parts: PodParts = {}): ResolvedPod {
+export function buildPod(parts: TestPodParts = {}): ResolvedPod {
   const newUid = randomUUID();
-  const defaults: Required<PodParts> = {
+  const defaults: Required<TestPodParts> = {
     uid: newUid,
     namespace: 'default',
     name: `pod-${newUid.slice(0, 8)}`,

@@ -33,6 +33,7 @@ describe('the contract is kept by', () => {
     slurmOptions = {
       ...providerOptions,
       directory: slurmDir,
+      volumesDirectory: tempDir(),
       allowedFolders: [...providerOptions.allowedFolders, sharedDir],
     };
   });
@@ -40,7 +41,7 @@ describe('the contract is kept by', () => {
   const providers = {
     memory: [() => memory, { runsCommands: false, hooks: SIMULATED_HOOKS }],
     process: [() => processProvider({ directory: processDir }, silentLogger), { sharedDir, hooks: ALL_HOOKS }],
-    Slurm: [() => slurmProvider(slurmOptions, silentLogger), { sharedDir, image: IMAGE, hooks: ALL_HOOKS }],
+    Slurm: [() => slurmProvider(slurmOptions, silentLogger), { sharedDir, image: IMAGE, hooks: [...ALL_HOOKS, 'createVolume'] }],
   };
   for (const [name, [makeProvider, options]] of Object.entries(providers)) {
     for (const [way, make] of Object.entries({ directly: makeProvider, 'over the link': overTheLink(makeProvider) })) {

@@ -19,7 +19,7 @@ import {
 import { Refused } from '../../link/client/connection.js';
 import { Unreachable } from '../../link/client/http.js';
 import { JOB_ANNOTATION } from '../wire.js';
-import { Job, type Presence } from './job.js';
+import { Job, type JobPresence } from './job.js';
 import type { InterlinkSettings } from './options.js';
 import { PeerError } from './peer-error.js';
 import { Peer } from './peer.js';
@@ -126,7 +126,7 @@ export class InterlinkProvider implements Provider {
     return this.#peer.close();
   }
 
-  #jobOf(ref: PodRef, presence?: Presence): Job {
+  #jobOf(ref: PodRef, presence?: JobPresence): Job {
     const job = this.#jobs.get(ref.uid) ?? new Job(ref, presence ?? this.#presenceOf(ref));
     this.#jobs.set(ref.uid, job);
     if (ref.pod) job.pod = ref.pod;
@@ -134,7 +134,7 @@ export class InterlinkProvider implements Provider {
   }
 
   /** Only a pod that is older than this process can have been sent without its knowing. */
-  #presenceOf({ pod }: PodRef): Presence {
+  #presenceOf({ pod }: PodRef): JobPresence {
     if (Date.parse(pod?.metadata.creationTimestamp ?? '') > this.#startedAt + CLOCK_SKEW_MS) return 'no';
     return pod?.metadata.annotations?.[JOB_ANNOTATION] && pod.status?.startTime ? 'yes' : 'maybe';
   }

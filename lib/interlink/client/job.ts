@@ -7,7 +7,7 @@ import { progressOf, statedContainers, type Status } from './replies.js';
 const PATIENCE_MS = 60_000;
 
 /** Whether the peer has the job. `maybe` follows a restart or a lost reply, and only a status can settle it. */
-export type Presence = 'no' | 'maybe' | 'yes';
+export type JobPresence = 'no' | 'maybe' | 'yes';
 
 function recordedEnds({ status }: Pod): ContainerReport[] {
   return [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])].flatMap(({ name, state }) =>
@@ -34,7 +34,7 @@ export class Job {
 
   constructor(
     { uid, namespace, name, pod }: PodRef,
-    public presence: Presence,
+    public presence: JobPresence,
   ) {
     this.#ref = { uid, namespace, name };
     this.#source = pod ?? { metadata: this.#ref, spec: { containers: [] } };

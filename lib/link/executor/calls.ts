@@ -4,7 +4,7 @@ import type { Owner } from '../../provider/index.js';
 import { checked } from '../input.js';
 import { BATCH_METHODS, type BatchEnd } from '../methods.js';
 import { type Batch, batchSchema, DEFAULT_HEARTBEAT_SECONDS, encodeError } from '../protocol.js';
-import type { CallSite, Dispatcher } from './dispatch.js';
+import type { CallSite, CallDispatcher } from './dispatch.js';
 import { requireOwner, type Visit } from './http.js';
 import { BatchReply } from './reply.js';
 
@@ -21,11 +21,11 @@ interface BatchScope {
 
 /** Runs the calls of each batch side by side, and answers each as soon as it ends. */
 export class CallService {
-  readonly #dispatcher: Dispatcher;
+  readonly #dispatcher: CallDispatcher;
   readonly #running = new Map<string, AbortController>();
   readonly #deletions = new LRUCache<string, number>({ max: REMEMBERED_DELETIONS });
 
-  constructor(dispatcher: Dispatcher) {
+  constructor(dispatcher: CallDispatcher) {
     this.#dispatcher = dispatcher;
   }
 

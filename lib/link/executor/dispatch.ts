@@ -15,7 +15,7 @@ export interface CallSite extends Pick<Context, 'owner' | 'signal' | 'event'> {
 }
 
 /** Checks each call that comes over the link, and makes it. */
-export class Dispatcher {
+export class CallDispatcher {
   readonly #provider: Provider;
   readonly #monitor: ExecutorMonitor;
   readonly #logger: Logger;

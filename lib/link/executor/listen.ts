@@ -9,7 +9,7 @@ import { OptionsError } from '../../common/options.js';
 import { reloaderOf } from '../../common/reload.js';
 import { readSetting } from '../../common/setting-file.js';
 import type { Logger, Provider } from '../../provider/index.js';
-import { Router, SERVER_OPTIONS } from './router.js';
+import { RequestRouter, SERVER_OPTIONS } from './router.js';
 import { authenticatorFor } from './authenticator.js';
 import type { Routes } from './http.js';
 import { type ListenSettings, objectionTo } from './options.js';
@@ -92,7 +92,7 @@ export async function listen(
   const sockets = new Set<Socket>();
   server.maxConnections = MAX_CONNECTIONS;
   server.on('connection', (socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
-  new Router({
+  new RequestRouter({
     provider,
     authenticate: authenticatorFor(settings, logger),
     routes,

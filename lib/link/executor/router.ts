@@ -10,7 +10,7 @@ import { InvalidInput } from '../input.js';
 import { PATHS } from '../protocol.js';
 import type { Authenticator } from './authenticator.js';
 import { CallService } from './calls.js';
-import { Dispatcher } from './dispatch.js';
+import { CallDispatcher } from './dispatch.js';
 import { type Caller, replyJson, requireOwner, type Routes, tooLarge, visitOf } from './http.js';
 import { ExecutorMonitor } from './monitor.js';
 import { ServedStream } from './streams.js';
@@ -30,7 +30,7 @@ export const SERVER_OPTIONS = {
   keepAliveInitialDelay: 30_000,
 };
 
-export interface RouterOptions {
+export interface RequestRouterOptions {
   provider: Provider;
   authenticate: Authenticator;
   /** Served beside the link's own, behind the same authentication and limits. */
@@ -53,18 +53,18 @@ function refusalHeaders(status: number): Record<string, string> {
 }
 
 /** Authenticates each request that reaches a server, and routes it. */
-export class Router {
-  readonly #options: RouterOptions;
+export class RequestRouter {
+  readonly #options: RequestRouterOptions;
   readonly #routes: Routes;
   readonly #monitor: ExecutorMonitor;
-  readonly #dispatcher: Dispatcher;
+  readonly #dispatcher: CallDispatcher;
   readonly #sockets = new WebSocketServer({ ...SOCKET_OPTIONS, noServer: true });
 
-  constructor(options: RouterOptions) {
+  constructor(options: RequestRouterOptions) {
     this.#options = options;
     const { provider, logger, maxBodyBytes } = options;
     this.#monitor = new ExecutorMonitor(provider, logger);
-    this.#dispatcher = new Dispatcher(provider, this.#monitor, logger);
+    this.#dispatcher = new CallDispatcher(provider, this.#monitor, logger);
     const calls = new CallService(this.#dispatcher);
     this.#routes = {
       ...options.routes,

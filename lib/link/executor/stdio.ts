@@ -3,7 +3,7 @@ import { createServer } from 'node:http';
 import type { Logger, Provider } from '../../provider/index.js';
 import { DEFAULT_HEARTBEAT_SECONDS, GREETING } from '../protocol.js';
 import { Multiplexer } from '../../common/multiplexer.js';
-import { Router, SERVER_OPTIONS } from './router.js';
+import { RequestRouter, SERVER_OPTIONS } from './router.js';
 
 /** A provider that is being served on standard input and output. */
 export interface StdioExecutor {
@@ -19,7 +19,7 @@ export function listenOnStdio(provider: Provider, maxBodyBytes: number, logger: 
   // One `console.log` in a provider would corrupt the link.
   stdout.write = stderr.write.bind(stderr);
   const server = createServer(SERVER_OPTIONS);
-  new Router({ provider, authenticate: () => ({}), maxBodyBytes, logger }).attach(server);
+  new RequestRouter({ provider, authenticate: () => ({}), maxBodyBytes, logger }).attach(server);
   const accept = (socket: unknown): unknown => server.emit('connection', socket);
   const multiplexer = new Multiplexer({ input: stdin, write, accept, heartbeatSeconds: DEFAULT_HEARTBEAT_SECONDS });
   const closed = once(multiplexer.signal, 'abort').then(() => void stdin.destroy());

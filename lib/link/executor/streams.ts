@@ -5,18 +5,18 @@ import type { Owner, Streams } from '../../provider/index.js';
 import { CallSocket } from '../call-socket.js';
 import { SOCKET_METHODS, type SocketEnd, type WantedStreams } from '../methods.js';
 import { DEFAULT_HEARTBEAT_SECONDS, encodeError, type SocketMessage } from '../protocol.js';
-import type { Dispatcher } from './dispatch.js';
+import type { CallDispatcher } from './dispatch.js';
 
 /** The executor's end of the one call that a WebSocket carries. */
 export class ServedStream implements SocketEnd {
   readonly #socket: CallSocket;
-  readonly #dispatcher: Dispatcher;
+  readonly #dispatcher: CallDispatcher;
   readonly #authorize: (owner: Owner) => void;
   readonly #resize = new PassThrough({ objectMode: true });
   #isOpened = false;
 
   /** `authorize` throws if the caller may not act for the owner. */
-  constructor(webSocket: WebSocket, dispatcher: Dispatcher, authorize: (owner: Owner) => void) {
+  constructor(webSocket: WebSocket, dispatcher: CallDispatcher, authorize: (owner: Owner) => void) {
     this.#dispatcher = dispatcher;
     this.#authorize = authorize;
     this.#socket = new CallSocket(webSocket, DEFAULT_HEARTBEAT_SECONDS, (message) => this.#receive(message));

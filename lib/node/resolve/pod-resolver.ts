@@ -25,8 +25,6 @@ import type { Services } from './services.js';
 import { PodGoneError, type TokenRequester } from './token-requester.js';
 import type { WatchedObjects } from './watched-objects.js';
 
-export type { Problem, Resolution } from './resolution.js';
-
 /** What all pods of a node are resolved against. */
 export interface Surroundings {
   objects: WatchedObjects;
