@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { silentLogger } from './common/logger.js';
-import { objectWithMethods, parseOptions } from './common/options.js';
+import { loggerOption, objectWithMethods, parseOptions } from './common/options.js';
 import { interlinkRoutes } from './interlink/plugin/routes.js';
 import type { Provider } from './provider/index.js';
 import { type Executor, listen } from './link/executor/listen.js';
@@ -21,7 +21,7 @@ export const serveOptionsSchema = z
   .strictObject({ ...listenShape, interlink: z.boolean().default(false) })
   .check(...listenChecks);
 
-const providerSchema = z.object({ provider: objectWithMethods<Provider>('createPod', 'deletePod', 'listPods') });
+const objectsSchema = z.object({ provider: objectWithMethods<Provider>('createPod', 'deletePod', 'listPods'), logger: loggerOption });
 
 /**
  * Offers a provider to `RemoteProvider`s, and resolves once it listens.
@@ -31,7 +31,7 @@ export async function serveProvider(
   provider: Provider,
   { logger = silentLogger, ...options }: ServeOptions = {},
 ): Promise<Executor> {
-  parseOptions(providerSchema, { provider }, 'serveProvider');
+  parseOptions(objectsSchema, { provider, logger }, 'serveProvider');
   const settings = parseOptions(serveOptionsSchema, options, 'serveProvider');
   return listen(provider, settings, logger, settings.interlink ? interlinkRoutes(provider, logger) : {});
 }

@@ -4,7 +4,7 @@ import slurmProvider from 'podferry/slurm';
 import { behavesLikeAProvider, MemoryProvider } from 'podferry/testing';
 import processProvider from '#examples/process/index.js';
 import { silentLogger } from '#lib/common/logger.js';
-import { IMAGE, sharedSandbox, tempDir, together } from '../support/index.js';
+import { IMAGE, sharedSandbox, tempDir, testImages, together } from '../support/index.js';
 
 const SIMULATED_HOOKS = ['features', 'stopPod', 'updatePod', 'watchPods', 'nodeStatus', 'logs'];
 const ALL_HOOKS = [...SIMULATED_HOOKS, 'exec', 'attach', 'portForward', 'stats', 'backendId'];
@@ -30,9 +30,12 @@ describe('the contract is kept by', () => {
   let slurmOptions;
   before(async () => {
     const { providerOptions } = await sharedSandbox();
+    // These jobs run as this account, which may not own the sandbox's copy of the image.
+    const { busybox } = await testImages();
     slurmOptions = {
       ...providerOptions,
       directory: slurmDir,
+      images: { ...providerOptions.images, aliases: { [IMAGE]: busybox.directory } },
       volumesDirectory: tempDir(),
       allowedFolders: [...providerOptions.allowedFolders, sharedDir],
     };

@@ -1,12 +1,14 @@
 /* eslint-disable @typescript-eslint/no-unsafe-declaration-merging, @typescript-eslint/no-empty-object-type --
    The class gets its methods from the link's table, and the interface of the same name declares them. */
 import { silentLogger } from '../../common/logger.js';
-import { parseOptions } from '../../common/options.js';
+import { loggerOption, parseOptions } from '../../common/options.js';
 import type { Provider } from '../../provider/index.js';
 import { METHODS } from '../methods.js';
 import type { Capabilities } from '../protocol.js';
 import { LinkClient } from './link-client.js';
 import { remoteOptionsSchema, type RemoteProviderOptions } from './options.js';
+
+const optionsSchema = remoteOptionsSchema.safeExtend({ logger: loggerOption.optional() });
 
 /** Every method of `Provider` but those that concern only the process that it runs in. */
 export interface RemoteProvider extends Required<Omit<Provider, 'podsOutliveNode' | 'metrics' | 'inventory'>> {}
@@ -28,8 +30,10 @@ export class RemoteProvider {
     }
   }
 
-  constructor({ logger = silentLogger, ...settings }: RemoteProviderOptions) {
-    this.#link = new LinkClient(parseOptions(remoteOptionsSchema, settings, 'RemoteProvider'), logger);
+  /** Throws on a wrong option, and connects to nothing. */
+  constructor(options: RemoteProviderOptions) {
+    const { logger = silentLogger, ...settings } = parseOptions(optionsSchema, options, 'RemoteProvider');
+    this.#link = new LinkClient(settings, logger);
   }
 
   /** Fails the calls in flight and ends every connection, and an executor that was started over SSH. */
