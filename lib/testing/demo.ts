@@ -4,9 +4,10 @@ import { hasEnded } from '../pod-spec/pods.js';
 import { withDeadline } from '../common/time.js';
 import type { Pod } from '../provider/index.js';
 import { interruptibly } from './host/interrupt.js';
-import { type Sandbox, startSandbox } from './sandbox/assembly.js';
+import { startSandbox } from './sandbox/assembly.js';
 import { BackendUnavailableError } from './sandbox/backends.js';
 import { BUSYBOX_IMAGE } from './sandbox/images.js';
+import type { Sandbox } from './sandbox/types.js';
 
 const POD_LIMIT_MS = 120_000;
 const PODS = '/api/v1/namespaces/default/pods';

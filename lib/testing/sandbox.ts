@@ -1,8 +1,9 @@
 import { quote } from 'shlex';
 import { whenAborted } from '../common/time.js';
 import { interruptibly } from './host/interrupt.js';
-import { type Sandbox, type SandboxOptions, startSandbox } from './sandbox/assembly.js';
+import { startSandbox } from './sandbox/assembly.js';
 import { BUSYBOX_IMAGE } from './sandbox/images.js';
+import type { Sandbox, SandboxOptions } from './sandbox/types.js';
 
 function usage({ kubeconfig, kubectl, node, slurmConf, slurmBin, hostDir, logDir }: Sandbox): string {
   const overrides = JSON.stringify({ spec: { tolerations: [{ operator: 'Exists' }] } });

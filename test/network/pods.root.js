@@ -231,6 +231,9 @@ describe('a pod on the cluster network', function () {
       expect(await fetchFrom(t, 'remote', '198.19.0.1:443')).to.include('Connection refused');
       await t.pod({ containers: [sh('true')] }, { labels: { app: 'remote' } });
       await expectRefusal(t, 'NetworkPolicy', new RegExp(`${t.name}/lock selects this pod`));
+      const optingOut = { name: 'out', labels: { app: 'remote' }, annotations: { 'podferry/network': 'host' } };
+      await t.pod({ containers: [sh('true')] }, optingOut);
+      await expectRefusal(t, 'NetworkPolicy', /lock selects this pod/, 'out');
       await t.api('DELETE', `${policies}/lock`);
       await expectPage(t, 'real', remote, 'remote');
     }),

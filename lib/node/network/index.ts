@@ -93,6 +93,8 @@ export class NodeNetwork {
     }
     if (mode !== 'host')
       throw rejected('InvalidAnnotation', `${MODE_ANNOTATION} is "${mode}", and must be "host" or "cluster"`);
+    // Or else the annotation would be a way round the policies.
+    if (this.#options.settings.mode === 'cluster' && !resolved.pod.spec.hostNetwork) this.#checkPolicies(resolved.pod);
     const { apiServerHost } = this.#options;
     if (apiServerHost === undefined || !features.includes('apiRelay')) return resolved;
     return { ...resolved, network: { mode, apiServerHost } };
@@ -140,6 +142,11 @@ export class NodeNetwork {
     if (!this.#membership)
       throw unavailable('this node does not offer it: its operator has to set network.standInImage');
     if (!features.includes('clusterNetwork')) throw unavailable("this node's provider cannot give it");
+    this.#checkPolicies(pod);
+  }
+
+  #checkPolicies(pod: Pod): void {
+    if (!this.#membership) return;
     const { policies } = this.#membership;
     if (policies.problem !== undefined) throw new ProviderError('Waiting', policies.problem);
     const objection = policies.objection(pod);

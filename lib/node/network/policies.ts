@@ -78,7 +78,7 @@ export class Policies {
   objection(pod: Pod): string | undefined {
     for (const policy of this.#byUid.values()) {
       const bypass = bypassOf(policy, pod, this.#standInLabels);
-      if (bypass !== undefined) return `${bypass}, and the cluster network of a virtual node cannot enforce that`;
+      if (bypass !== undefined) return `${bypass}, and a virtual node cannot enforce that`;
     }
     return undefined;
   }

@@ -11,69 +11,19 @@ import { ADDRESSES } from '../network/addresses.js';
 import { ClusterNamespace } from '../network/namespace.js';
 import { podferryImage } from '../network/node-images.js';
 import { REAL_NODE_NAME, type RealNode, startRealNode } from '../network/real-node.js';
-import { type Backend, type ProviderName, startBackend } from './backends.js';
+import { type Backend, startBackend } from './backends.js';
 import { SandboxFolder } from './folder.js';
-import type { Slurm, SlurmOptions } from './slurm.js';
+import type { Slurm } from './slurm.js';
 import { Supervised } from './supervised.js';
+import type { Sandbox, SandboxOptions, SandboxRole } from './types.js';
 
-const RBAC = 'deploy/manifests/rbac.yaml';
-const STORAGE = 'deploy/manifests/optional/storage.yaml';
-const NETWORK_RBAC = 'network/rbac.yaml';
+const RBAC = 'rbac.yaml';
+const STORAGE = 'optional/storage.yaml';
+const NETWORK_RBAC = 'optional/network.yaml';
 /** The names that the shipped RBAC is written for. */
 const NODE_NAME = 'podferry-1';
 const NODE_ACCOUNT = { serviceAccount: 'podferry', namespace: 'podferry' };
 const CLI_SETTING = /^PODFERRY_(CONFIG$|(NODE|EXECUTOR|PROVIDER|LOG)_)/;
-
-type Role = 'node' | 'executor';
-
-export interface SandboxOptions {
-  provider: ProviderName;
-  /** Default: a temporary folder, which goes with the sandbox. */
-  dir?: string;
-  /** Whether the provider runs in an executor. Default: only `slurm` does. */
-  link?: boolean;
-  /** For root: the ordinary account that runs Slurm's jobs and the executor. */
-  as?: string;
-  /** For root: the cluster has a real kubelet, in namespaces of its own, and pods get the cluster network. */
-  network?: boolean;
-  /** With `as`: the account has a range of subordinate ids, as a site can give it. */
-  subordinateIds?: boolean;
-  /** With `slurm`: pods can also use the Debian image, which takes a minute to build the first time. */
-  debianImage?: boolean;
-  /** These three are merged into what the sandbox sets; lists replace. */
-  providerOptions?: object;
-  nodeOptions?: object;
-  slurmSettings?: SlurmOptions['settings'];
-  /** Gives up the start. */
-  signal?: AbortSignal;
-  onRestart?(role: Role, ending: string): void;
-}
-
-/** The content of sandbox.json. */
-type Facts = Partial<Backend['facts']> & {
-  kubeconfig: string;
-  kubectl: string;
-  node: string;
-  clusterNode?: string;
-  nodePid?: number;
-  executorPid?: number;
-  executorUrl?: string;
-  executorTokenFile?: string;
-  hostDir: string;
-};
-
-/** A running sandbox. Its process ids follow restarts. */
-export type Sandbox = Facts & {
-  cluster: ControlPlane;
-  slurm: Slurm | undefined;
-  providerOptions: object;
-  logDir: string;
-  /** Set with `network`. */
-  realNode: RealNode | undefined;
-  /** Set with `as`. What a test makes for pods to write in must be open to it. */
-  account: Account | undefined;
-  stop(): Promise<void>;
-};
 
 const isRecord = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && !Array.isArray(value);
@@ -98,7 +48,7 @@ class Assembly {
   readonly #workspace: Workspace;
   readonly #folder: SandboxFolder;
   readonly #clusters: (ControlPlane | Slurm | RealNode | undefined)[] = [];
-  readonly #processes: Partial<Record<Role, Supervised>> = {};
+  readonly #processes: Partial<Record<SandboxRole, Supervised>> = {};
   #account: Account | undefined;
   #namespace: ClusterNamespace | undefined;
   #publish = (): void => undefined;
@@ -218,7 +168,7 @@ class Assembly {
   async #grantRights(cluster: ControlPlane): Promise<string> {
     const hasStorage = this.#options.provider === 'slurm';
     const files = [RBAC, ...(hasStorage ? [STORAGE] : []), ...(this.#namespace ? [NETWORK_RBAC] : [])];
-    const flags = files.map((file) => `--filename=${join(PACKAGE_ROOT, 'examples', file)}`);
+    const flags = files.map((file) => `--filename=${join(PACKAGE_ROOT, 'examples/deploy/manifests', file)}`);
     await cluster.runKubectl(['create', '--validate=false', ...flags]);
     const asDefault = { metadata: { annotations: { 'storageclass.kubernetes.io/is-default-class': 'true' } } };
     if (hasStorage) await cluster.client.patch(`/apis/storage.k8s.io/v1/storageclasses/${NODE_NAME}`, asDefault);
@@ -262,12 +212,12 @@ class Assembly {
   }
 
   /** The executor runs as the account, and the node inside the cluster's namespace. */
-  #commandFor(role: Role, argv: string[]): string[] {
+  #commandFor(role: SandboxRole, argv: string[]): string[] {
     const placed = role === 'executor' ? this.#account?.command(argv) : this.#namespace?.command(argv).flat();
     return placed ?? argv;
   }
 
-  async #supervise(role: Role, config: object, isUp: () => Promise<boolean>): Promise<void> {
+  async #supervise(role: SandboxRole, config: object, isUp: () => Promise<boolean>): Promise<void> {
     const file = join(this.#folder.stateDir, `${role}.json`);
     await writeFile(file, JSON.stringify(config, null, 2));
     if (role === 'executor') await this.#account?.own(file);
