@@ -14,6 +14,7 @@ import { PodController } from './pods/pod-controller.js';
 import { notSupported, type ProviderCalls } from './pods/provider-calls.js';
 import type { Preflight } from './preflight.js';
 import type { NodeAddress } from './registration/address.js';
+import type { Predecessor } from './registration/election.js';
 import type { LeaseController } from './registration/lease-controller.js';
 import { NodeController } from './registration/node-controller.js';
 import type { Node } from './registration/node-object.js';
@@ -49,7 +50,7 @@ export class ActiveNode {
   #writingOff: Promise<void> | undefined;
 
   /** `port` is that of the node's HTTPS API. */
-  constructor(parts: NodeParts, port: number) {
+  constructor(parts: NodeParts, port: number, predecessor: Predecessor | undefined) {
     this.#parts = parts;
     const { settings, client, calls, events, lease, metrics, logger, address, ip, apiService, podCa } = parts;
     const { name, labels, taints, capacity, reregister, keepPodsThroughOutages, provider } = settings;
@@ -81,6 +82,7 @@ export class ActiveNode {
       logger,
       apiService,
       podCa,
+      predecessor,
       nodeName: name,
       namespaces: settings.namespaces,
       taintKeys: taints.map(({ key }) => key),

@@ -129,11 +129,11 @@ export class VirtualNode {
       () => presence.close(),
       () => events.stop(),
     );
-    const election = new Election({
+    const election: Election = new Election({
       presence,
       durationSeconds,
       logger,
-      claim: () => ({ own: calls.backend, awaited: this.#active?.pods.awaitedBackends ?? [] }),
+      claim: () => this.#active?.pods.claim ?? { own: election.predecessor?.backend, awaited: [] },
       readBackend: () => calls.readBackend(this.#stopped.signal, STANDBY_QUESTION_MS).catch(() => undefined),
     });
     const lease = new LeaseController({ client, name, logger, durationSeconds, election });
@@ -191,7 +191,7 @@ export class VirtualNode {
   async #activate(candidate: Candidate): Promise<void> {
     const port = await this.#serve(candidate);
     this.#stopped.signal.throwIfAborted();
-    this.#active = new ActiveNode(candidate, port);
+    this.#active = new ActiveNode(candidate, port, candidate.election.predecessor);
     await this.#active.start();
     candidate.metrics.roleChanged(true);
   }

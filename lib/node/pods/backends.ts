@@ -1,5 +1,6 @@
 import { hasEnded } from '../../pod-spec/pods.js';
-import type { Cause } from '../../provider/index.js';
+import type { Cause, Pod } from '../../provider/index.js';
+import type { Predecessor } from '../registration/election.js';
 import type { PodState } from './pod-state.js';
 
 /** Stands for the backend of a provider without `backendId`, and of pods that record none. */
@@ -19,6 +20,12 @@ export const heldElsewhere = (nodeName: string, held: string, present: string): 
     `The state of this pod is unknown: the backend ${held} took it, but the node now reaches the backend ` +
     `${present}, so it leaves the pod alone. ${adviceFor(nodeName, held)}`,
 });
+
+/** The backend to which a process that crashed may have given this pod, just before it would have said so. */
+export function mayHaveTaken(predecessor: Predecessor | undefined, { metadata, status }: Pod): string | undefined {
+  if (!predecessor || predecessor.backend === UNNAMED_BACKEND || status?.startTime) return undefined;
+  return Date.parse(metadata.creationTimestamp ?? '') <= predecessor.actedUntil ? predecessor.backend : undefined;
+}
 
 /** A call for a pod was not made, since the provider stands for another backend. */
 export class OtherBackendError extends Error {

@@ -3,12 +3,13 @@ import { hasEnded } from '../../pod-spec/pods.js';
 import type { Pod } from '../../provider/index.js';
 import { collectionPath, readPod } from '../kube/objects.js';
 import { listAndWatch } from '../kube/watch.js';
+import type { BackendClaim, Predecessor } from '../registration/election.js';
 import { Accounts } from '../resolve/accounts.js';
 import type { Surroundings } from '../resolve/pod-resolver.js';
 import { type Service, Services } from '../resolve/services.js';
 import { TokenRequester } from '../resolve/token-requester.js';
 import { WatchedObjects } from '../resolve/watched-objects.js';
-import { BACKEND_CLASH, takeCensus } from './backends.js';
+import { BACKEND_CLASH, mayHaveTaken, takeCensus } from './backends.js';
 import { warning } from './notices.js';
 import type { PodServices, PodTools } from './pod-tools.js';
 import { ReportFeed } from './report-feed.js';
@@ -36,7 +37,8 @@ export interface PodControllerOptions
   apiService: Service;
   runOwnerlessPodsOnce: boolean;
   liftsTolerations(): boolean;
-  /** Hears when the backend or `awaitedBackends` has changed. */
+  predecessor: Predecessor | undefined;
+  /** Hears when `claim` may have changed. */
   onClaimChange(): void;
   pollMs: number;
   /** Stops the controller. */
@@ -110,8 +112,9 @@ export class PodController {
     return this.#feed.problem === undefined ? this.#router.census?.clash : undefined;
   }
 
-  get awaitedBackends(): string[] {
-    return this.#router.census?.awaited ?? [];
+  get claim(): BackendClaim {
+    const { provenBackend, census } = this.#router;
+    return { own: provenBackend, awaited: census?.awaited ?? [] };
   }
 
   /** Resolves once the signal has aborted and all work has stopped. The provider's pods run on. */
@@ -232,6 +235,7 @@ export class PodController {
     const known = this.#workers.get(uid);
     if (known) return known.takePod(pod);
     const worker = new PodWorker(pod, this.#tools, isNew);
+    if (!isNew) worker.state.backend ??= mayHaveTaken(this.#options.predecessor, pod);
     this.#workers.set(uid, worker);
     this.#byName.set(nameOf(pod), worker);
     worker.start();

@@ -30,6 +30,8 @@ export class ReportRouter implements ReportSink {
   #lastStrayProblem: string | undefined;
   /** As of the last list. */
   census: Census | undefined;
+  /** The last backend that reported a pod. One that has never held any may not keep its name. */
+  provenBackend: string | undefined;
 
   constructor(options: ReportRouterOptions) {
     this.#options = options;
@@ -94,6 +96,10 @@ export class ReportRouter implements ReportSink {
   }
 
   #deliver(report: PodReport, backend: string): void {
+    if (this.provenBackend !== backend) {
+      this.provenBackend = backend;
+      this.#options.onClaimChange();
+    }
     const worker = this.#options.workers.get(report.uid);
     if (worker) worker.takeReport(report, backend);
     else void this.#sweep(report, backend);

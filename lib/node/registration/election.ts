@@ -16,10 +16,17 @@ const LONG_DEAD_AFTER = 2;
 
 /** What the holder of the Lease tells standbys. */
 export interface BackendClaim {
-  /** The backend that it reaches, once that is known. */
+  /** The backend that it hands pods to, once that has been seen to hold one. */
   own: string | undefined;
   /** The backends that hold the node's pods, if its own holds none. A standby with one of these takes over. */
   awaited: string[];
+}
+
+/** A holder that did not stop cleanly. It may have handed pods over without recording that. */
+export interface Predecessor {
+  backend: string;
+  /** It has not acted since this time. */
+  actedUntil: number;
 }
 
 export interface ElectionOptions {
@@ -50,6 +57,8 @@ export class Election {
   #rival: Rival | undefined;
   #announced: string | undefined;
   #comparedBackend: string | undefined;
+  /** Of the present term. */
+  predecessor: Predecessor | undefined;
 
   constructor(options: ElectionOptions) {
     this.#options = options;
@@ -77,8 +86,12 @@ export class Election {
     const { holderIdentity: holder, renewTime, leaseDurationSeconds } = lease.spec ?? {};
     if (holder === this.identity) return true;
     this.#endTerm();
+    this.predecessor = undefined;
     if (!holder || !renewTime) return true;
     const durationMs = (leaseDurationSeconds ?? this.#options.durationSeconds) * 1000;
+    const backend = lease.metadata?.annotations?.[OWN_BACKEND];
+    const actedUntil = Math.min(Date.now(), Date.parse(renewTime) + durationMs * ACTS_FOR);
+    if (backend !== undefined) this.predecessor = { backend, actedUntil };
     if (!this.#rival && Date.now() - Date.parse(renewTime) > durationMs * LONG_DEAD_AFTER) return true;
     if (this.#rival?.holder !== holder || this.#rival.renewTime !== renewTime) {
       this.#rival = { holder, renewTime, lapsesAt: Date.now() + durationMs * TAKEN_AFTER };
@@ -129,7 +142,7 @@ export class Election {
     const ours = await this.#options.readBackend();
     if (ours === undefined) return false;
     if (awaited?.includes(ours)) return true;
-    if (ours !== theirs && theirs !== this.#comparedBackend) {
+    if (theirs !== undefined && theirs !== ours && theirs !== this.#comparedBackend) {
       this.#options.logger.warn(
         'two processes with different backends clash over this node name; unless that is meant, rename one',
         { backend: ours, holdersBackend: theirs },

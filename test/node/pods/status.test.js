@@ -14,8 +14,8 @@ const SPEC = {
 const INITIALIZED = [running('side'), exited(0, 'init')];
 const STOPPED = [exited(143, 'side'), exited(0, 'init')];
 
-function derive(containers, { status, report, ...facts } = {}) {
-  const pod = { metadata: { uid: 'u', generation: 1 }, spec: SPEC, status };
+function derive(containers, { status, report, spec = SPEC, ...facts } = {}) {
+  const pod = { metadata: { uid: 'u', generation: 1 }, spec, status };
   return deriveStatus({
     pod,
     report: { containers, ...report },
@@ -63,6 +63,28 @@ describe("a pod's status", () => {
       ).to.deep.equal(phases);
     });
   }
+
+  it("follows a container's own rules, then its own policy, then the pod's", () => {
+    const rule = (operator) => [{ action: 'Restart', exitCodes: { operator, values: [42] } }];
+    const phaseAfter = (exitCode, own, facts) =>
+      derive([exited(exitCode, 'a')], { spec: { containers: [{ name: 'a', ...own }] }, ...facts }).phase;
+    const onCode = { restartPolicy: 'Never', restartPolicyRules: rule('In') };
+    const onOthers = { restartPolicy: 'Never', restartPolicyRules: rule('NotIn') };
+    expect([phaseAfter(42, onCode), phaseAfter(1, onCode)]).to.deep.equal(['Running', 'Failed']);
+    expect([phaseAfter(42, onOthers), phaseAfter(0, onOthers)]).to.deep.equal(['Failed', 'Running']);
+    expect(phaseAfter(1, { restartPolicy: 'Never' }, { restartPolicy: 'Always' })).to.equal('Failed');
+    expect(phaseAfter(1, { restartPolicy: 'OnFailure' })).to.equal('Running');
+    expect(phaseAfter(42, onCode, { followsRestartRules: false })).to.equal('Failed');
+  });
+
+  it('says which mounts are recursively read-only', () => {
+    const mount = (recursiveReadOnly) => ({ name: 'v', mountPath: '/v', readOnly: true, recursiveReadOnly });
+    const spec = { containers: [{ name: 'a', volumeMounts: [mount('IfPossible'), mount(undefined)] }] };
+    const modesWith = (features) =>
+      derive([running('a')], { spec, features }).containerStatuses[0].volumeMounts.map((each) => each.recursiveReadOnly);
+    expect(modesWith(['recursiveReadOnly'])).to.deep.equal(['Enabled', 'Disabled']);
+    expect(modesWith([])).to.deep.equal(['Disabled', 'Disabled']);
+  });
 
   it('is not Ready until every container and sidecar has started and is ready', () => {
     const containers = [

@@ -7,6 +7,9 @@ const ALL_FEATURES = ['files', 'emptyDir', 'initContainers', 'sidecars', 'restar
 
 /** A backend for one node that tests steer by hand. It outlives the node, and keeps a record of all it was asked. */
 export class Backend {
+  /** What `backendId` answers. */
+  id = 'store-a';
+  honoured = [...ALL_FEATURES];
   reports = new Map();
   /** Every pod that was started, once for each start. */
   started = [];
@@ -18,7 +21,7 @@ export class Backend {
   #watchers = new Set();
 
   /** A provider with the three required methods and these optional ones. */
-  provider(optional = ['features', 'stopPod', 'updatePod', 'watchPods', 'nodeStatus']) {
+  provider(optional = ['backendId', 'features', 'stopPod', 'updatePod', 'watchPods', 'nodeStatus']) {
     return Object.fromEntries(
       ['createPod', 'deletePod', 'listPods', ...optional].map((method) => [
         method,
@@ -37,7 +40,11 @@ export class Backend {
   }
 
   set({ uid, namespace, name }, fields) {
-    const report = { uid, namespace, name, containers: [], ...this.reports.get(uid), ...fields };
+    this.say(uid, { uid, namespace, name, containers: [], ...this.reports.get(uid), ...fields });
+  }
+
+  /** Makes any value the pod's report. */
+  say(uid, report) {
     this.reports.set(uid, report);
     for (const watcher of this.#watchers) watcher(report);
   }
@@ -57,7 +64,11 @@ export class Backend {
   }
 
   features() {
-    return ALL_FEATURES;
+    return this.honoured;
+  }
+
+  backendId() {
+    return this.id;
   }
 
   stopPod(pod) {

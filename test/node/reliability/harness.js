@@ -3,13 +3,13 @@ import { api, IDLE, openNamespace, ready, sh, sharedCluster, uniqueName, until }
 import { ApiProxy } from './api-proxy.js';
 import { Backend } from './backend.js';
 
+export * from './conditions.js';
+
 export const IDLER = { containers: [sh(IDLE)] };
 export const TOKEN_REQUEST = /^POST .*\/token$/;
 export const STATUS_WRITE = /^PATCH .*\/pods\/.*\/status$/;
 
 export const never = () => new Promise(() => undefined);
-export const condition = (object, type) => object?.status.conditions?.find((each) => each.type === type);
-export const outage = (node) => condition(node, 'podferry/BackendUnavailable');
 export const fromSecret = (name, key = 'k') => ({ env: [{ name: 'V', valueFrom: { secretKeyRef: { name, key } } }] });
 
 /** A promise with its resolver as `open`. */

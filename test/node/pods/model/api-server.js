@@ -17,6 +17,7 @@ function merged(status, { conditions = [], ...fields }) {
 /** As much of an API server as the pod controller calls, in memory, so that a clock can drive many interleavings. */
 export class ModelApiServer {
   pods = new Map();
+  statusWrites = 0;
   secret = undefined;
   #log = [];
   #watches = new Set();
@@ -117,6 +118,7 @@ export class ModelApiServer {
     if (metadata.resourceVersion && metadata.resourceVersion !== pod.metadata.resourceVersion)
       throw new ApiError(409, 'conflict');
     if (!subresource) return this.#edit(pod, spec);
+    this.statusWrites += 1;
     const next = { ...pod, status: merged(pod.status, status) };
     if (isTerminal(pod)) this.world.violation(`${metadata.uid} was written after its terminal phase`);
     if (pod.status.phase === 'Running' && next.status.phase === 'Pending')

@@ -21,6 +21,8 @@ const ACTIONS = {
   faults({ faults }, kind, rate) {
     faults[kind] = rate;
   },
+  switchBackend: (world) => world.switchBackend(),
+  answerWrongly: (world, kind, ms) => world.answerWrongly(kind, ms),
   restartApi: ({ api }) => api.restart(),
   restartNode(world) {
     world.keepNodes(0);
@@ -43,6 +45,8 @@ const steps = fc.array(
       step(1, 'clearReady', name),
       step(2, 'createSecret'),
       step(2, 'faults', fc.constantFrom('api', 'provider'), fc.constantFrom(0, 0.3, 1)),
+      step(2, 'switchBackend'),
+      step(3, 'answerWrongly', fc.constantFrom('partial', 'unknown', 'malformed', 'garbage'), fc.constantFrom(500, 40_000)),
       step(1, 'restartApi'),
       step(2, 'restartNode'),
       step(1, 'overlap'),
@@ -53,7 +57,7 @@ const steps = fc.array(
 );
 
 const setting = fc.record({
-  hooks: fc.subarray(['features', 'stopPod', 'updatePod', 'watchPods']),
+  hooks: fc.subarray(['backendId', 'features', 'stopPod', 'updatePod', 'watchPods']),
   slowestMs: fc.constantFrom(5, 100, 1500),
   luck: fc.integer({ min: 1, max: 2 ** 30 }),
 });
@@ -74,6 +78,10 @@ async function play({ luck, ...options }, script) {
   world.faults = { api: 0, provider: 0 };
   world.keepNodes(1);
   world.api.createSecret();
+  world.wrongAnswers.until = 0;
+  world.reached = world.backend;
+  await clock.tickAsync(35_000);
+  world.writeOffOtherBackend();
   await clock.tickAsync(workerData.settleMs);
   world.checkSettled();
   const stopped = world.stop();

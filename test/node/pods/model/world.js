@@ -2,8 +2,12 @@ import { setMaxListeners } from 'node:events';
 import { pause } from '#lib/common/time.js';
 import { PodController } from '#lib/node/pods/pod-controller.js';
 import { ProviderCalls } from '#lib/node/pods/provider-calls.js';
+import { condition } from '../../reliability/conditions.js';
 import { Backend, exited, fileIn, running } from '../../reliability/backend.js';
 import { ModelApiServer } from './api-server.js';
+
+const BACKEND = 'podferry/Backend';
+const GARBAGE = [null, 7, {}, { uid: 'uid-1', containers: 'none' }];
 
 const ignoring = new Proxy({}, { get: () => () => undefined });
 const HOST_NETWORK = {
@@ -45,6 +49,14 @@ export class World {
   faults = { api: 0, provider: 0 };
   api = new ModelApiServer(this);
   backend = new ModelBackend();
+  /** Where a mistyped setting leads. */
+  otherBackend = Object.assign(new ModelBackend(), { id: 'store-b' });
+  reached = this.backend;
+  /** How lists are wrong, and until when. */
+  wrongAnswers = { until: 0 };
+  events = [];
+  /** Warnings and errors. */
+  logged = [];
   #nodes = [];
   #stopping = [];
   #lost = new Set();
@@ -52,6 +64,11 @@ export class World {
   constructor({ hooks, slowestMs }) {
     Object.assign(this, { hooks, slowestMs });
     const { before } = this.backend;
+    this.otherBackend.before.createPod = ({ name, uid }) => {
+      const pod = this.api.pods.get(name);
+      if (pod?.metadata.uid === uid && condition(pod, BACKEND)?.message === this.backend.id)
+        this.violation(`${uid} went to a second backend`);
+    };
     for (const method of ['createPod', 'deletePod', 'listPods', 'stopPod', 'updatePod']) {
       before[method] = async (pod) => {
         await this.delay();
@@ -80,6 +97,7 @@ export class World {
   }
 
   ended({ metadata, status }) {
+    if (this.#wentAstray({ status }) || metadata.name === 'bad') return;
     const report = this.backend.reports.get(metadata.uid);
     if (report?.containers.some(({ state }) => state.running)) this.violation(`${metadata.uid} ended while it runs`);
     if (
@@ -91,13 +109,13 @@ export class World {
     }
   }
 
-  create(name, needsSecret) {
-    this.api.createPod(name, podSpec(needsSecret));
+  create(name, needsSecret, { restartPolicy = 'Never', ...metadata } = {}) {
+    this.api.createPod(name, { ...podSpec(needsSecret), restartPolicy }, metadata);
   }
 
   /** A queued pod starts, and a running one exits. */
   progress(name, exitCode) {
-    for (const report of this.backend.listPods().filter((each) => each.name === name && !each.done)) {
+    for (const report of this.backend.listPods().filter((each) => each?.name === name && !each.done)) {
       if (report.waiting) this.backend.set(report, { waiting: undefined, containers: [running()] });
       else if (report.containers[0].state.running) this.backend.set(report, { containers: [exited(exitCode)] });
     }
@@ -111,14 +129,61 @@ export class World {
     this.backend.reports.delete(metadata.uid);
   }
 
+  /** The executor restarts with another directory, or with the right one again. */
+  switchBackend() {
+    if (!this.hooks.includes('backendId')) return;
+    this.keepNodes(1);
+    this.reached = this.reached === this.backend ? this.otherBackend : this.backend;
+  }
+
+  /** What an operator does in the end: gives up what went to the wrong place. */
+  writeOffOtherBackend() {
+    this.#nodes[0].controller.writeOff(this.otherBackend.id).catch(() => undefined);
+  }
+
+  /** A list may lack pods for a moment. It may say "unknown", or hold nonsense in their place, for any time. */
+  answerWrongly(kind, ms) {
+    if (kind === 'partial' && Date.now() < this.wrongAnswers.until + 40_000) return;
+    this.wrongAnswers = { kind, until: Date.now() + (kind === 'partial' ? Math.min(ms, 2000) : ms) };
+  }
+
+  #distorted(reports) {
+    const { kind, until } = this.wrongAnswers;
+    if (Date.now() >= until) return reports;
+    return reports.flatMap((report) => {
+      if (Math.random() < 0.3) return [report];
+      if (kind === 'partial') return [];
+      if (kind === 'unknown') return [{ ...report, containers: [], unknown: true }];
+      if (kind === 'malformed') return [{ ...report, containers: [{ name: 'main', state: { terminated: {} } }] }];
+      return [GARBAGE[Math.floor(Math.random() * GARBAGE.length)]];
+    });
+  }
+
+  /** Stands for whichever backend is reached, and refuses a call that is meant for the other. */
+  #provider() {
+    const methods = Object.keys(this.backend.provider(this.hooks));
+    const call = async (method, args) => {
+      const { reached } = this;
+      if ((args.at(-1).backend ?? reached.id) !== reached.id) throw new Error('this is another backend');
+      const answer = await reached.provider(this.hooks)[method](...args);
+      return method === 'listPods' ? this.#distorted(answer) : answer;
+    };
+    return Object.fromEntries(methods.map((method) => [method, (...args) => call(method, args)]));
+  }
+
+  #wentAstray(pod) {
+    return condition(pod, BACKEND)?.message === this.otherBackend.id;
+  }
+
   startNode() {
     const stopped = new AbortController();
     const { signal } = stopped;
     setMaxListeners(0, signal);
-    const shared = { events: ignoring, logger: ignoring, telemetry: ignoring };
+    const log = (message) => this.logged.push(message);
+    const shared = { events: { onNode() {}, onPod: (_, event) => this.events.push(event) }, logger: { debug() {}, info() {}, warn: log, error: log }, telemetry: ignoring };
     const calls = new ProviderCalls({
       ...shared,
-      provider: this.backend.provider(this.hooks),
+      provider: this.#provider(),
       owner: {},
       mayAct: async () => undefined,
       timeoutMs: 120_000,
@@ -164,7 +229,11 @@ export class World {
     if (known.sort().join() !== present.sort().join())
       this.violation(`the node knows ${known}, the API server ${present}`);
     for (const uid of backend.reports.keys()) if (!present.includes(uid)) this.violation(`${uid} is an orphan`);
-    for (const { metadata, status } of api.pods.values()) {
+    for (const { metadata, spec, status } of api.pods.values()) {
+      const hasEnded = ['Succeeded', 'Failed'].includes(status.phase);
+      if (this.#wentAstray({ status }) && hasEnded && !metadata.deletionTimestamp) continue;
+      if (!hasEnded && spec.tolerations?.length !== 2) this.violation(`${metadata.uid} would be evicted in an outage`);
+      if (condition({ status }, 'podferry/StatusKnown')?.status === 'False') this.violation(`${metadata.uid} is in doubt`);
       const report = backend.reports.get(metadata.uid);
       const state = report?.containers[0]?.state;
       const ending = state?.terminated?.exitCode === 0 ? 'Succeeded' : 'Failed';
