@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { messageOf } from '../common/logger.js';
+import { messageOf, messageWithCauses } from '../common/logger.js';
 import { retry } from '../common/retry.js';
 import { hasCode, type Logger, type NodeStatus, ProviderError } from '../provider/index.js';
 import { ClaimReader } from './claims/claim-reader.js';
@@ -47,6 +47,7 @@ export class ActiveNode {
   readonly #network: NodeNetwork;
   readonly #stopped = new AbortController();
   readonly #running: Promise<unknown>[] = [];
+  #hadProblem = false;
   #writingOff: Promise<void> | undefined;
 
   /** `port` is that of the node's HTTPS API. */
@@ -156,11 +157,10 @@ export class ActiveNode {
     try {
       status = await calls.call('nodeStatus', signal, {}, async (ctx) => calls.provider.nodeStatus?.(ctx));
     } catch (error) {
-      if (!hasCode(error, 'NotSupported')) {
-        metrics.backendChecked(false);
-        throw error;
-      }
+      if (!hasCode(error, 'NotSupported')) status = { problem: messageWithCauses(error) };
     }
+    if (status?.problem && !this.#hadProblem) this.pods.listSoon();
+    this.#hadProblem = Boolean(status?.problem);
     const problem = this.pods.clash ?? (status?.problem || this.pods.providerProblem);
     metrics.backendChecked(problem === undefined);
     return { capacity: status?.capacity, problem };

@@ -31,7 +31,7 @@ export const hasRun = ({ state, lastState }: ContainerStatus): boolean =>
 export function didStart({ state, lastState }: ContainerStatus): boolean {
   const ended = state?.terminated ?? (state?.waiting && lastState?.terminated);
   if (!ended) return state?.running !== undefined;
-  return ended.startedAt !== undefined && !NEVER_RAN_REASONS.includes(ended.reason ?? '');
+  return Boolean(ended.startedAt) && !NEVER_RAN_REASONS.includes(ended.reason ?? '');
 }
 
 /** Whether the containers after this init container may start. */
@@ -117,7 +117,6 @@ export function reportedStatus(reported: ReportedContainer): ContainerStatus {
   const lastAttempt = 'waiting' in state ? restartCount : restartCount - 1;
   const status: ContainerStatus = {
     ...unstarted,
-    image: report.image || unstarted.image,
     imageID: report.imageID ?? prior?.imageID ?? '',
     restartCount,
     containerID: 'waiting' in state && !lastTermination ? undefined : idOf(restartCount),

@@ -38,9 +38,10 @@ function amountsOf({ limits = {}, requests = {} }: Container['resources'] = {}):
   return JSON.stringify([spelt(limits).sort(), spelt(requests).sort()]);
 }
 
-function imageWarnings(pod: Pod): PodEvent[] {
-  const shown = new Map(statusesOf(pod.status).map(({ name, image }) => [name, image]));
-  const edited = allContainers(pod).filter(({ name, image }) => (shown.get(name) ?? image) !== image);
+function imageWarnings(pod: Pod, before = pod.spec): PodEvent[] {
+  const sources = [...allContainers({ spec: before }), ...statusesOf(pod.status)];
+  const given = new Map(sources.map(({ name, image }) => [name, image]));
+  const edited = allContainers(pod).filter(({ name, image }) => given.get(name) !== image);
   return edited.map(({ name, image }) => cannotChange(`the image of the container ${name} to ${image}`));
 }
 
@@ -68,7 +69,7 @@ function ephemeralWarnings({ spec, status }: Pod, features: readonly Feature[]):
 /** Edits to the spec of a pod that the provider already has, which cannot reach it. */
 export function editWarnings(pod: Pod, before: Pod['spec'] | undefined, features: readonly Feature[]): PodEvent[] {
   return [
-    ...(features.includes('imageChanges') ? [] : imageWarnings(pod)),
+    ...(features.includes('imageChanges') ? [] : imageWarnings(pod, before)),
     ...(before ? resizeWarnings(pod, before) : []),
     ...ephemeralWarnings(pod, features),
   ];

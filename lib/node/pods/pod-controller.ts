@@ -154,6 +154,11 @@ export class PodController {
     events.onNode(warning('BackendWrittenOff', `The backend ${backend} was written off, with ${live} live pods`));
   }
 
+  /** The backend is in trouble, which its pushed reports may not show. */
+  listSoon(): void {
+    this.#feed.listSoon();
+  }
+
   /** Something that the pod's status follows from has changed, outside its reports. */
   writeStatus(uid: string): void {
     void this.#workers.get(uid)?.writeNow();

@@ -83,6 +83,8 @@ export class ReportRouter implements ReportSink {
 
   #checked(value: unknown): PodReport | undefined {
     const { workers, events, logger } = this.#options;
+    const repeated = this.#repeated(value);
+    if (repeated) return repeated;
     const { report, problem } = checkReport(value, (uid) => workers.get(uid)?.state.pod);
     if (problem === undefined) return report;
     const worker = report && workers.get(report.uid);
@@ -93,6 +95,16 @@ export class ReportRouter implements ReportSink {
       events.onNode(warning('InvalidReport', problem));
     }
     return report;
+  }
+
+  /** The report that was checked before, if this one says the same. Most reports of most lists do. */
+  #repeated(value: unknown): PodReport | undefined {
+    try {
+      const known = this.#options.workers.get((value as PodReport).uid)?.state.report;
+      return sameJson(value, known) ? known : undefined;
+    } catch {
+      return undefined;
+    }
   }
 
   #deliver(report: PodReport, backend: string): void {

@@ -15,7 +15,9 @@ interface Streak {
 /** The owner that replaces this pod as soon as it ends. A Job, whose pods may end, has a back-off of its own. */
 function replacerOf({ spec, metadata }: Pod): string | undefined {
   if ((spec.restartPolicy ?? 'Always') !== 'Always') return undefined;
-  return metadata.ownerReferences?.find(({ controller }) => controller)?.uid;
+  const owner = metadata.ownerReferences?.find(({ controller }) => controller);
+  // A StatefulSet whose template was mended starts afresh, as a Deployment does with its new ReplicaSet.
+  return owner && `${owner.uid} ${metadata.labels?.['controller-revision-hash'] ?? ''}`;
 }
 
 /**

@@ -73,10 +73,11 @@ function currentStatus(
   facts: StatusFacts,
 ): ContainerStatus {
   const { pod, report, features, handedOver, now } = facts;
-  // What the provider was given stays on show, unless it follows edits.
-  const keepsImage = wasShownHandedOver(pod) && !features?.includes('imageChanges');
-  const unstarted = waitingStatus(container, waiting, keepsImage ? prior?.image : undefined);
   const reported = handedOver ? report?.containers.find(({ name }) => name === container.name) : undefined;
+  // What the provider was given stays on show, unless it follows edits.
+  const givenImage = wasShownHandedOver(pod) ? prior?.image : undefined;
+  const image = features?.includes('imageChanges') ? reported?.image : givenImage;
+  const unstarted = waitingStatus(container, waiting, image || undefined);
   if (!reported) {
     const awaitsReport = !report && wasShownHandedOver(pod);
     return prior && (hasRun(prior) || awaitsReport) ? prior : unstarted;

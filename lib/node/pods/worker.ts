@@ -25,7 +25,7 @@ const SLOW_CREATE_MS = 2000;
 /** A pod that has not been reported this long after its hand-over is asked for. */
 const FIRST_REPORT_MS = 250;
 /** How long each kind of doubt may last before the pod shows it, so that a restart of the executor costs no write. */
-const PATIENCE_MS = { otherBackend: 1000, unknownReport: 10_000, noList: 30_000 };
+const PATIENCE_MS = { otherBackend: 1000, unknownReport: 10_000, noList: 25_000 };
 const FAILURE_REASONS: Partial<Record<PodStep['kind'], string>> = {
   tend: 'FailedUpdatePod',
   stop: 'FailedKillPod',
@@ -185,7 +185,7 @@ export class PodWorker {
 
   #doubt(cause: Cause, patienceMs: number): void {
     const { state } = this;
-    if (!state.handedOver || state.released) return;
+    if (!state.handedOver || state.released || hasEnded(state.pod)) return;
     const before = state.custody;
     state.takeNews({ kind: 'doubt', cause, showAt: Date.now() + patienceMs });
     if (state.custody !== before) this.#writer.scheduleForDoubt();

@@ -26,7 +26,9 @@ describe('edits to a pod that the provider has', () => {
       const oldImage = spec.containers[0].image;
       backend.set(metadata, { containers: [{ ...running(), image: oldImage }] });
       await setImage(t, 'new');
-      const update = await until('the image', () => updates(rig).find(({ containers }) => containers[0]?.image === 'new'));
+      const update = await until('the image', () =>
+        updates(rig).find(({ containers }) => containers[0]?.image === 'new'),
+      );
       expect(update.pod.spec.containers[0].image).to.equal('new');
       expect(main(await t.wait(({ status }) => status.observedGeneration === 2)).image).to.equal(oldImage);
       backend.set(metadata, { containers: [{ ...running(), image: 'new', restartCount: 1 }] });

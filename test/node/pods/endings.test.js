@@ -70,7 +70,8 @@ describe('clients understand how a pod ended', () => {
         containers: [sh('true', { volumeMounts: [{ name: 'v', mountPath: '/v' }] })],
       });
       expect(metadata.annotations).to.deep.equal({ 'podferry/job-id': '7', 'podferry/partition': 'gpu' });
-      const filesOf = ([, { volumes }]) => volumes.flatMap(({ files }) => files.map(({ data }) => `${Buffer.from(data)}`));
+      const filesOf = ([, { volumes }]) =>
+        volumes.flatMap(({ files }) => files.map(({ data }) => `${Buffer.from(data)}`));
       await until('the file', () => backend.asked('updatePod').flatMap(filesOf).includes('7'));
       expect((await t.kubectl(['describe', 'pod', 'p'])).stdout).to.contain('podferry/partition: gpu');
     }),

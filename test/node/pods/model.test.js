@@ -49,10 +49,10 @@ describe('the pod controller, against a model', () => {
     const { seen, warnings } = await play('doubts');
     expect(seen).to.deep.equal({
       unknownBriefly: ['Running', undefined],
-      unknownForAnHour: ['Running', 'disk hangs'],
+      unknownForLong: ['Running', 'disk hangs'],
       known: ['Running', undefined],
       silentBriefly: ['Running', undefined],
-      silentForAnHour: ['Running', 'injected'],
+      silentForLong: ['Running', 'injected'],
     });
     expect(warnings).to.include.members(['Hung', 'BackendUnavailable']);
   });

@@ -81,7 +81,9 @@ describe("a pod's status", () => {
     const mount = (recursiveReadOnly) => ({ name: 'v', mountPath: '/v', readOnly: true, recursiveReadOnly });
     const spec = { containers: [{ name: 'a', volumeMounts: [mount('IfPossible'), mount(undefined)] }] };
     const modesWith = (features) =>
-      derive([running('a')], { spec, features }).containerStatuses[0].volumeMounts.map((each) => each.recursiveReadOnly);
+      derive([running('a')], { spec, features }).containerStatuses[0].volumeMounts.map(
+        (each) => each.recursiveReadOnly,
+      );
     expect(modesWith(['recursiveReadOnly'])).to.deep.equal(['Enabled', 'Disabled']);
     expect(modesWith([])).to.deep.equal(['Disabled', 'Disabled']);
   });

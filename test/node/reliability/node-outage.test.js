@@ -59,7 +59,10 @@ describe("an outage of the node's process costs no pod", () => {
     const added = liftedTolerations([]);
     expect(added.map(({ key }) => key)).to.deep.equal([UNREACHABLE, 'node.kubernetes.io/not-ready']);
     expect(liftedTolerations([forAll])).to.deep.equal([...added, forAll]);
-    expect([liftedTolerations(added), liftedTolerations([{ operator: 'Exists' }])]).to.deep.equal([undefined, undefined]);
+    expect([liftedTolerations(added), liftedTolerations([{ operator: 'Exists' }])]).to.deep.equal([
+      undefined,
+      undefined,
+    ]);
   });
 
   for (const isAdopted of [false, true]) {

@@ -46,7 +46,12 @@ const steps = fc.array(
       step(2, 'createSecret'),
       step(2, 'faults', fc.constantFrom('api', 'provider'), fc.constantFrom(0, 0.3, 1)),
       step(2, 'switchBackend'),
-      step(3, 'answerWrongly', fc.constantFrom('partial', 'unknown', 'malformed', 'garbage'), fc.constantFrom(500, 40_000)),
+      step(
+        3,
+        'answerWrongly',
+        fc.constantFrom('partial', 'unknown', 'malformed', 'garbage'),
+        fc.constantFrom(500, 40_000),
+      ),
       step(1, 'restartApi'),
       step(2, 'restartNode'),
       step(1, 'overlap'),

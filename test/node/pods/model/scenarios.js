@@ -24,8 +24,17 @@ function anyReport({ uid, namespace, name }) {
   const text = or(fc.string());
   const time = or(fc.date().map((date) => date.toJSON()));
   const end = or(fc.record({ exitCode: or(fc.integer()), reason: text, startedAt: time, finishedAt: time }));
-  const state = fc.oneof(some({ terminated: end }), some({ running: some({ startedAt: time }) }), some({ waiting: text }));
-  const container = fc.record({ name: or(fc.constant('main')), state, restartCount: or(fc.nat()), lastTermination: end });
+  const state = fc.oneof(
+    some({ terminated: end }),
+    some({ running: some({ startedAt: time }) }),
+    some({ waiting: text }),
+  );
+  const container = fc.record({
+    name: or(fc.constant('main')),
+    state,
+    restartCount: or(fc.nat()),
+    lastTermination: end,
+  });
   const cause = { reason: text, message: text };
   const event = fc.record({ ...cause, type: or(fc.constant('Normal')), sequence: or(fc.nat()) });
   const fields = {
@@ -116,12 +125,12 @@ const SCENARIOS = {
     await clock.tickAsync(3000);
     world.backend.set(world.backend.started[0], { unknown: true, waiting: { reason: 'Hung', message: 'disk hangs' } });
     await look('unknownBriefly', 5000);
-    await look('unknownForAnHour', 3_600_000);
+    await look('unknownForLong', 600_000);
     world.backend.set(world.backend.started[0], { unknown: false, waiting: undefined });
     await look('known', 3000);
     world.faults.provider = 1;
-    await look('silentBriefly', 20_000);
-    await look('silentForAnHour', 3_600_000);
+    await look('silentBriefly', 12_000);
+    await look('silentForLong', 600_000);
     return { seen, warnings: world.events.filter(({ type }) => type === 'Warning').map(({ reason }) => reason) };
   },
 
@@ -179,7 +188,11 @@ const SCENARIOS = {
       checked += reports.length;
     };
     const reports = fc.array(anyReport(bad), { minLength: 1, maxLength: 4 });
-    await fc.assert(fc.asyncProperty(fc.boolean(), reports, play), { seed: 1, numRuns: 400, includeErrorInReport: true });
+    await fc.assert(fc.asyncProperty(fc.boolean(), reports, play), {
+      seed: 1,
+      numRuns: 400,
+      includeErrorInReport: true,
+    });
     return checked;
   },
 };

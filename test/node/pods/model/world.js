@@ -180,7 +180,11 @@ export class World {
     const { signal } = stopped;
     setMaxListeners(0, signal);
     const log = (message) => this.logged.push(message);
-    const shared = { events: { onNode() {}, onPod: (_, event) => this.events.push(event) }, logger: { debug() {}, info() {}, warn: log, error: log }, telemetry: ignoring };
+    const shared = {
+      events: { onNode() {}, onPod: (_, event) => this.events.push(event) },
+      logger: { debug() {}, info() {}, warn: log, error: log },
+      telemetry: ignoring,
+    };
     const calls = new ProviderCalls({
       ...shared,
       provider: this.#provider(),
@@ -233,7 +237,8 @@ export class World {
       const hasEnded = ['Succeeded', 'Failed'].includes(status.phase);
       if (this.#wentAstray({ status }) && hasEnded && !metadata.deletionTimestamp) continue;
       if (!hasEnded && spec.tolerations?.length !== 2) this.violation(`${metadata.uid} would be evicted in an outage`);
-      if (condition({ status }, 'podferry/StatusKnown')?.status === 'False') this.violation(`${metadata.uid} is in doubt`);
+      if (condition({ status }, 'podferry/StatusKnown')?.status === 'False')
+        this.violation(`${metadata.uid} is in doubt`);
       const report = backend.reports.get(metadata.uid);
       const state = report?.containers[0]?.state;
       const ending = state?.terminated?.exitCode === 0 ? 'Succeeded' : 'Failed';
