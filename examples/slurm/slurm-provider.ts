@@ -37,6 +37,11 @@ export class SlurmProvider extends BatchProvider {
     return super.createPod(this.#runsOwnerlessPodsOnce && repeats(pod) ? { ...pod, restartPolicy: 'Never' } : pod, ctx);
   }
 
+  /** As in `BatchProvider`, with the series of pools. */
+  override async metrics(): Promise<string> {
+    return (await Promise.all([super.metrics(), this.#slurm.metrics()])).join('\n');
+  }
+
   /** Jobs and steps keep running, and the next provider on the same directory takes them over. */
   override async close(): Promise<void> {
     await super.close();

@@ -46,6 +46,9 @@ describe('a pool', () => {
 
       const third = await site.create(withGpu());
       await site.wait(third, waitsWith(/room in the pool warm/));
+      expect(await site.provider.metrics())
+        .to.include('podferry_pool_allocations{pool="warm",state="running"} 1')
+        .and.to.include('podferry_pool_pods{pool="warm",state="waiting"} 1');
       await site.delete(pods[0]);
       expect(await gpuOf(third)).to.equal(first);
       expect(mainOf(await site.report(pods[1]))).to.have.property('running');

@@ -46,6 +46,8 @@ describe("the Slurm provider's settings", () => {
     [{ resources: { 'x.org/fpga': 'fpga:2' } }, /with no count/],
     [{ refusals: { final: ['('] } }, /refusals.final\[0\]: Invalid regular expression/],
     [{ defaults: { flags: ['-M other'] } }, /the site's setting `cluster`/],
+    [{ defaultPool: 'warm' }, /defaultPool: expected one of the pools/],
+    [{ pools: { warm: { maxjobs: 2 } } }, /did you mean "maxJobs"/],
     [{ defaultFlavor: 'big' }, /defaultFlavor: expected one of the flavors/],
   ];
   for (const [options, message] of wrong) {

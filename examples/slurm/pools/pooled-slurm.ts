@@ -1,6 +1,6 @@
-import { access, mkdir, readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
+import { access, mkdir, readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger, ResolvedPod } from 'podferry';
@@ -9,12 +9,12 @@ import type { Settings } from '../options.js';
 import { type PastJob, Slurm } from '../slurm.js';
 import { type JobRow, toBatchJob } from '../states.js';
 import { POOLS_FOLDER } from './format.js';
+import { poolMetrics } from './metrics.js';
 import { Pool, titleOf } from './pool.js';
-import type { TicketState } from './pool-state.js';
+import type { PoolState, TicketState } from './pool-state.js';
 import { hashOf, stepRequestOf } from './request.js';
 
 const AGENT = new URL('agent.cjs', import.meta.url);
-/** A shared folder that hangs must not hide what Slurm says of the other jobs. */
 const PATIENCE_MS = 10_000;
 
 /** A ticket's id is `FOLDER/NAME`, and a Slurm job's a number. */
@@ -25,6 +25,22 @@ const partsOf = (id: string): [folder: string, name: string] => id.split('/') as
 const isUnaccounted = ({ end, allocation, hasStep }: TicketState): boolean =>
   hasStep && !end && allocation?.end !== undefined && allocation.end.state === undefined;
 
+/** Keeps a shared folder that hangs from holding up a call that has other things to tell. */
+class FolderWork {
+  #isBusy = false;
+
+  /** Gives nothing if the work takes too long, or if that of an earlier call still does. */
+  async run<T>(work: () => Promise<T>): Promise<T | undefined> {
+    if (this.#isBusy) return undefined;
+    this.#isBusy = true;
+    const done = new AbortController();
+    const working = work().finally(() => {
+      this.#isBusy = false;
+    });
+    return Promise.race([working, sleep(PATIENCE_MS, undefined, { signal: done.signal })]).finally(() => done.abort());
+  }
+}
+
 /** Slurm, where a pod's job may also be a ticket for a step in the allocation of a pool or a group. */
 export class PooledSlurm implements BatchSystem {
   readonly name = 'Slurm';
@@ -34,7 +50,8 @@ export class PooledSlurm implements BatchSystem {
   readonly #root: string;
   readonly #pools = new Map<string, Pool>();
   readonly #closed = new AbortController();
-  #isListing = false;
+  readonly #listing = new FolderWork();
+  readonly #measuring = new FolderWork();
 
   constructor(settings: Settings, logger?: Logger) {
     this.#settings = settings;
@@ -69,13 +86,9 @@ export class PooledSlurm implements BatchSystem {
 
   async list(signal: AbortSignal): Promise<BatchJob[]> {
     const rows = await this.#slurm.rows(signal);
-    const jobs = rows.map(toBatchJob);
-    if (this.#isListing) return jobs;
     // Tickets that are left out are asked for by id, so no pod is judged by their absence.
-    const answered = new AbortController();
-    const late = sleep(PATIENCE_MS, [], { signal: answered.signal });
-    const tickets = await Promise.race([this.#listTickets(rows, signal), late]).finally(() => answered.abort());
-    return [...jobs, ...tickets];
+    const tickets = await this.#listing.run(() => this.#listTickets(rows, signal));
+    return [...rows.map(toBatchJob), ...(tickets ?? [])];
   }
 
   async find(job: { id: string }, signal: AbortSignal): Promise<BatchJob | undefined> {
@@ -115,6 +128,18 @@ export class PooledSlurm implements BatchSystem {
     return this.#slurm.capacity(signal);
   }
 
+  /** Of the pools that the operator has defined. */
+  async metrics(): Promise<string> {
+    const states = new Map<string, PoolState>();
+    await this.#measuring.run(async () => {
+      for (const name of Object.keys(this.#settings.pools)) {
+        const state = await this.#pool(name).read().catch(() => undefined);
+        if (state) states.set(name, state);
+      }
+    });
+    return states.size === 0 ? '' : poolMetrics(states);
+  }
+
   /** Allocations go on, and end by themselves when they are idle. */
   async close(): Promise<void> {
     this.#closed.abort(new Error('the provider is closed'));
@@ -129,7 +154,6 @@ export class PooledSlurm implements BatchSystem {
   }
 
   async #listTickets(rows: JobRow[], signal: AbortSignal): Promise<BatchJob[]> {
-    this.#isListing = true;
     const folders = await readdir(this.#root).catch((): string[] => []);
     const jobs: BatchJob[] = [];
     for (const folder of folders) {
@@ -139,7 +163,6 @@ export class PooledSlurm implements BatchSystem {
         jobs.push(...state.tickets.filter((each) => !isUnaccounted(each)).map((each) => pool.jobOf(each, state)));
     }
     for (const [folder, pool] of this.#pools) if (!folders.includes(folder) && pool.isIdle) this.#pools.delete(folder);
-    this.#isListing = false;
     return jobs;
   }
 
