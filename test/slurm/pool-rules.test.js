@@ -99,7 +99,8 @@ describe('the rules of pools', () => {
       for (let round = 0; round < 2; round++) await sweep(folder, await readPoolState(folder), new Map());
     };
     const longAgo = { state: 'COMPLETED', at: 0 };
-    for (const [name, value] of Object.entries({ plan: {}, id: '5', end: longAgo })) await folder.jobs.write(`1.${name}`, value);
+    for (const [name, value] of Object.entries({ plan: {}, id: '5', end: longAgo }))
+      await folder.jobs.write(`1.${name}`, value);
     await folder.tickets.write('old.ticket');
     await folder.tickets.write('old.0.taken', { allocation: '1' });
     await folder.tickets.write('old.0.end', longAgo);

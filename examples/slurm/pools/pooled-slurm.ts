@@ -133,7 +133,9 @@ export class PooledSlurm implements BatchSystem {
     const states = new Map<string, PoolState>();
     await this.#measuring.run(async () => {
       for (const name of Object.keys(this.#settings.pools)) {
-        const state = await this.#pool(name).read().catch(() => undefined);
+        const state = await this.#pool(name)
+          .read()
+          .catch(() => undefined);
         if (state) states.set(name, state);
       }
     });
