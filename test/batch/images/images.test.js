@@ -19,7 +19,7 @@ import {
   waitingFor,
 } from '../../support/index.js';
 import { LOGIN, startRegistry } from './registry.js';
-import { withStubRegistry } from './stub-registry.js';
+import { busyboxTar, linkTo, tarOf, withStubRegistry, zstd } from './stub-registry.js';
 import { isDone, mainOf, onSite, podOf } from '../../slurm/site.js';
 
 const sharedRegistry = shared(startRegistry);
@@ -176,6 +176,32 @@ describe('images on Slurm', () => {
         }
       })(),
     ),
+  );
+
+  it(
+    'runs an image of zstd layers and odd links, with its VOLUME, its STOPSIGNAL and a cleared entrypoint',
+    withStubRegistry(async (stub) => {
+      const links = await tarOf({
+        'people/notes': 'at home\n',
+        home: linkTo('/people'),
+        'etc/resolv.conf': linkTo('../tmp/resolv.conf'),
+      });
+      const type = 'application/vnd.docker.image.rootfs.diff.tar.zstd';
+      const layers = [await busyboxTar(), links].map((tar) => stub.add(type, zstd(tar)));
+      const script = `trap 'echo quit; exit' QUIT
+        cat /etc/resolv.conf >/dev/null && touch /data/file && cat /home/notes || exit 1
+        while :; do sleep 0.2; done`;
+      const config = { Entrypoint: [''], Cmd: ['sh', '-c', script], Volumes: { '/data': {} }, StopSignal: 'SIGQUIT' };
+      const image = stub.tag(stub.image(layers, { ...config, Env: ['PATH=/bin'] }, { architecture: GO_ARCH }));
+      await inNamespace(await sharedSandbox(), undefined, async (t) => {
+        const container = { name: 'main', image, volumeMounts: [{ name: 'tmp', mountPath: '/tmp' }] };
+        const containers = [{ ...container, securityContext: { readOnlyRootFilesystem: true } }];
+        await t.pod({ containers, volumes: [{ name: 'tmp', emptyDir: {} }] });
+        await t.logged(/at home/);
+        await t.patch('pods', 'p', { spec: { activeDeadlineSeconds: 1 } });
+        await t.logged(/quit/);
+      });
+    }),
   );
 
   it(
