@@ -1,8 +1,9 @@
 import { pause } from '../../common/time.js';
 import { refOf } from '../../pod-spec/pods.js';
-import { hasCode } from '../../provider/index.js';
+import { type Context, hasCode } from '../../provider/index.js';
 import { hasStatus } from '../kube/api-error.js';
 import { objectPath } from '../kube/objects.js';
+import { UNNAMED_BACKEND } from './backends.js';
 import type { PodParts } from './handover.js';
 import { notSupported } from './provider-calls.js';
 
@@ -28,8 +29,13 @@ export async function stopPod(parts: PodParts, graceSeconds: number, signal: Abo
 
 export async function releasePod({ state, tools, journal }: PodParts, signal: AbortSignal): Promise<void> {
   const { calls } = tools;
+  const remove = async (ctx: Context): Promise<void> => {
+    // A pod that no backend was offered is no reason to write to one that may be the wrong one.
+    if (state.backend === undefined && tools.objectionTo(ctx.backend ?? UNNAMED_BACKEND)) return;
+    await calls.provider.deletePod(refOf(state.pod), ctx);
+  };
   try {
-    await calls.act('deletePod', signal, state, (ctx) => calls.provider.deletePod(refOf(state.pod), ctx));
+    await calls.act('deletePod', signal, state, remove);
   } catch (error) {
     if (!hasCode(error, 'NotFound')) throw error;
   }

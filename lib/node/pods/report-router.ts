@@ -108,7 +108,7 @@ export class ReportRouter implements ReportSink {
   }
 
   #deliver(report: PodReport, backend: string): void {
-    if (this.provenBackend !== backend) {
+    if (this.provenBackend !== backend && !report.unknown) {
       this.provenBackend = backend;
       this.#options.onClaimChange();
     }

@@ -126,13 +126,10 @@ export class PodWorker {
 
   /** A backend that has the pod is the pod's, whichever it recorded: that is how pods without a record are adopted. */
   takeReport(report: PodReport, backend: string): void {
+    if (report.unknown) return this.#takeUnknown(report, backend);
     const { state, journal } = this.#parts;
     const before = { backend: state.backend, custody: state.custody };
     state.backend = backend;
-    if (report.unknown) {
-      const { reason = 'BackendCannotTell', message = 'the backend cannot tell at present' } = report.waiting ?? {};
-      return this.#doubt(unknownBecause(reason, message), PATIENCE_MS.unknownReport);
-    }
     const isNews = state.takeReport(report);
     if (!isNews && before.backend === backend && before.custody === state.custody) return;
     if (isNews) this.#followNetwork();
@@ -181,6 +178,17 @@ export class PodWorker {
   /** Something that held back new pods has gone. */
   retryStart(): void {
     if (!this.state.handedOver) this.#steps.hurry('start');
+  }
+
+  /** A backend that cannot tell has not shown that it has the pod, so it adopts none. It may be the wrong one. */
+  #takeUnknown({ waiting }: PodReport, backend: string): void {
+    const { state, tools } = this.#parts;
+    state.backend ??= backend;
+    if (state.backend !== backend) {
+      return this.#doubt(heldElsewhere(tools.nodeName, state.backend, backend), PATIENCE_MS.otherBackend);
+    }
+    const { reason = 'BackendCannotTell', message = 'the backend cannot tell at present' } = waiting ?? {};
+    this.#doubt(unknownBecause(reason, message), PATIENCE_MS.unknownReport);
   }
 
   #doubt(cause: Cause, patienceMs: number): void {

@@ -42,6 +42,10 @@ describe("only a pod's own backend can give it up", () => {
         await Promise.all([t.pod(IDLER, { name: 'new' }), t.remove('pods', 'deleted')]);
         expect(doubt(await t.wait(doubt)).message).to.contain(`annotate node ${rig.name} podferry/write-off=store-a`);
         await t.wait(waitingFor('BackendClash'), 'new');
+        await t.pod(IDLER, { name: 'unoffered' });
+        await t.wait(waitingFor('BackendClash'), 'unoffered');
+        await t.remove('pods', 'unoffered');
+        await t.gone('unoffered');
         await rig.nodeEvent('BackendClash');
         await until('the Node to say so', async () => outage(await rig.node()).message.includes('store-a took pods'));
         await outlastLoss(other);
@@ -118,6 +122,24 @@ describe("only a pod's own backend can give it up", () => {
       await rig.restart({ provider: backend.provider() });
       const adopted = await t.wait(recorded);
       expect([recorded(adopted), ready(adopted), doubt(adopted)]).to.deep.equal(['store-a', true, undefined]);
+    }),
+  );
+
+  it(
+    'lets no backend adopt a pod by saying that it cannot tell',
+    withNode({ hooks: UNNAMED }, async (rig) => {
+      const { t, backend } = rig;
+      const { metadata } = await rig.runPod();
+      const other = await restartElsewhere(rig);
+      other.set(metadata, { unknown: true });
+      const lists = other.asked('listPods').length;
+      await until('a list with it', () => other.asked('listPods').length > lists + 1);
+      other.reports.clear();
+      await outlastLoss(other);
+      const pod = await t.wait(doubt);
+      expect([ready(pod), recorded(pod), doubt(pod).reason]).to.deep.equal([true, undefined, 'BackendClash']);
+      await rig.restart({ provider: backend.provider() });
+      expect(recorded(await t.wait(recorded))).to.equal('store-a');
     }),
   );
 
