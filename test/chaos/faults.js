@@ -6,6 +6,8 @@ import { until } from '../support/index.js';
 import { randomStream } from './random.js';
 
 const RESTART_LIMIT_MS = 600_000;
+/** Pod garbage collection looks every 20 s, and again 40 s after it has missed a Node. */
+const POD_COLLECTION_MS = 65_000;
 
 /** Kills a process once it listens, and waits for its successor, so that a slow machine still gets work done. */
 async function restart(role, { sandbox, stateDir }) {
@@ -39,6 +41,20 @@ async function lasting(ms, begun) {
   return true;
 }
 
+/** Kubernetes itself deletes the pods of a Node that it misses twice within a minute, so absences lie further apart. */
+async function deleteNode({ sandbox: { cluster, node } }, _, signal) {
+  const succeeds = (call) =>
+    call.then(
+      () => true,
+      () => false,
+    );
+  const path = `/api/v1/nodes/${node}`;
+  const isDeleted = await succeeds(cluster.client.delete(path));
+  await until('the Node', () => succeeds(cluster.client.get(path)), RESTART_LIMIT_MS);
+  await pause(POD_COLLECTION_MS, signal);
+  return isDeleted;
+}
+
 async function wrongDirectory(targets, random) {
   const putRight = await targets.site.mistypeDirectory(targets.stateDir);
   await restart('executor', targets);
@@ -61,14 +77,7 @@ const FAULTS = {
     strike: ({ sandbox: { slurm } }, random) =>
       outage(slurm.stopController, random.between(1000, 15_000), slurm.startController),
   },
-  'Node deleted': {
-    everySeconds: 60,
-    strike: ({ sandbox: { cluster, node } }) =>
-      cluster.client.delete(`/api/v1/nodes/${node}`).then(
-        () => true,
-        () => false,
-      ),
-  },
+  'Node deleted': { everySeconds: 20, strike: deleteNode },
   'squeue empty or cut': {
     everySeconds: 30,
     strike: ({ site }, random) =>
@@ -99,7 +108,7 @@ export async function injectFaults(targets, { seed, pace, note }, signal) {
       await pause((random.between(0.1, 1.9) * everySeconds * 1000) / pace, signal);
       if (signal.aborted) return [name, hits];
       note(name);
-      if (await strike(targets, random)) hits += 1;
+      if (await strike(targets, random, signal)) hits += 1;
       note(`${name}: over`);
     }
   };

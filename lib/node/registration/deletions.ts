@@ -3,8 +3,12 @@ import type { Logger, PodEvent } from '../../provider/index.js';
 
 /** Deletions further apart than this are not related. */
 const SERIES_MS = 600_000;
-/** Pod garbage collection removes the pods of a Node that has been missing for 40 s. */
 const LONGEST_DELAY_MS = 4000;
+/**
+ * Only a deleter that is this quick is met with a delay, so as not to race it. Any other absence is kept short: pod
+ * garbage collection removes the pods of a Node that it misses at two moments 40 s apart, whatever was in between.
+ */
+const QUICK_MS = 2 * LONGEST_DELAY_MS;
 
 const REPEATED =
   'Something keeps deleting this Node. The likely cause is vcluster, which removes nodes that its host cluster ' +
@@ -20,6 +24,8 @@ export class Deletions {
   readonly #logger: Logger;
   readonly #onEvent: (event: PodEvent) => void;
   #count = 0;
+  /** How many deletions in a row came quickly after the one before. */
+  #quickRepeats = 0;
   #lastAt = 0;
 
   constructor(logger: Logger, onEvent: (event: PodEvent) => void) {
@@ -28,7 +34,9 @@ export class Deletions {
   }
 
   note(willReregister: boolean): void {
-    this.#count = Date.now() - this.#lastAt > SERIES_MS ? 1 : this.#count + 1;
+    const sinceLastMs = Date.now() - this.#lastAt;
+    this.#count = sinceLastMs > SERIES_MS ? 1 : this.#count + 1;
+    this.#quickRepeats = sinceLastMs > QUICK_MS ? 0 : this.#quickRepeats + 1;
     this.#lastAt = Date.now();
     if (!willReregister) this.#warn('NodeDeleted', FINAL);
     else if (this.#count === 2) this.#warn('NodeDeletedRepeatedly', REPEATED);
@@ -37,7 +45,7 @@ export class Deletions {
 
   /** How long to wait before creating the Node again. */
   delayMs(): number {
-    return this.#count > 1 ? backoffMs(this.#count - 1, 250, LONGEST_DELAY_MS) : 0;
+    return this.#quickRepeats > 0 ? backoffMs(this.#quickRepeats, 250, LONGEST_DELAY_MS) : 0;
   }
 
   #warn(reason: string, message: string): void {

@@ -1,5 +1,8 @@
 import { hostname } from 'node:os';
+import { install } from '@sinonjs/fake-timers';
 import { expect } from 'chai';
+import { silentLogger } from '#lib/common/logger.js';
+import { Deletions } from '#lib/node/registration/deletions.js';
 import { api, ready, together, until } from '../../support/index.js';
 import { asNodeIdentity, condition, withNode } from './harness.js';
 
@@ -165,4 +168,18 @@ describe('a node keeps its Node and Lease', () => {
       await until('its work to go', () => rig.backend.reports.size === 0);
     }),
   );
+});
+
+describe('a Node that is deleted again and again', () => {
+  it('comes back at once unless the deletions come quickly, since each absence can cost all its pods', () => {
+    const clock = install({ now: Date.now(), toFake: ['Date'] });
+    const deletions = new Deletions(silentLogger, () => undefined);
+    const delays = [0, 40_000, 40_000, 100, 100, 20_000].map((afterMs) => {
+      clock.tick(afterMs);
+      deletions.note(true);
+      return deletions.delayMs() > 0;
+    });
+    clock.uninstall();
+    expect(delays).to.deep.equal([false, false, false, true, true, false]);
+  });
 });
