@@ -307,7 +307,7 @@ export class BatchProvider implements Provider {
       const { warnings = [] } = this.#site.system.settings?.(pod) ?? {};
       return warnings.map((warning) => ({ type: 'Warning', ...warning }));
     } catch (error) {
-      const fields = { pod: `${pod.namespace}/${pod.name}`, uid: pod.uid, message: messageOf(error) };
+      const fields = { pod: `${pod.namespace}/${pod.name}`, uid: pod.uid, detail: messageOf(error) };
       this.#site.logger.info('pod refused', { ...fields, reason: findProviderError(error)?.reason });
       throw error;
     }

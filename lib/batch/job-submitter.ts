@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import { messageOf } from '../common/logger.js';
 import { retry } from '../common/retry.js';
 import { pause } from '../common/time.js';
-import { uniqueSuffix } from '../pod-dir/files.js';
+import { isDiskFull, uniqueSuffix } from '../pod-dir/files.js';
 import type { RunPlan } from '../pod-dir/plan.js';
 import { findProviderError, hasCode, type PodUpdate, type ResolvedPod } from '../provider/index.js';
 import type { BatchSystem, JobSettings, Submission } from './batch-system.js';
@@ -105,9 +105,10 @@ export class JobSubmitter {
   async #show(job: PodJob, error: unknown): Promise<void> {
     const known = findProviderError(error);
     const message = messageOf(error);
-    const reason = known?.reason ?? (DISK_ERRORS.test(message) ? 'StorageUnavailable' : 'SubmissionFailed');
+    const isOfDisk = isDiskFull(error) || DISK_ERRORS.test(message);
+    const reason = known?.reason ?? (isOfDisk ? 'StorageUnavailable' : 'SubmissionFailed');
     if (known?.code !== 'Rejected') return job.showObstacle({ reason, message });
-    job.logger.info('pod refused', { reason, message });
+    job.logger.info('pod refused', { reason, detail: message });
     await job.endUnstarted({ reason, message }).catch((cause: unknown) => {
       job.showObstacle({ reason, message });
       throw cause;

@@ -166,7 +166,7 @@ export class PodImages {
     const message = isPull
       ? `Failed to pull image "${image}": ${messageOf(error)}`
       : `Container image "${image}" ${messageOf(error)}`;
-    job.logger.info('cannot get an image', { container: name, reason, message });
+    job.logger.info('cannot get an image', { container: name, reason, detail: message });
     job.showImage(name, { reason, message }, { type: 'Warning', reason: isPull ? 'Failed' : reason, message });
     await pause(ERROR_SHOWN_MS, signal);
     signal.throwIfAborted();

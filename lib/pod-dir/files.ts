@@ -8,6 +8,15 @@ export const READ_AT_ONCE = constants.O_RDONLY | constants.O_NONBLOCK;
 /** The code of a failed system call, such as `ENOENT`. */
 export const errnoOf = (error: unknown): string | undefined => (error as NodeJS.ErrnoException | undefined)?.code;
 
+/** Node 20 has no name for the error of a quota that is used up. */
+const EDQUOT = -122;
+
+/** Whether a call failed for want of room. */
+export function isDiskFull(error: unknown): boolean {
+  const { code = '', errno } = (error ?? {}) as NodeJS.ErrnoException;
+  return ['ENOSPC', 'EDQUOT', 'EFBIG'].includes(code) || errno === EDQUOT;
+}
+
 /**
  * For `catch`: an absent file gives `undefined`, and every other failure stays one.
  * A mount that is away looks the same, so ask `marker.ts` before acting on an absence.

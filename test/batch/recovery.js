@@ -291,7 +291,7 @@ export function recoveryCases(it) {
   );
 
   it(
-    'and can be deleted when nothing can be written, as on a full disk, where a new pod is refused whole',
+    'and can be stopped and deleted when nothing can be written, as on a full disk, where a new pod is refused whole',
     onSite({}, async (site) => {
       const pods = [await site.create(podOf({ script: IDLE })), await site.create(podOf(HELD)), podOf()];
       await site.wait(pods[0], isRunning);
@@ -301,6 +301,7 @@ export function recoveryCases(it) {
       const [options, [running, queued, fresh], owner] = JSON.parse(process.env.INPUT);
       const [provider, ctx] = [new SlurmProvider(options), { owner, signal: AbortSignal.timeout(60000), event() {} }];
       await provider.createPod(fresh, ctx).catch((error) => console.log(error.code));
+      await Promise.all([running, queued].map((pod) => provider.stopPod(pod, 30, ctx)));
       await Promise.all([running, queued].map((pod) => provider.deletePod(pod, ctx)));
       await provider.close();`;
       const env = {

@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { messageOf, withFields } from '../../common/logger.js';
 import { withDeadline } from '../../common/time.js';
+import { isDiskFull } from '../../pod-dir/files.js';
 import { readHeartbeat } from '../../pod-dir/heartbeat.js';
 import type { Cause, Failure, Logger, PodEvent, PodRef, PodReport } from '../../provider/index.js';
 import type { BatchJob, BatchSystem } from '../batch-system.js';
@@ -137,7 +138,8 @@ export class PodJob {
 
   /** Shows what holds up the submission. */
   showObstacle(cause: Cause | undefined): void {
-    if (cause && cause.reason !== this.#view.obstacle?.reason) this.logger.info('pod waits', { ...cause });
+    const isNew = cause && cause.reason !== this.#view.obstacle?.reason;
+    if (isNew) this.logger.info('pod waits', { reason: cause.reason, detail: cause.message });
     this.#view.obstacle = cause;
     this.changed();
   }
@@ -202,7 +204,16 @@ export class PodJob {
     this.take({ saw: 'stop' });
     if (this.#state.ending) return;
     const directory = this.usableDirectory();
-    if (!(await this.endUnstarted())) return directory.stop(graceSeconds);
+    const hasStarted = await this.endUnstarted().then(
+      (isEnded) => !isEnded,
+      (error: unknown) => {
+        if (!isDiskFull(error)) throw error;
+        // A user who is making room must be able to delete pods, so cancelling has to do.
+        this.release();
+        return false;
+      },
+    );
+    if (hasStarted) return directory.stop(graceSeconds);
     const id = jobIdOf(this.#state);
     if (id !== undefined) this.#site.queue.cancelSoon(id);
   }
