@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect } from 'chai';
@@ -8,7 +9,13 @@ const HELD = { finalizers: ['example.com/hold'] };
 const QUEUED = { annotations: { 'slurm-job.vk.io/flags': '--begin=now+3600' } };
 const AWAIT_RELEASE = 'until [ -f /host/release ]; do sleep 0.2; done';
 
-describe('on Slurm, with pods queued, running and terminating', function () {
+/** A figure of a process's memory, such as `VmRSS`, in MB. */
+async function megabytes(pid, field) {
+  const status = await readFile(`/proc/${pid}/status`, 'utf8');
+  return Number(new RegExp(`^${field}:\\s*(\\d+)`, 'm').exec(status)[1]) / 1000;
+}
+
+describe('on Slurm, through the link', function () {
   this.timeout(240_000);
   let sandbox, t;
 
@@ -38,7 +45,26 @@ describe('on Slurm, with pods queued, running and terminating', function () {
 
   after(() => sandbox?.stop());
 
-  it('each runs once to its true exit code, despite kills of node and executor and an outage of slurmctld', async () => {
+  it('a Secret of 1 MB in 60 pods costs the node under 100 MB more, at its peak', async () => {
+    const own = await openNamespace(sandbox);
+    const isQueued = (pod) => condition(pod, 'podferry/HandedOver')?.message?.includes('Slurm job');
+    await own.pod({ containers: [sh('true')] }, QUEUED);
+    await own.wait(isQueued);
+    await own.create('secrets', 'large', { data: { key: randomBytes(1e6).toString('base64') } });
+    const before = await megabytes(sandbox.nodePid, 'VmRSS');
+
+    const volumes = [{ name: 'large', secret: { secretName: 'large' } }];
+    const spec = { volumes, containers: [sh('true', { volumeMounts: [mount('large', '/large')] })] };
+    const names = Array.from({ length: 60 }, (_, index) => `p${index}`);
+    await Promise.all(names.map((name) => own.pod(spec, { name, ...QUEUED })));
+    for (const name of names) await own.wait(isQueued, name);
+    expect((await megabytes(sandbox.nodePid, 'VmHWM')) - before).to.be.below(100);
+
+    await own.close();
+    await until('Slurm to forget their jobs', async () => (await jobs()).length === 0);
+  });
+
+  it('queued, running and terminating pods each run once to their true exit code, despite kills and an outage', async () => {
     await submit('running', `${AWAIT_RELEASE}; exit 3`);
     await submit(
       'terminating',
