@@ -147,7 +147,7 @@ export class VirtualNode {
       leaseAgeSeconds: () => lease.ageSeconds(),
       notReady: () => (this.#active || !election.term ? this.#active?.pods.problem : 'the node is starting'),
     };
-    const metrics = new NodeMetrics(view);
+    const metrics = new NodeMetrics(view, logger);
     client.onRetry = () => metrics.apiRetried();
     const calls: ProviderCalls = new ProviderCalls({
       provider,

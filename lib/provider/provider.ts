@@ -202,8 +202,8 @@ export interface Provider {
   stats?(ctx: Context): Promise<PodStats[]>;
   /** Every pod held, for all owners, for `podferry status`. It changes nothing, and works beside a running executor. */
   inventory?(): Promise<HeldPod[]>;
-  /** The provider's own series in Prometheus's text format, added to `/metrics` of the process that it runs in. */
-  metrics?(): Promise<string>;
+  /** The provider's own series in Prometheus's text format, added to `/metrics` of the executor and the node. */
+  metrics?(signal: AbortSignal): Promise<string>;
   /** Releases the provider's own timers and sockets and leaves its pods running. Whoever made the provider calls it. */
   close?(): Promise<void>;
 }

@@ -5,10 +5,27 @@ import { VirtualNode } from 'podferry';
 import { MemoryProvider } from 'podferry/testing';
 import { run } from '#lib/testing/host/run.js';
 import { workbench } from '../cli/podferry.js';
-import { api, findTool, freePort, openNamespace, sh, sharedCluster, uniqueName, until } from '../support/index.js';
+import { api, findTool, freePort, inNamespace, openNamespace, sh, sharedCluster, sharedSandbox, uniqueName, until } from '../support/index.js';
 import { render } from './chart.js';
 
 const LABELS = 'namespace="podferry",job="podferry"';
+
+async function scrapeNode(cluster, port) {
+  const admin = await cluster.authority.issue({ user: 'admin', groups: ['system:masters'] });
+  const httpsAgent = new Agent({ ...admin, rejectUnauthorized: false });
+  return (await axios.get(`https://127.0.0.1:${port}/metrics`, { httpsAgent, proxy: false })).data;
+}
+
+/** The series of a node behind which a pod has run on Slurm. */
+async function scrapeSlurmNode() {
+  const sandbox = await sharedSandbox();
+  await inNamespace(sandbox, sandbox.node, async (t) => {
+    await t.pod({ containers: [sh('true')] });
+    await t.wait(({ status }) => status.phase === 'Succeeded');
+  });
+  const { status } = await api(sandbox.cluster, 'GET', `/api/v1/nodes/${sandbox.node}`);
+  return scrapeNode(sandbox.cluster, status.daemonEndpoints.kubeletEndpoint.Port);
+}
 
 class FailingProvider extends MemoryProvider {
   isDown = false;
@@ -84,10 +101,7 @@ describe("the chart's monitoring", () => {
       server,
       provider,
     });
-    const admin = await cluster.authority.issue({ user: 'admin', groups: ['system:masters'] });
-    const httpsAgent = new Agent({ ...admin, rejectUnauthorized: false });
-    const scrape = async () =>
-      (await axios.get(`https://127.0.0.1:${server.port}/metrics`, { httpsAgent, proxy: false })).data;
+    const scrape = () => scrapeNode(cluster, server.port);
     const scrapeWith = (line) => until(line, async () => (await scrape()).split('\n').includes(line));
     await node.start();
     try {
@@ -98,7 +112,7 @@ describe("the chart's monitoring", () => {
       await scrapeWith('podferry_backend_up 0');
       await scrapeWith('podferry_active 1');
 
-      const given = (await scrape()).match(/^\w+/gm);
+      const given = `${await scrape()}${await scrapeSlurmNode()}`.match(/^\w+/gm);
       const queries = [...rules.groups[0].rules.map(({ expr }) => expr), ...panelQueries()];
       expect(given).to.include.members(queries.join(' ').match(/\w+(?=\{)/g));
     } finally {

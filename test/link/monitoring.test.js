@@ -46,6 +46,12 @@ describe('an executor', () => {
     expect(lines.filter((line) => !/^(#|podferry_|$)/.test(line))).to.deep.equal([]);
   });
 
+  it('gives its series to the node, which has no other way to them over SSH', async () => {
+    const { provider } = await link({ metrics: async () => 'podferry_mine 7\n' });
+    const lines = (await provider.metrics(context().signal)).split('\n');
+    expect(lines).to.include.members(['podferry_executor_backend_up 1', 'podferry_mine 7']);
+  });
+
   it("is unhealthy while its backend is, and serves its own series when the provider's fail", async () => {
     let problem = 'the queue is down';
     const { provider, executor } = await link({

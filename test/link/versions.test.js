@@ -52,6 +52,7 @@ describe('the link with release 0.1.0 at its other end', () => {
     expect(await provider.listPods(context())).to.deep.equal([reportOf('u1')]);
     await provider.deletePod(pod, context({ backend: 'store-1' }));
     expect(faults).to.deep.equal(['', '', '', '']);
+    expect(await provider.metrics(context().signal)).to.equal('');
     const refusals = await Promise.all([
       failureOf(provider.backendId(context())),
       failureOf(provider.createVolume({ uid: 'c', namespace: 'default', name: 'c', bytes: 1 }, context())),

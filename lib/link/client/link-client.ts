@@ -6,6 +6,7 @@ import { type Context, type Logger, type PodReport, ProviderError, type Streams 
 import type { CallSocket } from '../call-socket.js';
 import { checked, parseJson } from '../input.js';
 import type { Method } from '../methods.js';
+import { METRICS_TYPE } from '../../common/provider-metrics.js';
 import { type Capabilities, capabilitiesSchema, type Invocation, notSupported, PATHS } from '../protocol.js';
 import { dialing } from './agents.js';
 import { Batcher, type OutgoingCall } from './batcher.js';
@@ -17,6 +18,7 @@ import { SshExecutor } from './ssh.js';
 import { openSocket, StreamCall } from './stream-call.js';
 
 const MAX_CAPABILITIES_BYTES = 64 * 1024;
+const MAX_METRICS_BYTES = 4 * 1024 * 1024;
 
 /** Undefined unless the host program has installed OpenTelemetry and a span is active. */
 function activeTrace(): Invocation['trace'] {
@@ -80,6 +82,16 @@ export class LinkClient {
       this.#asking = undefined;
     });
     return this.#asking;
+  }
+
+  /** An executor of 0.1.0 has none. */
+  async metrics(signal: AbortSignal): Promise<string> {
+    const { peer } = this.#connection;
+    const reply = await this.#connection.request({ method: 'GET', path: PATHS.metrics, signal });
+    if (reply.statusCode !== 200 && reply.statusCode !== 404) throw await refusalOf(reply, peer);
+    const text = await readReply(reply, MAX_METRICS_BYTES, peer);
+    // A proxy's own page would make a scraper drop the node's series too.
+    return reply.headers['content-type'] === METRICS_TYPE ? text : '';
   }
 
   async close(): Promise<void> {

@@ -11,7 +11,7 @@ import { remoteOptionsSchema, type RemoteProviderOptions } from './options.js';
 const optionsSchema = remoteOptionsSchema.safeExtend({ logger: loggerOption.optional() });
 
 /** Every method of `Provider` but those that concern only the process that it runs in. */
-export interface RemoteProvider extends Required<Omit<Provider, 'podsOutliveNode' | 'metrics' | 'inventory'>> {}
+export interface RemoteProvider extends Required<Omit<Provider, 'podsOutliveNode' | 'inventory'>> {}
 
 /**
  * The provider that `serveProvider` offers somewhere else. It connects when first called, and again after any break.
@@ -34,6 +34,11 @@ export class RemoteProvider {
   constructor(options: RemoteProviderOptions) {
     const { logger = silentLogger, ...settings } = parseOptions(optionsSchema, options, 'RemoteProvider');
     this.#link = new LinkClient(settings, logger);
+  }
+
+  /** The executor's series and its provider's. Over SSH there is no other way to them. */
+  metrics(signal: AbortSignal): Promise<string> {
+    return this.#link.metrics(signal);
   }
 
   /** Fails the calls in flight and ends every connection, and an executor that was started over SSH. */

@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 import { errorFields, messageOf, messageWithCauses } from '../../common/logger.js';
-import { withDeadline } from '../../common/time.js';
+import { providerMetrics } from '../../common/provider-metrics.js';
 import { type Context, findProviderError, type Logger, type NodeStatus, type Provider } from '../../provider/index.js';
 import type { Method } from '../methods.js';
 
@@ -10,11 +10,10 @@ const DURATION_BUCKETS = [0.005, 0.025, 0.1, 0.5, 2.5, 10, 60];
 const REPEAT_AFTER_MS = 600_000;
 /** A stranger must not be able to fill the disk. Refusals past this are only counted. */
 const LOGGED_REFUSALS_PER_MINUTE = 60;
-const PROVIDER_METRICS_MS = 5000;
 
 /** What an executor says of its work: its log, its metrics and its health. */
 export class ExecutorMonitor {
-  readonly #provider: Provider;
+  readonly #providerMetrics: () => Promise<string>;
   readonly #logger: Logger;
   readonly #registry = new Registry();
   readonly #logged = new LRUCache<string, true>({ max: 4096, ttl: REPEAT_AFTER_MS });
@@ -45,7 +44,7 @@ export class ExecutorMonitor {
   readonly #memory = new Gauge(this.#series('resident_memory_bytes', "The executor's resident memory."));
 
   constructor(provider: Provider, logger: Logger) {
-    this.#provider = provider;
+    this.#providerMetrics = providerMetrics(provider, logger);
     this.#logger = logger;
   }
 
@@ -98,15 +97,6 @@ export class ExecutorMonitor {
     this.#backendUp.set(this.problem === undefined ? 1 : 0);
     this.#memory.set(process.memoryUsage.rss());
     return `${await this.#registry.metrics()}${await this.#providerMetrics()}`;
-  }
-
-  async #providerMetrics(): Promise<string> {
-    try {
-      return await withDeadline(PROVIDER_METRICS_MS, undefined, async () => (await this.#provider.metrics?.()) ?? '');
-    } catch (error) {
-      if (this.#isNews('metrics', error)) this.#logger.warn("cannot read the provider's metrics", errorFields(error));
-      return '';
-    }
   }
 
   #series(name: string, help: string): { name: string; help: string; registers: Registry[] } {

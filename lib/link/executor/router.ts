@@ -4,6 +4,7 @@ import type { Duplex } from 'node:stream';
 import { WebSocketServer } from 'ws';
 import { HttpError } from '../../common/http-error.js';
 import { messageOf } from '../../common/logger.js';
+import { METRICS_TYPE } from '../../common/provider-metrics.js';
 import type { Logger, Owner, Provider } from '../../provider/index.js';
 import { SOCKET_OPTIONS } from '../call-socket.js';
 import { InvalidInput } from '../input.js';
@@ -79,7 +80,7 @@ export class RequestRouter {
       },
       [`GET ${PATHS.metrics}`]: async ({ response }) => {
         const text = await this.#monitor.metrics();
-        response.writeHead(200, { 'Content-Type': 'text/plain; version=0.0.4; charset=utf-8' }).end(text);
+        response.writeHead(200, { 'Content-Type': METRICS_TYPE }).end(text);
       },
     };
   }

@@ -1,4 +1,6 @@
 import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { providerMetrics } from '../../common/provider-metrics.js';
+import type { Logger } from '../../provider/index.js';
 import type { Telemetry } from '../telemetry.js';
 import type { NodeView } from './node-view.js';
 
@@ -10,6 +12,7 @@ const CALL_BUCKETS = [0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120];
 /** What `/metrics` shows. Each node has its own registry, so several can share a process. */
 export class NodeMetrics implements Telemetry {
   readonly #view: NodeView;
+  readonly #providerMetrics: () => Promise<string>;
   readonly #registry = new Registry();
   readonly #pods = this.#gauge('podferry_pods', 'Pods bound to this node, by phase.', ['phase']);
   readonly #leaseAge = this.#gauge('podferry_lease_age_seconds', 'Time since the lease was last renewed.');
@@ -45,8 +48,9 @@ export class NodeMetrics implements Telemetry {
     registers: [this.#registry],
   });
 
-  constructor(view: NodeView) {
+  constructor(view: NodeView, logger: Logger) {
     this.#view = view;
+    this.#providerMetrics = providerMetrics(view.provider, logger);
   }
 
   podStarted(seconds: number): void {
@@ -110,7 +114,7 @@ export class NodeMetrics implements Telemetry {
     const { user, system } = process.cpuUsage();
     this.#cpu.reset();
     this.#cpu.inc((user + system) / 1e6);
-    const texts = await Promise.all([this.#registry.metrics(), this.#view.provider.metrics?.()]);
+    const texts = await Promise.all([this.#registry.metrics(), this.#providerMetrics()]);
     return texts.join('');
   }
 

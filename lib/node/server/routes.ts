@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { type NodeRequest, sendText } from './call.js';
 import type { Right } from './authorizer.js';
 import { HttpError } from '../../common/http-error.js';
+import { METRICS_TYPE } from '../../common/provider-metrics.js';
 import { serveLogs } from './logs.js';
 import type { NodeMetrics } from './metrics.js';
 import { serveAttach, serveExec } from './streams/command.js';
@@ -43,7 +44,7 @@ const at = (pattern: string): RegExp => new RegExp(`^/${pattern}/?$`);
 const sendJson = ({ response }: NodeRequest, body: object): void =>
   sendText(response, 200, JSON.stringify(body), 'application/json');
 const sendMetrics = ({ response }: NodeRequest, text: string): void =>
-  sendText(response, 200, text, 'text/plain; version=0.0.4; charset=utf-8');
+  sendText(response, 200, text, METRICS_TYPE);
 
 /** Pod by pod, since thousands as one string would hold up the node. */
 async function servePods({ view, response, signal }: NodeRequest): Promise<void> {

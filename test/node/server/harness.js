@@ -58,7 +58,7 @@ class Bench {
       leaseAgeSeconds: () => this.leaseAge,
       notReady: () => this.notReady,
     };
-    this.metrics = new NodeMetrics(view);
+    this.metrics = new NodeMetrics(view, logger);
     this.server = new NodeServer({ view, client: this.client, metrics: this.metrics, logger }, { port: 0, ...options });
     this.port = await this.server.start();
     this.admin = await cluster.authority.issue(ADMIN);

@@ -34,6 +34,15 @@ describe('monitoring', () => {
       expect(await json(bench, '/pods')).to.eql({ kind: 'PodList', apiVersion: 'v1', metadata: {}, items });
     }));
 
+  it("adds the provider's series to its own, and keeps its own when those fail", () => {
+    let metrics = async () => 'podferry_mine 7\n';
+    return withBench({ provider: { metrics: () => metrics() } }, async (bench) => {
+      expect(await samples(bench, '/metrics')).to.include.members(['podferry_ready 1', 'podferry_mine 7']);
+      metrics = () => Promise.reject(new Error('the executor does not answer'));
+      expect(await samples(bench, '/metrics')).to.include('podferry_ready 1').and.not.include('podferry_mine 7');
+    });
+  });
+
   it('gives metrics-server each series that it reads, with the time of the measurement', () =>
     withUsage(async (bench, newPod) => {
       const [pod, broken] = [await newPod(), await newPod()];
