@@ -6,7 +6,10 @@ const IN_PROCESS = 'in process';
 const A_TENTH = 'a tenth as many';
 const FIRST_TENTH = 'after the first tenth';
 
-/** In the table's order. `#` stands for the size. `limit` bounds the ratio, or without a baseline the value. */
+/**
+ * In the table's order. `#` stands for the size. `limit` bounds the ratio from above, or without a baseline the value,
+ * and `least` bounds the ratio from below.
+ */
 export const MEASURES = {
   start: { title: '# pods, first create to all Running', unit: 's', baseline: FLOOR, limit: 1.5 },
   p50: { title: 'One pod to Running, p50 of #', unit: 'ms', baseline: FLOOR, limit: 2 },
@@ -25,6 +28,25 @@ export const MEASURES = {
   poolChain: { title: '# pods in turn in a pool, where jobs queue for 5 s', unit: 's', baseline: JOB_EACH, limit: 0.2 },
   poolBurst: { title: '# pods at once in a pool of two such jobs', unit: 's', baseline: JOB_EACH, limit: 1 },
   poolWarm: { title: 'One pod in a warm pool, mean of #', unit: 'ms', baseline: 'sbatch', limit: 1 },
+  networkSetUp: { title: "Cluster network: the runner's set-up", unit: 'ms', limit: 500 },
+  networkSite: {
+    title: 'Cluster network: between two pods at the site',
+    unit: 'MB/s',
+    baseline: 'loopback',
+    least: 1 / 3,
+  },
+  networkLink: {
+    title: 'Cluster network: from a real pod, through the link',
+    unit: 'MB/s',
+    baseline: 'port-forward',
+    least: 0.5,
+  },
+  networkMemory: {
+    title: 'Cluster network: memory with # busy connections',
+    unit: 'MB',
+    baseline: 'after the first quarter',
+    limit: 1.1,
+  },
   scaleTime: { title: '# pods: time per pod', unit: 'ms', baseline: A_TENTH, limit: 1.25 },
   scaleCpu: { title: '# pods: node CPU per pod', unit: 'ms', baseline: A_TENTH, limit: 1.25 },
   resident: { title: '# pods: peak resident memory', unit: 'MB', limit: 400 },
@@ -42,11 +64,12 @@ const ratioOf = (values, others) => others && median(values.map((value, round) =
 
 /** A figure's medians. */
 export function summarize({ id, size, values, baselines, besides }) {
-  const { title, limit } = MEASURES[id];
+  const { title, limit, least } = MEASURES[id];
   const ratio = ratioOf(values, baselines);
   const beside = besides && { value: median(besides), ratio: ratioOf(values, besides) };
   const value = median(values);
-  const met = limit === undefined ? undefined : (ratio ?? value) <= limit;
+  const isWithin = (amount) => amount <= (limit ?? Infinity) && amount >= (least ?? 0);
+  const met = (limit ?? least) === undefined ? undefined : isWithin(ratio ?? value);
   return {
     title: title.replace('#', size.toLocaleString('en')),
     value,

@@ -8,9 +8,11 @@ const markdown = (head, rows) =>
   [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 
 function target({ id, met }) {
-  const { limit, unit, baseline } = MEASURES[id];
+  const { limit, least, unit, baseline } = MEASURES[id];
+  const verdict = met ? 'met' : '**missed**';
+  if (least !== undefined) return `${verdict}: ≥ ${times(least)}`;
   if (limit === undefined) return '';
-  return `${met ? 'met' : '**missed**'}: ≤ ${baseline ? `${limit}x` : amount(limit, unit)}`;
+  return `${verdict}: ≤ ${baseline ? `${limit}x` : amount(limit, unit)}`;
 }
 
 function targetRow(figure) {

@@ -206,7 +206,9 @@ describe('the Helm chart', () => {
     const objects = await render({ config: { node }, network: { enabled: true } });
     expect(addedIn(objects)).to.eql([
       'create /pods * in a',
+      'list discovery.k8s.io/endpointslices * in a',
       'list networking.k8s.io/networkpolicies * in *',
+      'watch discovery.k8s.io/endpointslices * in a',
       'watch networking.k8s.io/networkpolicies * in *',
     ]);
     const { image } = podOf(objects).spec.containers[0];

@@ -5,7 +5,18 @@ import { VirtualNode } from 'podferry';
 import { MemoryProvider } from 'podferry/testing';
 import { run } from '#lib/testing/host/run.js';
 import { workbench } from '../cli/podferry.js';
-import { api, findTool, freePort, inNamespace, openNamespace, sh, sharedCluster, sharedSandbox, uniqueName, until } from '../support/index.js';
+import {
+  api,
+  findTool,
+  freePort,
+  inNamespace,
+  openNamespace,
+  sh,
+  sharedCluster,
+  sharedSandbox,
+  uniqueName,
+  until,
+} from '../support/index.js';
 import { render } from './chart.js';
 
 const LABELS = 'namespace="podferry",job="podferry"';

@@ -132,7 +132,9 @@ describe('the interLink provider', () => {
           backend.jobs.set('c', { terminated: { exit_code: 4 } });
           backend.jobs.delete('b');
           expect((await stateIn(provider, pods[2], 'terminated')).containers[0].state.terminated.exitCode).to.equal(4);
-          expect(await stateIn(provider, pods[1], 'unknown')).not.to.have.any.keys('done', 'failure');
+          const doubt = await stateIn(provider, pods[1], 'unknown');
+          expect(doubt).not.to.have.any.keys('done', 'failure');
+          expect(doubt.waiting.reason).to.equal('StatusUnknown');
           expect(backend.created).to.deep.equal(['a', 'b', 'c']);
         });
 

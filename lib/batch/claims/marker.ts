@@ -1,8 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { errnoOf, readJson, writeOnce } from '../../pod-dir/files.js';
+import { makeFolder, readJson, writeOnce } from '../../pod-dir/files.js';
 
 const VERSION = 1;
 const MARKER = 'format.json';
@@ -15,12 +14,6 @@ const markerSchema = z.object({ version: z.literal(VERSION), id: z.string().rege
 export interface VolumeFolders {
   directory: string;
   volumesDirectory: string;
-}
-
-export async function makeFolder(path: string): Promise<void> {
-  await mkdir(path, { mode: 0o700 }).catch((error: unknown) => {
-    if (errnoOf(error) !== 'EEXIST') throw error;
-  });
 }
 
 async function readId(file: string): Promise<string | undefined> {

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { z } from 'zod';
 import { pause } from '../../common/time.js';
-import { errnoOf, ifAbsent, readJson, writeOnce } from '../../pod-dir/files.js';
+import { errnoOf, ifAbsent, makeFolder, readJson, writeOnce } from '../../pod-dir/files.js';
 import {
   type CreatedVolume,
   type Owner,
@@ -13,7 +13,7 @@ import {
   type VolumeRequest,
 } from '../../provider/index.js';
 import { addHolder, countHolders } from '../images/holders.js';
-import { confirmStore, makeFolder, openStore, type VolumeFolders } from './marker.js';
+import { confirmStore, openStore, type VolumeFolders } from './marker.js';
 import { removeFolder } from './remove-folder.js';
 
 const RECORD = 'volume.json';

@@ -3,9 +3,6 @@ import type { ContainerReport, Pod, PodRef, PodReport } from '../../provider/ind
 import { JOB_ANNOTATION } from '../wire.js';
 import { progressOf, statedContainers, type Status } from './replies.js';
 
-/** For how long the peer may say nothing of a job before its pod gets a warning. */
-const PATIENCE_MS = 60_000;
-
 /** Whether the peer has the job. `maybe` follows a restart or a lost reply, and only a status can settle it. */
 export type JobPresence = 'no' | 'maybe' | 'yes';
 
@@ -29,7 +26,7 @@ export class Job {
   readonly #ref: PodRef;
   #source: Pod;
   #stated: ContainerReport[];
-  #silentSince: number | undefined;
+  #isSilent = false;
   #deniedSince: number | undefined;
 
   constructor(
@@ -75,13 +72,13 @@ export class Job {
     const stated = status ? statedContainers(status) : [];
     if (status) this.answeredAt = Date.now();
     if (stated.length === 0) {
-      this.#silentSince ??= Date.now();
+      this.#isSilent = true;
       return false;
     }
     this.#stated = stated;
     this.id = status?.JID ?? this.id;
     this.presence = 'yes';
-    this.#silentSince = undefined;
+    this.#isSilent = false;
     this.#deniedSince = undefined;
     return true;
   }
@@ -100,16 +97,10 @@ export class Job {
 
   report(): PodReport {
     const base = { ...this.#ref, ...(this.id && { id: `interLink job ${this.id}` }) };
-    if (this.#silentSince === undefined) return { ...base, ...progressOf(this.#stated, this.#source) };
+    if (!this.#isSilent) return { ...base, ...progressOf(this.#stated, this.#source) };
     const message =
       'the interLink plugin says nothing of this pod. ' +
       'Its status is kept, since the protocol cannot tell a lost job from a slow one';
-    const warning = { type: 'Warning', reason: 'StatusUnknown', message, sequence: this.#silentSince } as const;
-    return {
-      ...base,
-      containers: [],
-      unknown: true,
-      ...(Date.now() - this.#silentSince > PATIENCE_MS && { events: [warning] }),
-    };
+    return { ...base, containers: [], unknown: true, waiting: { reason: 'StatusUnknown', message } };
   }
 }

@@ -43,8 +43,7 @@ const CONTAINER = '(?<container>[^/]+)';
 const at = (pattern: string): RegExp => new RegExp(`^/${pattern}/?$`);
 const sendJson = ({ response }: NodeRequest, body: object): void =>
   sendText(response, 200, JSON.stringify(body), 'application/json');
-const sendMetrics = ({ response }: NodeRequest, text: string): void =>
-  sendText(response, 200, text, METRICS_TYPE);
+const sendMetrics = ({ response }: NodeRequest, text: string): void => sendText(response, 200, text, METRICS_TYPE);
 
 /** Pod by pod, since thousands as one string would hold up the node. */
 async function servePods({ view, response, signal }: NodeRequest): Promise<void> {

@@ -29,7 +29,7 @@ export async function newKey(): Promise<{ keys: webcrypto.CryptoKeyPair; key: st
 export const alternativeNames = (...hosts: string[]): x509.Extension =>
   new x509.SubjectAlternativeNameExtension(hosts.map((value) => ({ type: isIP(value) ? 'ip' : 'dns', value })));
 
-export async function selfSigned(subject: Subject): Promise<KeyPair> {
+export async function selfSigned(subject: Subject, lifeMs = SELF_SIGNED_LIFE_MS): Promise<KeyPair> {
   const { keys, key } = await newKey();
   const certificate = await x509.X509CertificateGenerator.createSelfSigned(
     {
@@ -37,7 +37,7 @@ export async function selfSigned(subject: Subject): Promise<KeyPair> {
       keys,
       signingAlgorithm: ALGORITHM,
       notBefore: new Date(Date.now() - HOUR_MS),
-      notAfter: new Date(Date.now() + SELF_SIGNED_LIFE_MS),
+      notAfter: new Date(Date.now() + lifeMs),
       extensions: [
         alternativeNames(subject.address),
         new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),

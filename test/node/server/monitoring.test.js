@@ -39,7 +39,9 @@ describe('monitoring', () => {
     return withBench({ provider: { metrics: () => metrics() } }, async (bench) => {
       expect(await samples(bench, '/metrics')).to.include.members(['podferry_ready 1', 'podferry_mine 7']);
       metrics = () => Promise.reject(new Error('the executor does not answer'));
-      expect(await samples(bench, '/metrics')).to.include('podferry_ready 1').and.not.include('podferry_mine 7');
+      expect(await samples(bench, '/metrics'))
+        .to.include('podferry_ready 1')
+        .and.not.include('podferry_mine 7');
     });
   });
 

@@ -1,5 +1,6 @@
 {{- define "podferry.standInRules" }}
 - {apiGroups: [""], resources: [pods], verbs: [create]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 {{- end }}
 
 {{- define "podferry.networkRules" }}
@@ -53,7 +54,14 @@ spec:
         !has(object.spec.resourceClaims) && object.spec.securityContext.runAsNonRoot &&
         variables.container.securityContext.allowPrivilegeEscalation == false &&
         !has(variables.container.securityContext.privileged) && !has(variables.container.securityContext.runAsNonRoot) &&
-        !has(variables.container.securityContext.capabilities.add)
+        !has(variables.container.securityContext.capabilities.add) &&
+        object.spec.securityContext.seccompProfile.type == 'RuntimeDefault' &&
+        !has(variables.container.securityContext.seccompProfile) && !has(variables.container.securityContext.procMount) &&
+        !has(variables.container.securityContext.appArmorProfile) && !has(object.spec.securityContext.appArmorProfile)
+    - message: the scheduler places a stand-in, at no system priority
+      expression: >-
+        (oldObject != null || !has(object.spec.nodeName)) &&
+        (!has(object.spec.priority) || object.spec.priority <= 1000000000)
     - message: a stand-in mounts only the node's address and a token for the node
       expression: >-
         object.spec.serviceAccountName == 'default' && size(object.spec.volumes) == 1 &&
