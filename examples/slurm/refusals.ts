@@ -22,6 +22,8 @@ const TOO_MANY_JOBS = /(Max|Grp)Submit|too many (\w+ ){0,3}jobs/i;
 const SIZE_LIMIT = /\b(QOS|Assoc)[A-Z]\w+|\bMax\w+Per(Account|User)/;
 const REFUSED = /\b(error|fatal|unrecognized|invalid|option|denied|rejected|not (allowed|permitted|supported))\b/i;
 
+export const isPassing = (words: string): boolean => PASSING.some((pattern) => pattern.test(words));
+
 /** What sbatch's failure means, from the lines of both its streams. */
 export function classifyRefusal(lines: string[], own: Settings['refusals']): RefusalKind {
   const whole = lines.join('\n');
@@ -34,7 +36,7 @@ export function classifyRefusal(lines: string[], own: Settings['refusals']): Ref
   if (matchesAny(own.final)) return 'final';
   // Before Slurm's other words, since it quotes the wrong value.
   if (/invalid .*specifi/i.test(last)) return 'final';
-  if (PASSING.some((pattern) => pattern.test(last))) return 'unclear';
+  if (isPassing(last)) return 'unclear';
   if (TOO_MANY_JOBS.test(whole)) return 'full';
   // One sentence covers a full queue and a job that is too large. The limit's name comes before it, if at all.
   if (last.includes('job submit limit')) return SIZE_LIMIT.test(whole) ? 'final' : 'full';

@@ -1,11 +1,12 @@
 import { once } from 'node:events';
-import { mkdirSync, readdirSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { silentLogger } from '#lib/common/logger.js';
+import { run } from '#lib/testing/host/run.js';
 import { doctor } from 'podferry/slurm';
-import { freePort, together, until } from '../support/index.js';
+import { freePort, ROOT, together, until } from '../support/index.js';
 import { onSite } from './site.js';
 import { NEEDS_CLUSTER, WHOLE_NODES } from './wrappers.js';
 
@@ -103,6 +104,49 @@ describe("the Slurm provider's doctor", () => {
       }),
     );
   }
+
+  it(
+    'names each flavor, rule and pool that Slurm would refuse, and finds that jobs cannot start steps',
+    onSite({}, async (site) => {
+      site.inject('srun', 'echo "srun: error: Protocol authentication error" >&2; exit 1');
+      const fixes = await fixesAt(site, {
+        flavors: { small: { cpu: 2 }, huge: { cpu: 65 } },
+        namespaces: { good: { partition: 'gpu' }, typo: { partition: 'gpus' } },
+        pools: { warm: { cpu: 64 }, wide: { flags: ['--gres=gpu:3'] } },
+      });
+      expect(fixes).to.have.keys('flavors.huge', 'namespaces.typo', 'pools.wide', 'job steps on a compute node');
+      expect(fixes['namespaces.typo']).to.match(/^Correct `namespaces.typo`.*Invalid partition/);
+    }),
+  );
+
+  it(
+    'refuses a Slurm that is too old',
+    onSite({}, async (site) => {
+      site.inject('sbatch', 'echo slurm 21.08.8; exit');
+      expect((await fixesAt(site)).Slurm).to.match(/`slurmBin`.*21.08.8 is older than 22.05/);
+    }),
+  );
+
+  it(
+    'names the settings for a node with an old Apptainer, no FUSE, and a fast network but little locked memory',
+    onSite({}, async (site) => {
+      const resultFile = join(site.dir, 'findings.json');
+      const request = {
+        resultFile,
+        runner: join(ROOT, 'dist/lib/runner/runner.cjs'),
+        apptainer: writeProgram(site, 'apptainer', 'echo apptainer version 1.2.5'),
+        mountsSif: true,
+      };
+      const script = 'mount -t tmpfs none /dev && mkdir /dev/infiniband && : > /dev/null && ulimit -l 64 && exec "$@"';
+      const program = [process.execPath, join(ROOT, 'dist/examples/slurm/doctor/node-check.js')];
+      await run('unshare', ['-rm', 'sh', '-c', script, 'sh', ...program, JSON.stringify(request)]);
+      const findings = JSON.parse(readFileSync(resultFile, 'utf8'));
+      const fixFor = (name) => findings.find(({ check }) => check === `${name} on a compute node`).fix;
+      expect(fixFor('Apptainer')).to.include('`apptainer`');
+      expect(fixFor('/dev/fuse')).to.include('`images.format`');
+      expect(fixFor('limits')).to.include('--propagate=NONE');
+    }),
+  );
 
   it(
     'waits as long as it is told to, and then takes its job out of the queue',

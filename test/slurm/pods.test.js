@@ -198,11 +198,26 @@ describe('pods on the Slurm sandbox', () => {
   );
 
   it(
-    "shows Slurm's refusal in the STATUS column",
+    "shows Slurm's refusal in the STATUS column and in one event, though Slurm keeps a record of the job",
     inSandbox(async (t) => {
-      await t.pod({ containers: [sh('true')] }, annotated({ flags: '-p nowhere' }));
+      await t.pod({ containers: [sh('true')] }, annotated({ flags: '--cpus-per-task=100' }));
       await t.wait(ended);
+      await t.event('SubmissionRejected');
       expect((await t.kubectl(['get', 'pod', 'p'])).stdout).to.include('SubmissionRejected');
+      const events = (await t.events()).map(({ reason, count }) => `${reason} ${count}`);
+      expect(events.sort()).to.eql(['Pulled 1', 'SubmissionRejected 1']);
+    }),
+  );
+
+  it(
+    'warns of an annotation under an older prefix, and names a resource that the site has not mapped',
+    inSandbox(async (t) => {
+      await t.pod({ containers: [sh('true')] }, { annotations: { 'job.vk.io/singularity-mounts': '-B /a:/b' } });
+      expect((await t.event('AnnotationIgnored')).message).to.match(/job\.vk\.io\/singularity-mounts.*begin with/);
+      const resources = { limits: { 'nvidia.com/mig-1g.10gb': '1' } };
+      await t.pod({ containers: [sh('true', { resources })] }, { name: 'mig' });
+      const { status } = await t.wait(ended, 'mig');
+      expect(`${status.reason}: ${status.message}`).to.match(/^UnsupportedResource: .*mig-1g\.10gb/);
     }),
   );
 

@@ -1,6 +1,8 @@
 import { existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
+import { install } from '@sinonjs/fake-timers';
+import { AllocationClock } from '#examples/slurm/pools/allocation-clock.js';
 import { allocationRequestOf } from '#examples/slurm/pools/allocation-request.js';
 import { shortfallOf } from '#examples/slurm/pools/demand.js';
 import { openPoolFolder } from '#examples/slurm/pools/format.js';
@@ -52,6 +54,20 @@ describe('the rules of pools', () => {
   it('takes a pod whose options are those of the pool, and lets a pod opt out', () => {
     expect(request(flagged('-p gpu -N1 -t 60 -G a100:1 -J mine')).ticket).to.include({ seconds: 3600 });
     expect(request({ annotations: { pool: 'none' } })).to.equal(undefined);
+  });
+
+  it('starts a pod only where its time is left, or its deadline, or else half of the allocation', () => {
+    const clock = new AllocationClock({ seconds: 3600, programs: {} });
+    const deadline = (seconds) => ({ spec: { activeDeadlineSeconds: seconds } });
+    const pods = [flagged('-t 10'), flagged('-t 50'), deadline(600), deadline(3000), deadline(86_400), {}];
+    const time = install({ now: Date.now(), toFake: ['Date'] });
+    const startsAfter = (minutes) => {
+      time.tick(minutes * 60_000);
+      return pods.map((pod) => Number(clock.hasTimeFor(request(pod).ticket))).join('');
+    };
+    const seen = [startsAfter(5), startsAfter(15), startsAfter(15), startsAfter(20)];
+    time.uninstall();
+    expect(seen).to.eql(['111111', '101011', '101000', '000000']);
   });
 
   it('shares allocations among namespaces only where their rules agree', () => {

@@ -1,6 +1,8 @@
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
+import { PooledSlurm } from '#examples/slurm/pools/pooled-slurm.js';
+import { settingsOf } from '#examples/slurm/settings.js';
 import { IDLE, together, until } from '../support/index.js';
 import { isDone, isRunning, mainOf, onSite, podOf, showJob } from './site.js';
 
@@ -17,7 +19,7 @@ const UNTIL_GO = 'until [ -e /shared/go ]; do sleep 0.1; done';
 const go = (site) => writeFileSync(join(site.shared, 'go'), '');
 
 describe('a pool', () => {
-  const it = together(4);
+  const it = together(8);
 
   it(
     'runs more pods than fit at once in one allocation, each once, with its own exit code and log',
@@ -186,6 +188,126 @@ describe('a pool', () => {
   );
 
   it(
+    'starts a step again that the controller did not answer for, and tells the pod meanwhile',
+    onSite(withPool(), async (site) => {
+      const words = 'srun: error: Unable to confirm allocation for job 1: Unable to contact slurm controller';
+      site.inject('srun', `echo '${words}\nsrun: Check SLURM_JOB_ID. Expired or invalid job 1' >&2; exit 1`);
+      const pod = await site.create(site.counted());
+      const isDelay = ({ reason }) => reason === 'StepDelayed';
+      const { events } = await site.wait(pod, (report) => report.events.some(isDelay));
+      expect(events.find(isDelay).message).to.include(words);
+      site.inject('srun');
+      expect((await site.wait(pod, isDone)).failure).to.equal(undefined);
+      expect([site.runs(pod), site.calls('sbatch').length]).to.eql([1, 1]);
+    }),
+  );
+
+  it(
+    'fails a pod whose step Slurm refuses for good, with its words',
+    onSite(withPool(), async (site) => {
+      site.inject('srun', 'exec $REAL --nodelist=nowhere "$@"');
+      const { failure } = await site.run(podOf());
+      expect(failure.reason).to.equal('JobFailed');
+      expect(failure.message).to.include('srun: error');
+    }),
+  );
+
+  it(
+    'replaces an allocation that may start no more steps',
+    onSite(withPool(), async (site) => {
+      const refuse = 'echo "srun: error: Unable to create step for job 1: Step limit reached for this job" >&2; exit 1';
+      site.inject(
+        'srun',
+        `[ -e $HERE/first ] || echo $SLURM_JOB_ID > $HERE/first
+        [ $SLURM_JOB_ID != $(cat $HERE/first) ] || { ${refuse}; }`,
+      );
+      const pod = site.counted();
+      expect(await site.run(pod)).to.include({ exitCode: 0, failure: undefined });
+      expect([site.runs(pod), site.calls('sbatch').length]).to.eql([1, 2]);
+    }),
+  );
+
+  it(
+    'tries again when an allocation fails without a word, as on a node that lacks the shared folder, but not for ever',
+    onSite(withPool({ idleSeconds: 0 }, { pollSeconds: 0.3 }), async (site) => {
+      const fail = 'exec $REAL "$@" --output=/no/such/folder/out';
+      site.inject('sbatch', `[ -e $HERE/failed ] || { touch $HERE/failed; ${fail}; }`);
+      expect(await site.run(podOf())).to.include({ exitCode: 0, failure: undefined });
+      await noJobs(site);
+      site.inject('sbatch', fail);
+      expect((await site.run(podOf())).failure.message).to.include('may not see');
+      expect(site.calls('sbatch')).to.have.length(2 + 4);
+    }),
+  );
+
+  it(
+    'withdraws an allocation even if scancel fails at first, and one whose submission came very late',
+    onSite(withPool({ flags: ['--hold'] }), async (site) => {
+      site.inject('scancel', '[ -e $HERE/failed ] || { touch $HERE/failed; echo "Socket timed out" >&2; exit 1; }');
+      const pod = await site.create(podOf());
+      const [{ path }] = await until('the allocation', async () => (await site.jobs()).length > 0 && site.jobs());
+      await site.delete(pod);
+      await noJobs(site);
+      await until('its end to be recorded', () => existsSync(`${path}.end`));
+      await site.slurm.run('sbatch', ['--hold', `--chdir=${path}`], '#!/bin/sh\n');
+      await noJobs(site);
+    }),
+  );
+
+  it(
+    'withdraws a further allocation from the queue once the work is done',
+    onSite(withPool({ cpu: 1, maxJobs: 2, idleSeconds: 0 }), async (site) => {
+      site.inject('sbatch', '[ ! -e $HERE/first ] || exec $REAL --hold "$@"; touch $HERE/first');
+      const pods = [await site.create(site.counted({ script: UNTIL_GO })), await site.create(podOf())];
+      await until('two allocations', async () => (await site.jobs()).length === 2);
+      go(site);
+      await Promise.all(pods.map((pod) => site.wait(pod, isDone)));
+      await noJobs(site);
+    }),
+  );
+
+  it(
+    'takes an allocation that an administrator requeues for lost, and does not run its pod again',
+    onSite(withPool(), async (site) => {
+      const pod = await site.create(site.counted({ script: IDLE }));
+      const id = (await site.wait(pod, hasStep)).details['job-id'];
+      await until('the pod to begin', () => site.runs(pod));
+      await site.slurm.run('scontrol', ['update', `jobid=${id}`, 'requeue=1']);
+      await site.slurm.run('scontrol', ['requeuehold', id]);
+      expect((await site.wait(pod, isDone)).failure).to.include({ reason: 'AllocationLost', disruption: true });
+      await noJobs(site);
+      expect(site.runs(pod)).to.equal(1);
+    }),
+  );
+
+  it(
+    'stops a pod gracefully when the time limit is brought forward',
+    onSite(withPool(), async (site) => {
+      const pod = await site.create(site.counted({ script: `trap "exit 7" TERM; echo up; ${UNTIL_GO}` }));
+      const id = (await site.wait(pod, hasStep)).details['job-id'];
+      await until('the trap', () => site.log(pod));
+      site.inject('squeue', 'case "$*" in *--format=%e) date +%s; exit;; esac');
+      // As Slurm does at its next tick, which can be 30 s away.
+      expect(site.calls('sbatch')[0]).to.include('--signal=B:URG@70');
+      await site.slurm.run('scancel', ['--batch', '--signal=URG', id]);
+      const report = await site.wait(pod, isDone);
+      expect([report.failure.reason, mainOf(report).terminated.exitCode]).to.eql(['TimeLimit', 7]);
+    }),
+  );
+
+  it(
+    'counts nothing before its first pod, and lets a pod be deleted after its folder was purged',
+    onSite(withPool({ flags: ['--hold'] }), async (site) => {
+      expect(await site.provider.metrics()).to.include('podferry_pool_pods{pool="warm",state="waiting"} 0');
+      const pod = await site.create(podOf());
+      await site.wait(pod, waitsWith(/JobHeldUser/));
+      rmSync(join(site.options.directory, 'pools'), { recursive: true });
+      await site.delete(pod);
+      expect(await site.report(pod)).to.equal(undefined);
+    }),
+  );
+
+  it(
     "keeps a pod's secrets out of its folder",
     onSite(withPool({ flags: ['--hold'] }), async (site) => {
       const pod = podOf();
@@ -201,7 +323,7 @@ describe('a pool', () => {
 });
 
 describe('a group', () => {
-  const it = together(2);
+  const it = together(5);
   const member = (size, more) => ({ annotations: { group: 'ddp', 'group-size': `${size}` }, ...more });
 
   it(
@@ -233,6 +355,41 @@ describe('a group', () => {
       await site.delete(pods[0]);
       await noJobs(site);
       await site.wait(pods[1], waitsWith(/1 of its 2 pods/));
+    }),
+  );
+
+  it(
+    'counts a pod once that is submitted twice',
+    onSite({}, async (site) => {
+      const slurm = new PooledSlurm(settingsOf(site.options));
+      const submission = { pod: podOf(member(2)), directory: site.shared, outputFile: '', command: () => ['true'] };
+      const submit = () => slurm.submit(submission, site.ctx().signal);
+      const ids = [await submit(), await submit()];
+      await slurm.close();
+      expect(ids[1]).to.equal(ids[0]);
+    }),
+  );
+
+  it(
+    'starts a second set of pods only together, though the first leaves a place free',
+    onSite({}, async (site) => {
+      site.inject('sbatch', '[ ! -e $HERE/first ] || exec $REAL --hold "$@"; touch $HERE/first');
+      const untilFile = (name) =>
+        site.counted(member(2, { script: `until [ -e /shared/${name} ]; do sleep 0.1; done` }));
+      const [early, late] = [await site.create(untilFile('early')), await site.create(untilFile('go'))];
+      await Promise.all([early, late].map((pod) => site.wait(pod, hasStep)));
+      const second = [await site.create(site.counted(member(2))), await site.create(site.counted(member(2)))];
+      await site.wait(second[0], waitsWith(/JobHeldUser/));
+      writeFileSync(join(site.shared, 'early'), '');
+      await site.wait(early, isDone);
+      go(site);
+      await until('the first allocation to end', async () => (await site.jobs()).length === 1);
+      expect(second.map((pod) => site.runs(pod))).to.eql([0, 0]);
+
+      const [{ id }] = await site.jobs();
+      await site.slurm.run('scontrol', ['release', id]);
+      const reports = await Promise.all(second.map((pod) => site.wait(pod, isDone)));
+      expect(reports.map(({ details }) => details['job-id'])).to.eql([id, id]);
     }),
   );
 

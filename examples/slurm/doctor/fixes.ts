@@ -6,6 +6,7 @@ const firstFix = (fixes: Fixes, message: string): string | undefined =>
   fixes.find(([pattern]) => pattern.test(message))?.[1];
 
 const COMMAND_FIXES: Fixes = [
+  [/is older than/, 'Set `slurmBin` to the commands of a newer Slurm, if the site has one.'],
   [
     /--clusters?\b|\s-M\b|(name|specify|invalid) (a |the )?cluster/i,
     'Set `cluster` to the cluster that runs the pods.',

@@ -1,31 +1,19 @@
 import { randomUUID } from 'node:crypto';
 import { link, mkdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Finding, type Logger, ProviderError } from 'podferry';
+import type { Finding, Logger } from 'podferry';
 import { checkVolumesDirectory } from 'podferry/runner';
 import { run, runSlurm } from '../commands.js';
 import { GPU_RESOURCES } from '../gres.js';
-import { jobRequestOf } from '../job-request.js';
 import type { Settings, SlurmOptions } from '../options.js';
 import { settingsOf } from '../settings.js';
 import { Slurm } from '../slurm.js';
-import { fixForCommand, fixForSubmission } from './fixes.js';
+import { check } from './check.js';
+import { fixForCommand } from './fixes.js';
 import { checkPartition } from './partition-check.js';
-import { trialPod } from './trial-pod.js';
+import { checkGpuOption, checkPlacements } from './rehearsals.js';
 
-const COMMAND_MS = 30_000;
 const OLDEST_SLURM = 22.05;
-
-type Fix = string | ((message: string) => string);
-
-async function check(name: string, fix: Fix, look: (signal: AbortSignal) => Promise<string>): Promise<Finding> {
-  try {
-    return { check: name, ok: true, detail: (await look(AbortSignal.timeout(COMMAND_MS))).trim() };
-  } catch (error) {
-    const detail = (error as Error).message;
-    return { check: name, ok: false, detail, fix: typeof fix === 'string' ? fix : fix(detail) };
-  }
-}
 
 async function askSlurm(settings: Settings, signal: AbortSignal): Promise<string> {
   // Without a cluster, which could not be looked up before the version is printed.
@@ -39,20 +27,6 @@ async function askSlurm(settings: Settings, signal: AbortSignal): Promise<string
   return version;
 }
 
-/** The partition for GPUs may not be known here, so only a refusal of the option itself counts. */
-async function rehearseGpu(resource: string, settings: Settings, signal: AbortSignal): Promise<string> {
-  const { flags } = jobRequestOf(trialPod('', {}, { [resource]: '1' }), settings);
-  const request = { flags, script: '#!/bin/sh\n', directory: '/', outputFile: '/dev/null' };
-  try {
-    await new Slurm(settings).rehearse(request, signal);
-    return `sbatch would take a pod with ${resource}`;
-  } catch (error) {
-    const { message } = error as Error;
-    if (error instanceof ProviderError && /--gpus|\bgres\b/i.test(message)) throw error;
-    return `a pod with ${resource} may need a flavor or a partition: ${message}`;
-  }
-}
-
 async function checkResources(settings: Settings): Promise<Finding[]> {
   let capacity: Record<string, string> = {};
   const fix = 'State the `capacity` (cpu, memory and any GPUs), which then needs no sinfo.';
@@ -62,9 +36,7 @@ async function checkResources(settings: Settings): Promise<Finding[]> {
     return amounts.join(', ');
   });
   const gpu = Object.values(GPU_RESOURCES).find((resource) => Number(capacity[resource]) > 0);
-  if (gpu === undefined) return [finding];
-  const gpuFix = fixForSubmission('--gres');
-  return [finding, await check('the option for GPUs', gpuFix, (signal) => rehearseGpu(gpu, settings, signal))];
+  return gpu === undefined ? [finding] : [finding, await checkGpuOption(gpu, settings)];
 }
 
 async function makeFolder(folder: string, { directory }: Settings): Promise<string> {
@@ -101,7 +73,7 @@ export async function doctor(
       check('shared directory', folderFix, () => makeFolder(folder, settings)),
     ]);
     if (findings.every(({ ok }) => ok)) {
-      findings.push(...(await checkResources(settings)));
+      findings.push(...(await checkResources(settings)), ...(await checkPlacements(settings)));
       const { directory, volumesDirectory } = settings;
       if (volumesDirectory !== undefined) findings.push(await checkVolumesDirectory({ directory, volumesDirectory }));
       logger.info('waiting for a short job on a compute node', { waitSeconds });

@@ -18,6 +18,8 @@ export interface NodeCheck {
   mountsSif: boolean;
   /** The one that images are pulled for. */
   architecture: string;
+  /** Given where pools need it. */
+  srun?: string;
   apiServer?: string;
   userNamespacesFix: string;
 }
@@ -131,6 +133,11 @@ function clusterNetwork(): string {
   return status === 0 ? verdict : `pods here can have only the host's network: ${verdict}`;
 }
 
+function jobStep(srun: string): string {
+  outputOf(srun, '--nodes=1', '--ntasks=1', '--mpi=none', '--overlap', '/bin/true');
+  return `${srun} starts them`;
+}
+
 function fuse(): string {
   fs.accessSync('/dev/fuse', fs.constants.R_OK | fs.constants.W_OK);
   return 'readable and writable';
@@ -145,7 +152,7 @@ async function reach(address: string): Promise<string> {
   return `${url.host} accepts connections`;
 }
 
-const { apiServer } = request;
+const { apiServer, srun } = request;
 await check('Node', 'Set `node` to Node 20.19 or later, for the site or for this partition.', nodeVersion);
 await check('architecture', 'Set `architecture` for this partition, or `images.architecture`.', architecture);
 await check('scratch folder', 'Set `scratch` to a local folder that is not mounted noexec.', scratchFolder);
@@ -156,6 +163,10 @@ await check('subordinate ids', 'The account needs an entry in the user database 
 await check('limits', "Jobs inherit the executor's limits: add --propagate=NONE to `defaults.flags`.", limits);
 await check('cluster network', 'Check `node`.', clusterNetwork);
 if (request.mountsSif) await check('/dev/fuse', 'Ask for access to it, or set `images.format` to directory.', fuse);
+if (srun !== undefined) {
+  const fix = "Pools need Slurm's commands inside jobs: set `slurmBin` to a folder that compute nodes have too.";
+  await check('job steps', fix, () => jobStep(srun));
+}
 if (apiServer !== undefined) {
   const fix = 'Leave node.podApiServer unset, so that pods use the relay, or set it to an address that they reach.';
   await check('route to the API server', fix, () => reach(apiServer));

@@ -1,6 +1,7 @@
 import { copyFile, mkdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Finding, Logger, PodReport } from 'podferry';
+import { programOf } from '../commands.js';
 import { mergeFlags, valueOf } from '../flags.js';
 import type { ComputeNode, Settings } from '../options.js';
 import { computeNodeOf, flavorFlags, namespaceFlags } from '../placement.js';
@@ -96,6 +97,7 @@ export async function checkPartition(site: Settings, visit: Visit): Promise<Find
     countsScratchAsMemory: node.scratchOption === 'mem',
     mountsSif: settings.images.format === 'sif',
     architecture,
+    srun: Object.keys(settings.pools).length > 0 ? programOf('srun', settings) : undefined,
     apiServer,
     userNamespacesFix: USER_NAMESPACES_FIX,
   };

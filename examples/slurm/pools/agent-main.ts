@@ -8,11 +8,14 @@ async function main([path = '', allocation = '']: string[]): Promise<void> {
   const folder = openPoolFolder(path);
   const plan = await folder.jobs.read<AllocationPlan>(`${allocation}.plan`);
   if (!plan) throw new Error(`cannot read the plan of allocation ${allocation} in ${path}`);
-  const start: AllocationStart = { id: process.env.SLURM_JOB_ID };
-  if (!(await folder.jobs.write(`${allocation}.start`, start))) throw new Error('this allocation has been withdrawn');
+  const start: AllocationStart = { id: process.env.SLURM_JOB_ID, at: Date.now() };
+  if (!(await folder.jobs.write(`${allocation}.start`, start))) {
+    throw new Error('this allocation has been withdrawn, or has run before');
+  }
 
   const agent = new Agent(folder, allocation, plan);
   for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.on(signal, () => agent.end());
+  process.on('SIGURG', () => agent.warn());
   // The process then lasts as long as its steps do.
   await agent.run();
 }

@@ -11,7 +11,7 @@ import {
   type Taker,
   type Ticket,
 } from './format.js';
-import { Step } from './step.js';
+import { Step, stoppingMs } from './step.js';
 
 /** File notifications do not cross a network file system. */
 const LOOK_EVERY_MS = 500;
@@ -19,6 +19,8 @@ const LOOK_EVERY_MS = 500;
 const SIGNAL_LAG_MS = 1000;
 /** How long a group's allocation waits for tickets that the file system may not show yet. */
 const GATHER_MS = 5000;
+/** An idle agent that is still there so long after it should have returned hangs on the shared file system. */
+const HUNG_MS = 30_000;
 
 interface Offer {
   name: string;
@@ -43,6 +45,8 @@ export class Agent {
   #wake = new AbortController();
   #isNew = true;
   #isEnding = false;
+  /** Slurm starts no more steps in this allocation. */
+  #isSpent = false;
   #busyAt = Date.now();
 
   constructor(folder: PoolFolder, allocation: string, plan: AllocationPlan) {
@@ -54,9 +58,11 @@ export class Agent {
 
   async run(): Promise<void> {
     const watcher = this.#watch();
+    this.#clock.keepUp();
+    // On a timer of its own, since a look at the folder may hang.
+    setInterval(() => this.#keepTime(), LOOK_EVERY_MS).unref();
     for (let isDone = false; !isDone && !this.#isEnding;) {
       this.#wake = new AbortController();
-      this.#keepTime();
       isDone = await this.#look().catch((error: unknown) => {
         // The folder may come back, but nothing is gained by waiting for it with no pod.
         const hasGivenUp = this.#idleMs() > Math.max(this.#plan.idleSeconds * 1000, GATHER_MS);
@@ -76,6 +82,11 @@ export class Agent {
     this.#wake.abort();
   }
 
+  /** Slurm says that the end is near, which it may be sooner than was known. */
+  warn(): void {
+    this.#clock.outdate();
+  }
+
   #watch(): FSWatcher | undefined {
     try {
       const watcher = watch(this.#folder.tickets.path, (_event, file) => {
@@ -90,6 +101,8 @@ export class Agent {
   #keepTime(): void {
     this.#clock.keepUp();
     for (const step of this.#steps.values()) if (step.isNearLimit(this.#clock.endsAt)) step.warn();
+    // An ordinary exit would wait for the thread that hangs.
+    if (this.#idleMs() > this.#plan.idleSeconds * 1000 + HUNG_MS) process.kill(process.pid, 'SIGKILL');
   }
 
   #idleMs(): number {
@@ -100,14 +113,16 @@ export class Agent {
   async #look(): Promise<boolean> {
     const { group, idleSeconds } = this.#plan;
     const files = await this.#folder.tickets.names();
-    for (const [name, step] of this.#steps) if (files.has(`${name}.cancel`)) step.cancel();
+    for (const [name, step] of this.#steps) {
+      await step.follow(files);
+      if (files.has(`${name}.cancel`)) step.cancel();
+    }
+    if (this.#isSpent) return this.#steps.size === 0;
 
     const offers = await this.#offers(files);
-    if (group && this.#isNew) {
-      if (!(await this.#startTogether(offers, group.size))) return this.#idleMs() > GATHER_MS;
-    } else {
-      await this.#startThoseThatFit(offers);
-    }
+    if (!group) await this.#startThoseThatFit(offers);
+    else if (!this.#isNew) await this.#replaceMembers(offers, group.size);
+    else if (!(await this.#startTogether(offers, group.size))) return this.#idleMs() > GATHER_MS;
     if (this.#isNew) await this.#folder.jobs.write(`${this.#allocation}.ready`).catch(complain);
     this.#isNew = false;
 
@@ -140,19 +155,26 @@ export class Agent {
     return isWon;
   }
 
-  #hasRoomFor({ needs }: Ticket): boolean {
-    const { group, room } = this.#plan;
-    if (group) return this.#steps.size < group.size;
-    const inUse = [...this.#steps.values()].map(({ ticket }) => ticket.needs);
-    return fits(sumOf([...inUse, needs]), room);
-  }
-
   async #startThoseThatFit(offers: Offer[]): Promise<void> {
+    let inUse = sumOf([...this.#steps.values()].map(({ ticket }) => ticket.needs));
     for (const offer of offers) {
+      const withIt = sumOf([inUse, offer.ticket.needs]);
       // No allocation has more time than a new one.
       const hasTime = this.#isNew || this.#clock.hasTimeFor(offer.ticket);
-      const isSuitable = hasTime && !this.#isEnding && this.#hasRoomFor(offer.ticket);
-      if (isSuitable && (await this.#take(offer))) this.#start(offer);
+      const isSuitable = hasTime && !this.#isEnding && fits(withIt, this.#plan.room);
+      if (!isSuitable || !(await this.#take(offer))) continue;
+      this.#start(offer);
+      inUse = withIt;
+    }
+  }
+
+  /** Lets pods join the members that still run. Enough pods for a whole group start together, in another allocation. */
+  async #replaceMembers(offers: Offer[], size: number): Promise<void> {
+    if (offers.length >= size) return;
+    for (const offer of offers) {
+      const hasPlace = this.#steps.size > 0 && this.#steps.size < size;
+      const hasTime = this.#clock.endsAt - Date.now() > stoppingMs(offer.ticket);
+      if (hasPlace && hasTime && !this.#isEnding && (await this.#take(offer))) this.#start(offer);
     }
   }
 
@@ -179,6 +201,7 @@ export class Agent {
     this.#steps.set(name, step);
     void step.run().then((state) => {
       this.#steps.delete(name);
+      this.#isSpent ||= state === undefined;
       this.#busyAt = Date.now();
       const recording = this.#record(offer, state).finally(() => this.#unrecorded.delete(recording));
       this.#unrecorded.add(recording);
@@ -187,13 +210,14 @@ export class Agent {
   }
 
   /** Keeps trying while the allocation has other work. After that, the allocation's end stands for the step's. */
-  async #record(offer: string, state: string): Promise<void> {
+  async #record(offer: string, state: string | undefined): Promise<void> {
     const end: End = { state, at: Date.now() };
+    const file = state === undefined ? `${offer}.returned` : `${offer}.end`;
     for (;;) {
       await sleep(SIGNAL_LAG_MS);
       if (this.#isEnding) return;
       try {
-        await this.#folder.tickets.write(`${offer}.end`, end);
+        await this.#folder.tickets.write(file, end);
         return;
       } catch (error) {
         if (this.#idleMs() > this.#plan.idleSeconds * 1000) return complain(error);

@@ -2,9 +2,10 @@ import { execFile } from 'node:child_process';
 import type { AllocationPlan, Ticket } from './format.js';
 
 const ASK_EVERY_MS = 10 * 60_000;
+const ASK_AGAIN_MS = 30_000;
 const ANSWER_MS = 10_000;
 
-/** When an allocation ends: as it was asked for, until Slurm has said. An operator may extend it. */
+/** When an allocation ends: as it was asked for, until Slurm has said. An operator may move that. */
 export class AllocationClock {
   endsAt: number;
   readonly #startedAt = Date.now();
@@ -23,12 +24,19 @@ export class AllocationClock {
     const args = ['--noheader', `--jobs=${process.env.SLURM_JOB_ID}`, '--format=%e'];
     const env = { ...process.env, SLURM_TIME_FORMAT: '%s' };
     execFile(this.#squeue, args, { env, timeout: ANSWER_MS }, (error, output) => {
-      if (!error && /^\d+\n$/.test(output)) this.endsAt = Number(output) * 1000;
+      if (error) this.#askAt = Math.min(this.#askAt, Date.now() + ASK_AGAIN_MS);
+      else if (/^\d+\n$/.test(output)) this.endsAt = Number(output) * 1000;
     });
   }
 
+  /** The end may have moved. */
+  outdate(): void {
+    this.#askAt = 0;
+  }
+
   /** A pod that names no time is taken to need half of the allocation's. */
-  hasTimeFor({ seconds }: Ticket): boolean {
+  hasTimeFor(ticket: Ticket): boolean {
+    const seconds = ticket.seconds ?? ticket.deadlineSeconds;
     const neededMs = seconds === undefined ? (this.endsAt - this.#startedAt) / 2 : seconds * 1000;
     return this.endsAt - Date.now() >= neededMs;
   }

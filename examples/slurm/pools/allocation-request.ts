@@ -1,12 +1,16 @@
 import { randomUUID } from 'node:crypto';
 import { programOf } from '../commands.js';
-import { type Flags, flagsFrom, mergeFlags } from '../flags.js';
+import { type Flags, flagsFrom, mergeFlags, valueOf } from '../flags.js';
 import { amountText, type Gres, gresText, isGpu } from '../gres.js';
 import { inSiteSpelling, memoryText } from '../job-size.js';
 import type { Settings } from '../options.js';
+import { warningSeconds } from '../time-limit.js';
 import { type Amounts, isPort, largestOf, sumOf } from './amounts.js';
 import type { AllocationPlan, Ticket } from './format.js';
 import { secondsIn, sizeOptions } from './request.js';
+
+/** So long before its end, the agent is told to look at the clock, in case the end was brought forward. */
+const NOTICE_SECONDS = 60;
 
 /** For each kind of GRES, the most that a member asks for, and the model if one names it. */
 function largestGres(members: Ticket[], place: Amounts): Gres[] {
@@ -43,6 +47,7 @@ export function allocationRequestOf(
   const [{ key, recipe }] = tickets;
   const { room, idleSeconds, groupSize } = recipe;
   const flags: Flags = new Map(recipe.flags);
+  flags.set('signal', `B:URG@${warningSeconds(NOTICE_SECONDS, valueOf(flags, 'time'))}`);
   const programs = {
     srun: programOf('srun', settings),
     scancel: programOf('scancel', settings),

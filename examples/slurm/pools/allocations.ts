@@ -25,6 +25,7 @@ export interface PoolSite {
   storeAgent: () => Promise<string>;
 }
 
+const isQueued = (row: JobRow | undefined): boolean => row !== undefined && toBatchJob(row).state === 'queued';
 const outputFileOf = (directory: string): string => join(directory, 'job.out');
 
 async function outputOf({ directory }: AllocationState): Promise<string> {
@@ -79,8 +80,8 @@ export class Allocations {
   /** Takes an allocation out of the queue. One that has started meanwhile is left to its agent. */
   async withdraw({ name, id }: AllocationState, signal: AbortSignal): Promise<void> {
     if (id === undefined || !(await this.#forbidStart(name))) return;
-    await this.#jobs.write(`${name}.closed`);
     await this.#site.slurm.cancel([id], signal);
+    await this.#jobs.write(`${name}.closed`);
   }
 
   /** Whether its submission's answer was lost, and it has had time to show up. */
@@ -93,16 +94,26 @@ export class Allocations {
   async observe(allocation: AllocationState, listed: JobRow[], signal: AbortSignal): Promise<void> {
     const { name, id, directory } = allocation;
     const { slurm } = this.#site;
+    if (allocation.end) return this.#cancelStrays(allocation, listed, signal);
     let row = listed.find((each) => (id === undefined ? each.directory === directory : each.id === id));
     if (id === undefined && !row) return this.isOverdue(allocation) ? this.#giveUp(name) : undefined;
     if (id === undefined && name !== this.#submitting) await this.#jobs.write(`${name}.id`, row?.id);
 
-    row ??= await slurm.row(id ?? '', signal);
+    const isRequeued = (): boolean => allocation.claimedBy === 'agent' && isQueued(row);
+    // The list may be older than the agent's start.
+    if (!row || isRequeued()) row = await slurm.row(id ?? '', signal);
+    if (isRequeued()) await slurm.cancel([id ?? ''], signal);
     row ??= (await slurm.pastRows([{ id: id ?? '', directory, output: await outputOf(allocation) }], signal))[0];
     if (row) this.rows.set(name, row);
-    if (row && toBatchJob(row).state !== 'ended') return;
+    if (row && toBatchJob(row).state !== 'ended' && !isRequeued()) return;
     const end: End = { state: row?.state, at: Date.now(), ...(await this.#failureToStart(allocation, row)) };
     await this.#jobs.write(`${name}.end`, end);
+  }
+
+  /** A submission that was given up for lost may have made a job after all. */
+  async #cancelStrays({ directory }: AllocationState, listed: JobRow[], signal: AbortSignal): Promise<void> {
+    const ids = listed.filter((row) => row.directory === directory && isQueued(row)).map(({ id }) => id);
+    if (ids.length > 0) await this.#site.slurm.cancel(ids, signal);
   }
 
   async #failureToStart(allocation: AllocationState, row: JobRow | undefined): Promise<Partial<End>> {

@@ -38,15 +38,17 @@ export function shortfallOf({ waiting, live }: Demand, now: number): number {
   return wanted - live.filter(({ phase }) => phase === 'coming').length;
 }
 
+export const queuedAllocations = ({ allocations }: PoolState): AllocationState[] =>
+  allocations.filter(({ id, phase, claimedBy }) => id !== undefined && phase === 'coming' && claimedBy !== 'agent');
+
 /** Those in the queue that no pod is there for. While a pool has work, its allocations keep their places. */
 export function unwantedAllocations(state: PoolState): AllocationState[] {
-  const isWanted = ({ plan: { key, group } }: AllocationState): boolean => {
+  const isWanted = ({ plan: { key, group }, claimedBy }: AllocationState): boolean => {
+    if (claimedBy === 'executor') return false;
     if (group) return waitingWith(key, state).length >= group.size;
     return state.tickets.some((each) => each.ticket.key === key && !each.isCancelled && !endOf(each));
   };
-  const isQueued = ({ name, phase }: AllocationState): boolean =>
-    phase === 'coming' && !state.files.jobs.has(`${name}.start`);
-  return state.allocations.filter((allocation) => isQueued(allocation) && !isWanted(allocation));
+  return queuedAllocations(state).filter((allocation) => !isWanted(allocation));
 }
 
 /** The tickets whose only allocation failed before it could start a pod, as another would. */

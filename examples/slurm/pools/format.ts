@@ -40,6 +40,8 @@ export interface Ticket {
   gres: Gres[];
   /** The time that the pod asks for. */
   seconds?: number;
+  /** Without that, its `activeDeadlineSeconds`, if a new allocation has so long. */
+  deadlineSeconds?: number;
   graceSeconds: number;
 }
 
@@ -81,6 +83,8 @@ export interface StepStart {
 /** Written by an agent as it starts, or without an id by an executor that has given up on the submission. */
 export interface AllocationStart {
   id?: string;
+  /** Tells a job that was requeued from its first run. */
+  at?: number;
 }
 
 export interface PoolFolder {

@@ -1,8 +1,10 @@
 import { Gauge, Registry } from 'prom-client';
 import { isWaiting, type PoolState } from './pool-state.js';
 
+export type PoolContent = Pick<PoolState, 'allocations' | 'tickets'>;
+
 /** The series of the pools whose folders could be read, by name, as Prometheus text. */
-export function poolMetrics(states: Map<string, PoolState>): Promise<string> {
+export function poolMetrics(states: Map<string, PoolContent>): Promise<string> {
   const registry = new Registry();
   const gauge = (name: string, help: string): Gauge =>
     new Gauge({ name, help, labelNames: ['pool', 'state'], registers: [registry] });

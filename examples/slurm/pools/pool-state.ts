@@ -24,6 +24,8 @@ export interface AllocationState {
   id?: string;
   /** `coming` lasts until its agent has taken its first tickets. */
   phase: 'coming' | 'ready' | 'closed' | 'ended';
+  /** Who came first: its agent, or an executor that has withdrawn it. */
+  claimedBy?: 'agent' | 'executor';
   end?: End;
 }
 
@@ -37,6 +39,8 @@ export interface TicketState {
   hasStep: boolean;
   allocation?: AllocationState;
   step?: StepStart;
+  /** What srun said while Slurm did not start the step. */
+  delay?: string;
   end?: End;
 }
 
@@ -62,7 +66,8 @@ async function readAllocations(jobs: RecordFolder, files: Set<string>): Promise<
     const end = await read<End>(`${name}.end`);
     const reached = (['closed', 'ready'] as const).find((phase) => files.has(`${name}.${phase}`));
     const phase = end ? 'ended' : (reached ?? 'coming');
-    allocations.push({ name, directory: join(jobs.path, name), plan, id, phase, end });
+    const claimedBy = start && (start.id === undefined ? 'executor' : 'agent');
+    allocations.push({ name, directory: join(jobs.path, name), plan, id, phase, claimedBy, end });
   }
   return allocations;
 }
@@ -89,6 +94,7 @@ export async function readPoolState(folder: PoolFolder): Promise<PoolState> {
       hasStep: files.has(`${offer}.step`),
       allocation: allocations.find((each) => taker && 'allocation' in taker && taker.allocation === each.name),
       step: await read<StepStart>(`${offer}.step`),
+      delay: await read<string>(`${offer}.delay`),
       end: taker && 'end' in taker ? taker.end : await read<End>(`${offer}.end`),
     });
   }

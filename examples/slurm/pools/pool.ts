@@ -6,9 +6,17 @@ import { type Cause, type Logger, ProviderError } from 'podferry';
 import type { BatchJob } from 'podferry/runner';
 import type { JobRow } from '../states.js';
 import { Allocations, nextName, type PoolSite } from './allocations.js';
-import { type Demand, demandsOf, failureOf, shortfallOf, unwantedAllocations, waitingWith } from './demand.js';
+import {
+  type Demand,
+  demandsOf,
+  failureOf,
+  queuedAllocations,
+  shortfallOf,
+  unwantedAllocations,
+  waitingWith,
+} from './demand.js';
 import { type End, offerOf, openPoolFolder, type PoolFolder, type Taker, type Ticket } from './format.js';
-import { isStranded, type PoolState, readPoolState, type TicketState } from './pool-state.js';
+import { endOf, isStranded, type PoolState, readPoolState, type TicketState } from './pool-state.js';
 import { type Outlook, standingOf } from './standing.js';
 import { sweep } from './sweep.js';
 
@@ -53,6 +61,7 @@ export class Pool {
   readonly #logger: Logger | undefined;
   readonly #asking = new Backoff();
   readonly #submitting = new Backoff();
+  readonly #withdrawing = new Backoff();
   #tending: Promise<void> | undefined;
   #adding = 0;
   #wake = new AbortController();
@@ -70,16 +79,18 @@ export class Pool {
   /** Gives the ticket's name. Names sort by age. */
   async add(ticket: Ticket): Promise<string> {
     const { tickets, jobs } = this.#folder;
-    const name = `${ticket.madeAt.toString(36)}-${randomBytes(4).toString('hex')}`;
     this.#adding++;
     try {
       for (const { path } of [jobs, tickets]) await mkdir(path, { recursive: true, mode: 0o700 });
-      await tickets.write(`${name}.ticket`, ticket);
+      // In a pool a second ticket runs nothing, but in a group it would count as another member.
+      const earlier = ticket.recipe.groupSize === undefined ? undefined : await this.#openTicketOf(ticket.directory);
+      const name = earlier ?? `${ticket.madeAt.toString(36)}-${randomBytes(4).toString('hex')}`;
+      if (earlier === undefined) await tickets.write(`${name}.ticket`, ticket);
+      this.#tendSoon();
+      return name;
     } finally {
       this.#adding--;
     }
-    this.#tendSoon();
-    return name;
   }
 
   async cancel(names: string[]): Promise<void> {
@@ -121,12 +132,17 @@ export class Pool {
     await this.#tending;
   }
 
+  async #openTicketOf(directory: string): Promise<string | undefined> {
+    const { tickets } = await this.read();
+    return tickets.find((each) => each.ticket.directory === directory && !each.isCancelled && !endOf(each))?.name;
+  }
+
   #warn(message: string, error: unknown): void {
     if (!this.#closed.aborted) this.#logger?.warn(message, { pool: this.name, error: (error as Error).message });
   }
 
   async #observe(state: PoolState, rows: JobRow[], signal: AbortSignal): Promise<PoolState> {
-    for (const allocation of state.allocations.filter(({ end }) => !end)) {
+    for (const allocation of state.allocations) {
       await this.#allocations
         .observe(allocation, rows, signal)
         .catch((error: unknown) => this.#warn('cannot tell what became of an allocation', error));
@@ -143,7 +159,7 @@ export class Pool {
     this.#tending ??= this.#keepTending();
   }
 
-  /** Goes on while tickets wait for an allocation. */
+  /** Goes on while tickets or allocations wait. */
   async #keepTending(): Promise<void> {
     const pause = (ms: number, signal: AbortSignal): Promise<void> =>
       sleep(ms, undefined, { signal }).catch(() => undefined);
@@ -168,9 +184,7 @@ export class Pool {
     for (const { offer, isTaken, isCancelled } of state.tickets) {
       if (isCancelled && !isTaken) await this.#endUntaken(offer, 'CANCELLED');
     }
-    for (const allocation of unwantedAllocations(state)) {
-      await this.#call((signal) => this.#allocations.withdraw(allocation, signal));
-    }
+    await this.#withdrawUnwanted(state);
     const demands = demandsOf(state);
     for (const demand of demands) {
       // The state is out of date after a change.
@@ -179,7 +193,18 @@ export class Pool {
       break;
     }
     await sweep(this.#folder, state, this.#allocations.rows);
-    return stranded.length > 0 || demands.length > 0;
+    return stranded.length > 0 || demands.length > 0 || queuedAllocations(state).length > 0;
+  }
+
+  async #withdrawUnwanted(state: PoolState): Promise<void> {
+    const unwanted = unwantedAllocations(state);
+    if (unwanted.length === 0 || !this.#withdrawing.take()) return;
+    try {
+      for (const allocation of unwanted) await this.#call((signal) => this.#allocations.withdraw(allocation, signal));
+      this.#withdrawing.reset();
+    } catch (error) {
+      this.#warn('cannot withdraw an allocation', error);
+    }
   }
 
   /** Does one thing towards a demand, if any is due, and tells whether it did. */
@@ -223,8 +248,8 @@ export class Pool {
 
   async #refuse(tickets: TicketState[], { cause, output }: Partial<End>): Promise<true> {
     for (const { offer, ticket } of tickets) {
-      // The pod shows it as its own job's output.
-      if (output !== undefined) await appendFile(ticket.outputFile, output).catch(() => undefined);
+      // The pod shows it as its own job's output. With none, the shared folder may have been away, and it tries again.
+      if (output) await appendFile(ticket.outputFile, output).catch(() => undefined);
       await this.#endUntaken(offer, 'FAILED', cause);
     }
     return true;

@@ -9,13 +9,15 @@ import type { Settings } from '../options.js';
 import { type PastJob, Slurm } from '../slurm.js';
 import { type JobRow, toBatchJob } from '../states.js';
 import { POOLS_FOLDER } from './format.js';
-import { poolMetrics } from './metrics.js';
+import { type PoolContent, poolMetrics } from './metrics.js';
 import { Pool, titleOf } from './pool.js';
-import type { PoolState, TicketState } from './pool-state.js';
+import type { TicketState } from './pool-state.js';
 import { hashOf, stepRequestOf } from './request.js';
 
 const AGENT = new URL('agent.cjs', import.meta.url);
 const PATIENCE_MS = 10_000;
+/** A pool has a folder only while it is in use. */
+const UNUSED: PoolContent = { allocations: [], tickets: [] };
 
 /** A ticket's id is `FOLDER/NAME`, and a Slurm job's a number. */
 const isTicket = (id: string): boolean => id.includes('/');
@@ -114,7 +116,7 @@ export class PooledSlurm implements BatchSystem {
     const tickets = ids.filter(isTicket).map(partsOf);
     if (jobs.length > 0) await this.#slurm.cancel(jobs, signal);
     if (tickets.length === 0) return;
-    for (const folder of await readdir(this.#root)) {
+    for (const folder of await this.#folders()) {
       const names = tickets.filter(([own]) => own === folder).map(([, name]) => name);
       if (names.length > 0) await this.#pool(folder).cancel(names);
     }
@@ -130,12 +132,12 @@ export class PooledSlurm implements BatchSystem {
 
   /** Of the pools that the operator has defined. */
   async metrics(): Promise<string> {
-    const states = new Map<string, PoolState>();
+    const states = new Map<string, PoolContent>();
     await this.#measuring.run(async () => {
       for (const name of Object.keys(this.#settings.pools)) {
         const state = await this.#pool(name)
           .read()
-          .catch(() => undefined);
+          .catch(({ code }: NodeJS.ErrnoException) => (code === 'ENOENT' ? UNUSED : undefined));
         if (state) states.set(name, state);
       }
     });
@@ -155,6 +157,16 @@ export class PooledSlurm implements BatchSystem {
     return pool;
   }
 
+  /** Their absence counts only while the pods' own folder is there. */
+  async #folders(): Promise<string[]> {
+    await access(join(this.#settings.directory, 'pods'));
+    return readdir(this.#root).catch(async (error: NodeJS.ErrnoException) => {
+      if (error.code !== 'ENOENT') throw error;
+      await access(join(this.#settings.directory, 'pods'));
+      return [];
+    });
+  }
+
   async #listTickets(rows: JobRow[], signal: AbortSignal): Promise<BatchJob[]> {
     const folders = await readdir(this.#root).catch((): string[] => []);
     const jobs: BatchJob[] = [];
@@ -171,7 +183,7 @@ export class PooledSlurm implements BatchSystem {
   /** Gives nothing only if the folders can be read and lack the ticket. */
   async #readTicket(id: string): Promise<{ ticket: TicketState; job: BatchJob } | undefined> {
     const [folder, name] = partsOf(id);
-    if (!(await readdir(this.#root)).includes(folder)) return undefined;
+    if (!(await this.#folders()).includes(folder)) return undefined;
     const pool = this.#pool(folder);
     const state = await pool.read();
     if (!state.files.tickets.has(`${name}.ticket`)) return undefined;

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { link, open, readdir, readFile, rm } from 'node:fs/promises';
-import { join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 
 /**
  * A folder of JSON files that are written once and never change, so that hosts can agree through it with no lock,
@@ -14,9 +14,13 @@ export class RecordFolder {
     this.path = path;
   }
 
-  /** Throws if the folder is not there. */
+  /** A folder that is not there counts as empty only if its parent can be read. */
   async names(): Promise<Set<string>> {
-    const names = new Set(await readdir(this.path));
+    const listed = await readdir(this.path).catch(async (error: unknown) => {
+      if ((await readdir(dirname(this.path))).includes(basename(this.path))) throw error;
+      return [];
+    });
+    const names = new Set(listed);
     for (const name of this.#known.keys()) if (!names.has(name)) this.#known.delete(name);
     return names;
   }

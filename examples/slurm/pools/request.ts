@@ -124,6 +124,10 @@ function allocationFlags(name: string, namespace: string, settings: Settings): F
   return mergeFlags(without(flags, [...TASK_FLAGS, 'time-min']), flagsFrom({ nodes: 1, ntasks: 1 }));
 }
 
+/** The same, as sbatch gets them. */
+export const poolFlags = (name: string, namespace: string, settings: Settings): Flags =>
+  inSiteSpelling(allocationFlags(name, namespace, settings), settings);
+
 /** The settings by which a pod is sized in a pool: what it does not name is its CPUs' share of the allocation. */
 function settingsInPool(allocation: Flags, room: Amounts, wishes: Wishes, settings: Settings): Settings {
   const share = Math.floor((room.memory ?? 0) / (room.cpu ?? 1));
@@ -168,7 +172,9 @@ function poolRequestOf(resolved: ResolvedPod, wishes: Wishes, name: string, sett
   const inPool = settingsInPool(allocation, room, wishes, settings);
   const own = placementOf(resolved.pod, wishes, inPool).flags;
   const seconds = secondsIn(mergeFlags(flavorFlags(inPool.flavors[wishes.flavor ?? ''] ?? {}), wishes.flags));
-  const ticket = { ...ticketOf(resolved, own, recipe, settings), seconds };
+  const { activeDeadlineSeconds: deadline = Infinity } = resolved.pod.spec;
+  const deadlineSeconds = deadline < (secondsIn(allocation) ?? Infinity) ? deadline : undefined;
+  const ticket = { ...ticketOf(resolved, own, recipe, settings), seconds, deadlineSeconds };
   const reason = whyUnfit(own, ticket, allocation, wishes);
   if (reason === undefined) return { folder: name, ticket, run: runAsStep(resolved, inPool) };
   return { misfit: `The pod runs as a job of its own and not in the pool ${name}, since ${reason}` };

@@ -53,5 +53,9 @@ export function standingOf(state: TicketState, pool: PoolState, outlook: Outlook
     return { ...place, state: 'ended', cause: end.cause ?? cause, disruption };
   }
   if (allocation?.end) return { ...place, ...endOfAllocation(allocation, outlook) };
+  if (!state.hasStep && state.delay !== undefined) {
+    const message = `Slurm has not yet started the pod's step: ${state.delay}`;
+    return { ...place, state: 'running', cause: { reason: 'StepDelayed', message } };
+  }
   return { ...place, state: 'running', cause: job?.state === 'running' ? job.cause : undefined };
 }

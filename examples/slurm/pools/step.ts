@@ -2,8 +2,10 @@ import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { appendFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { INTRODUCTION } from '../job-script.js';
+import { isPassing } from '../refusals.js';
 import type { AllocationPlan, StepStart, Ticket } from './format.js';
 import type { RecordFolder } from './record-folder.js';
 
@@ -13,7 +15,13 @@ const MARGIN_MS = 10_000;
 const KILL_AFTER_MS = 30_000;
 const COMMAND_MS = 30_000;
 const SIGNAL_AGAIN_MS = 5000;
+const START_AGAIN_MS = 3000;
+/** A step that Slurm holds back for so long is worth a word to its pod. */
+const DELAY_MS = 10_000;
 const ERROR_CHARACTERS = 1500;
+
+/** The allocation is ending, or has had as many steps as the site allows one job. */
+const NO_MORE_STEPS = /already completing or completed|job \d+ has expired|credential revoked|step limit reached/i;
 
 /** These describe the whole allocation. srun would take them for options, and containers for their own share. */
 const OF_THE_ALLOCATION = [
@@ -33,14 +41,20 @@ function stepEnvironment(): NodeJS.ProcessEnv {
   return Object.fromEntries(Object.entries(process.env).filter(isKept));
 }
 
+/** How long before the end of its time a pod must be told to stop. */
+export const stoppingMs = ({ graceSeconds }: Ticket): number => graceSeconds * 1000 + MARGIN_MS;
+
 /** One pod's job step, from inside its allocation. */
 export class Step {
   readonly ticket: Ticket;
   readonly #offer: string;
   readonly #plan: AllocationPlan;
   readonly #tickets: RecordFolder;
-  readonly #startedAt = Date.now();
+  readonly #takenAt = Date.now();
   readonly #sent = new Set<string>();
+  #start: (StepStart & { at: number }) | undefined;
+  /** The end of what srun has said. */
+  #errors = '';
   #srun: ChildProcess | undefined;
   #cancelledAt: number | undefined;
   #signalAgainAt = 0;
@@ -52,24 +66,32 @@ export class Step {
     this.#tickets = tickets;
   }
 
-  /** Runs the step to its end, and gives its state as Slurm would name it. */
-  async run(): Promise<string> {
-    const { exitCode, errors } = await this.#runSrun().catch((error: Error) => ({
-      exitCode: 1,
-      errors: error.message,
-    }));
-    if (/Out Of Memory|oom[-_]kill/i.test(errors)) return 'OUT_OF_MEMORY';
-    if (exitCode === 0) return 'COMPLETED';
-    await appendFile(this.ticket.outputFile, errors).catch(() => undefined);
-    const wasCancelled = this.#cancelledAt !== undefined || /step aborted|Force Terminated|CANCELLED AT/.test(errors);
-    return wasCancelled ? 'CANCELLED' : 'FAILED';
+  /** Runs the step to its end, and gives its state as Slurm would name it, or nothing if it must go elsewhere. */
+  async run(): Promise<string | undefined> {
+    for (;;) {
+      const exitCode = await this.#runSrun();
+      if (exitCode === 0 || (await this.#readStart())) return this.#stateAfter(exitCode);
+      if (NO_MORE_STEPS.test(this.#errors)) return undefined;
+      if (!isPassing(this.#errors)) return this.#stateAfter(exitCode);
+      await this.#tellDelay();
+      await sleep(START_AGAIN_MS);
+      if (this.#cancelledAt !== undefined) return 'CANCELLED';
+    }
+  }
+
+  /** Takes in the names in the folder of tickets. */
+  async follow(files: Set<string>): Promise<void> {
+    const isDelayed = !this.#start && Date.now() - this.#takenAt > DELAY_MS;
+    if (files.has(`${this.#offer}.step`)) await this.#readStart();
+    else if (isDelayed && !files.has(`${this.#offer}.delay`)) await this.#tellDelay();
   }
 
   /** Whether only the pod's grace period is left of its time, or half of that time if this is less. */
   isNearLimit(allocationEndsAt: number): boolean {
-    const { seconds = Infinity, graceSeconds } = this.ticket;
-    const endsAt = Math.min(allocationEndsAt, this.#startedAt + seconds * 1000);
-    return Date.now() >= Math.max(endsAt - graceSeconds * 1000 - MARGIN_MS, (this.#startedAt + endsAt) / 2);
+    if (!this.#start) return false;
+    const { seconds = Infinity } = this.ticket;
+    const endsAt = Math.min(allocationEndsAt, this.#start.at + seconds * 1000);
+    return Date.now() >= Math.max(endsAt - stoppingMs(this.ticket), (this.#start.at + endsAt) / 2);
   }
 
   /** Has the runner stop its pod for the time limit. Call it until the step ends. */
@@ -85,7 +107,30 @@ export class Step {
     if (Date.now() > this.#cancelledAt + KILL_AFTER_MS) this.#srun?.kill('SIGTERM');
   }
 
-  async #runSrun(): Promise<{ exitCode: number | null; errors: string }> {
+  /** Whether the step has begun. The pod's time counts from then. */
+  async #readStart(): Promise<boolean> {
+    const start = await this.#tickets.read<StepStart>(`${this.#offer}.step`);
+    if (start) this.#start ??= { ...start, at: Date.now() };
+    return this.#start !== undefined;
+  }
+
+  async #tellDelay(): Promise<void> {
+    // srun waits for a minute or more before it says why.
+    const words = this.#errors.trim().replaceAll('\n', '; ') || 'srun is waiting for room in the allocation';
+    await this.#tickets.write(`${this.#offer}.delay`, words).catch(() => undefined);
+  }
+
+  async #stateAfter(exitCode: number | null): Promise<string> {
+    const errors = this.#errors;
+    if (/Out Of Memory|oom[-_]kill/i.test(errors)) return 'OUT_OF_MEMORY';
+    if (exitCode === 0) return 'COMPLETED';
+    await appendFile(this.ticket.outputFile, errors).catch(() => undefined);
+    const wasCancelled = this.#cancelledAt !== undefined || /step aborted|Force Terminated|CANCELLED AT/.test(errors);
+    return wasCancelled ? 'CANCELLED' : 'FAILED';
+  }
+
+  /** Gives srun's exit code, unless it was killed or could not be run. */
+  async #runSrun(): Promise<number | null> {
     const { directory, outputFile, options, command } = this.ticket;
     const args = [
       ...['--exact', '--nodes=1', '--ntasks=1', '--mpi=none', '--export=ALL', '--input=none'],
@@ -94,22 +139,27 @@ export class Step {
       ...(this.#plan.group?.options ?? []),
       ...['/bin/sh', '-c', STEP_SCRIPT, join(this.#tickets.path, `${this.#offer}.step`), ...command],
     ];
-    const srun = spawn(this.#plan.programs.srun, args, { env: stepEnvironment(), stdio: ['ignore', 'ignore', 'pipe'] });
-    this.#srun = srun;
-    let errors = '';
-    srun.stderr.setEncoding('utf8').on('data', (text: string) => {
-      errors = (errors + text).slice(-ERROR_CHARACTERS);
-    });
-    const [exitCode] = (await once(srun, 'close')) as [number | null];
-    return { exitCode, errors };
+    this.#errors = '';
+    try {
+      const { srun: program } = this.#plan.programs;
+      const srun = spawn(program, args, { env: stepEnvironment(), stdio: ['ignore', 'ignore', 'pipe'] });
+      this.#srun = srun;
+      srun.stderr?.setEncoding('utf8').on('data', (text: string) => {
+        this.#errors = (this.#errors + text).slice(-ERROR_CHARACTERS);
+      });
+      const [exitCode] = (await once(srun, 'close')) as [number | null];
+      return exitCode;
+    } catch (error) {
+      this.#errors = (error as Error).message;
+      return null;
+    }
   }
 
   /** Sends each signal once. One that cannot be sent yet is left to a later call. */
   async #signal(name: string): Promise<void> {
-    if (this.#sent.has(name) || Date.now() < this.#signalAgainAt) return;
+    const start = this.#start;
+    if (!start || this.#sent.has(name) || Date.now() < this.#signalAgainAt) return;
     this.#sent.add(name);
-    const start = await this.#tickets.read<StepStart>(`${this.#offer}.step`);
-    if (!start) return void this.#sent.delete(name);
     try {
       await promisify(execFile)(this.#plan.programs.scancel, [`--signal=${name}`, start.id], { timeout: COMMAND_MS });
     } catch {

@@ -16,7 +16,7 @@ async function removeIfEmpty({ tickets, jobs }: PoolFolder): Promise<void> {
     for (const path of [tickets.path, jobs.path, dirname(jobs.path)]) await rmdir(path);
   } catch {
     // A ticket has come meanwhile, and needs both folders.
-    await mkdir(jobs.path, { mode: 0o700 }).catch(() => undefined);
+    for (const { path } of [jobs, tickets]) await mkdir(path, { mode: 0o700 }).catch(() => undefined);
   }
 }
 
