@@ -75,7 +75,8 @@ export class Workload {
     const volumes = [{ name: 'host', hostPath: { path: hostDir } }];
     const placed = {
       nodeName: node,
-      tolerations: [{ operator: 'Exists' }],
+      // The API server adds its five minutes for an outage, which the node has to lift.
+      tolerations: [{ key: 'virtual-node.interlink/no-schedule', operator: 'Exists' }],
       restartPolicy: 'Never',
       terminationGracePeriodSeconds: 2,
     };
