@@ -6,6 +6,9 @@ import { until } from '../support/index.js';
 import { randomStream } from './random.js';
 
 const RESTART_LIMIT_MS = 600_000;
+const PROGRESS_POLL_MS = 100;
+/** Keeps a fault from always falling just after a pod has gone. */
+const JITTER_MS = 3000;
 /** Pod garbage collection looks every 20 s, and again 40 s after it has missed a Node. */
 const POD_COLLECTION_MS = 65_000;
 
@@ -65,47 +68,52 @@ async function wrongDirectory(targets, random) {
 
 /** Each kind strikes on a schedule of its own, so they overlap. `strike` says whether it hit. */
 const FAULTS = {
-  'node killed': { everySeconds: 20, strike: (targets) => restart('node', targets) },
-  'executor killed': { everySeconds: 20, strike: (targets) => restart('executor', targets) },
+  'node killed': { everyPods: 60, strike: (targets) => restart('node', targets) },
+  'executor killed': { everyPods: 60, strike: (targets) => restart('executor', targets) },
   'API server killed': {
-    everySeconds: 75,
+    everyPods: 250,
     strike: ({ sandbox: { cluster } }, random) =>
       outage(cluster.stopApiServer, random.between(0, 3000), cluster.startApiServer),
   },
   'slurmctld stopped': {
-    everySeconds: 60,
+    everyPods: 200,
     strike: ({ sandbox: { slurm } }, random) =>
       outage(slurm.stopController, random.between(1000, 15_000), slurm.startController),
   },
-  'Node deleted': { everySeconds: 20, strike: deleteNode },
+  'Node deleted': { everyPods: 150, strike: deleteNode },
   'squeue empty or cut': {
-    everySeconds: 30,
+    everyPods: 100,
     strike: ({ site }, random) =>
       lasting(random.between(1000, 15_000), site.bendSqueue(random.pick(['empty', 'empty', 'lines', 'bytes']))),
   },
   'folder away': {
-    everySeconds: 90,
+    everyPods: 200,
     strike: ({ site }, random) => lasting(random.between(1000, 20_000), site.takeFolderAway()),
   },
   'disk full': {
-    everySeconds: 90,
+    everyPods: 200,
     strike: ({ site }, random) => site.hasOwnDisk && lasting(random.between(1000, 20_000), site.fillDisk()),
   },
-  'wrong directory': { everySeconds: 120, strike: wrongDirectory },
+  'wrong directory': { everyPods: 250, strike: wrongDirectory },
   'twin node': {
-    everySeconds: 90,
+    everyPods: 200,
     strike: ({ sandbox, site, stateDir }, random) =>
       lasting(random.between(10_000, 30_000), site.startTwin(stateDir, sandbox.logDir, random.chance(0.5))),
   },
 };
 
-/** Strikes until the signal aborts and every outage is over, and gives the hits of each kind. */
-export async function injectFaults(targets, { seed, pace, note }, signal) {
-  const keepStriking = async ([name, { everySeconds, strike }]) => {
+/**
+ * Strikes until the signal aborts and every outage is over, and gives the hits of each kind. The schedule counts
+ * finished pods, not time, so that a slow machine gets as many faults as a fast one, and is not starved by them.
+ */
+export async function injectFaults(targets, { seed, pace, note, workload }, signal) {
+  const keepStriking = async ([name, { everyPods, strike }]) => {
     const random = randomStream(seed, name);
     let hits = 0;
     for (;;) {
-      await pause((random.between(0.1, 1.9) * everySeconds * 1000) / pace, signal);
+      const due = workload.finished + (random.between(0.1, 1.9) * everyPods) / pace;
+      while (workload.finished < due && !signal.aborted) await pause(PROGRESS_POLL_MS, signal);
+      await pause(random.between(0, JITTER_MS), signal);
       if (signal.aborted) return [name, hits];
       note(name);
       if (await strike(targets, random, signal)) hits += 1;

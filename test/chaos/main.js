@@ -70,7 +70,7 @@ async function runUnderFaults(sandbox, site, api) {
   const [faults] = await Promise.all([
     injectFaults(
       { sandbox, site, stateDir },
-      { seed: flags.seed, pace: flags.plant ? 0 : flags.pace, note },
+      { seed: flags.seed, pace: flags.plant ? 0 : flags.pace, note, workload },
       done.signal,
     ),
     workload.run(plans, flags.inFlight).finally(() => done.abort()),
