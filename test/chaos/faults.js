@@ -111,8 +111,8 @@ export async function injectFaults(targets, { seed, pace, note, workload }, sign
     const random = randomStream(seed, name);
     let hits = 0;
     for (;;) {
-      const due = workload.finished + (random.between(0.1, 1.9) * everyPods) / pace;
-      while (workload.finished < due && !signal.aborted) await pause(PROGRESS_POLL_MS, signal);
+      const due = workload.finished.length + (random.between(0.1, 1.9) * everyPods) / pace;
+      while (workload.finished.length < due && !signal.aborted) await pause(PROGRESS_POLL_MS, signal);
       await pause(random.between(0, JITTER_MS), signal);
       if (signal.aborted) return [name, hits];
       note(name);

@@ -53,6 +53,25 @@ async function jobsLeft(slurm, limitMs) {
   }
 }
 
+async function judge({ hostDir }, records, jobs) {
+  const runs = parseLedger(await readFile(join(hostDir, LEDGER), 'utf8'));
+  const finished = new Set((await readFile(join(hostDir, FINISHERS), 'utf8')).split('\n'));
+  return { runs, findings: count({ records, runs, finished, jobs }) };
+}
+
+/** A long run shows its offenders as they come, so that it need not be waited out. */
+async function showProgress(sandbox, { finished }, total, shown) {
+  const { findings } = await judge(sandbox, [...finished], []);
+  console.log(`${finished.length} of ${total} pods`);
+  for (const line of linesOf(findings).filter((each) => !shown.has(each))) {
+    shown.add(line);
+    console.log(line);
+  }
+}
+
+const linesOf = (findings) =>
+  Object.entries(findings).flatMap(([name, found]) => found.slice(0, EXAMPLES_SHOWN).map((line) => `${name}: ${line}`));
+
 async function runUnderFaults(sandbox, site, api) {
   const stateDir = dirname(sandbox.logDir);
   const note = (text) => appendFileSync(join(sandbox.logDir, 'chaos.log'), `${new Date().toISOString()} ${text}\n`);
@@ -65,7 +84,8 @@ async function runUnderFaults(sandbox, site, api) {
   });
   const plans = flags.plant ? PLANTED : Array.from({ length: flags.pods }, (_, index) => planFor(flags, index));
   if (flags.plant) await sandbox.slurm.run('sbatch', ['--output=/dev/null', '--wrap=sleep 86400']);
-  const progress = setInterval(() => console.log(`${workload.finished} of ${plans.length} pods`), PROGRESS_MS);
+  const shown = new Set();
+  const progress = setInterval(() => showProgress(sandbox, workload, plans.length, shown), PROGRESS_MS);
   const done = new AbortController();
   const [faults] = await Promise.all([
     injectFaults(
@@ -75,7 +95,7 @@ async function runUnderFaults(sandbox, site, api) {
     ),
     workload.run(plans, flags.inFlight).finally(() => done.abort()),
   ]).finally(() => clearInterval(progress));
-  return { faults, records: workload.records };
+  return { faults, records: workload.finished };
 }
 
 function report({ records, runs, faults, findings, seconds }) {
@@ -92,8 +112,7 @@ function report({ records, runs, faults, findings, seconds }) {
         .join(''),
     );
   }
-  for (const [name, found] of Object.entries(findings))
-    for (const line of found.slice(0, EXAMPLES_SHOWN)) console.log(`\n${name}: ${line}`);
+  for (const line of linesOf(findings)) console.log(`\n${line}`);
 }
 
 const dir = await mkdtemp(join(tmpdir(), 'podferry-chaos-'));
@@ -107,14 +126,10 @@ const sandbox = await startSandbox({ provider: 'slurm', dir: join(dir, 'sandbox'
 const api = await Api.open(sandbox.kubeconfig);
 try {
   const began = Date.now();
-  const ledger = join(sandbox.hostDir, LEDGER);
-  const finishers = join(sandbox.hostDir, FINISHERS);
-  for (const file of [ledger, finishers]) await writeFile(file, '');
+  for (const file of [LEDGER, FINISHERS]) await writeFile(join(sandbox.hostDir, file), '');
   const { records, faults } = await runUnderFaults(sandbox, site, api);
   const jobs = await jobsLeft(sandbox.slurm, flags.patience * 1000);
-  const runs = parseLedger(await readFile(ledger, 'utf8'));
-  const finished = new Set((await readFile(finishers, 'utf8')).split('\n'));
-  const findings = count({ records, runs, finished, jobs });
+  const { runs, findings } = await judge(sandbox, records, jobs);
   report({ records, runs, faults, findings, seconds: Math.round((Date.now() - began) / 1000) });
   process.exitCode = Object.values(findings).flat().length === 0 ? 0 : 1;
 } finally {

@@ -8,11 +8,10 @@ const GONE_POLL_MS = 500;
 /** Takes pods through their plans as a user would, and keeps a record of what the API server showed of each. */
 export class Workload {
   /**
-   * `outcome` is the last copy before we deleted the pod, `vanished` says that someone else did, and `stuck` says
-   * where a wait ran out.
+   * A record of each pod that is through. `outcome` is the last copy before we deleted the pod, `vanished` says that
+   * someone else did, and `stuck` says where a wait ran out.
    */
-  records = [];
-  finished = 0;
+  finished = [];
 
   constructor({ api, view, sandbox, limitMs, note }) {
     Object.assign(this, { api, view, sandbox, limitMs, note });
@@ -25,12 +24,11 @@ export class Workload {
         let freed;
         for (const [index, plan] of queue) {
           const record = { index, plan, name: freed ?? `pod-${index}`, reusesName: freed !== undefined };
-          this.records.push(record);
           await this.#live(record).catch((error) => {
             if (!(error instanceof TimedOut)) throw error;
             record.stuck = error.message;
           });
-          this.finished += 1;
+          this.finished.push(record);
           freed = plan.passesName && !record.stuck ? record.name : undefined;
         }
       }),
