@@ -50,8 +50,10 @@ async function load(files: string[], context: string | undefined): Promise<Loade
   if (files.length === 0) config.loadFromCluster();
   for (const file of files) {
     const part = new KubeConfig();
+    const text = read(file);
     try {
-      part.loadFromFile(file);
+      part.loadFromString(text);
+      part.makePathsAbsolute(dirname(resolve(file)));
     } catch {
       // The parser's message quotes the file, and so its keys.
       throw new OptionsError(`${file} is not a valid kubeconfig: check it with "kubectl config view"`);

@@ -65,6 +65,14 @@ describe('KubeClient', () => {
     expect(await whoAmI(client)).to.equal('ada');
   });
 
+  it('reads a kubeconfig that was saved as UTF-16, with paths relative to it', async () => {
+    const file = await kubeconfig('utf-16', { token: await tokenOf('windows') });
+    await writeFile(join(dir, 'beside.crt'), await readFile(cluster.caFile));
+    const text = (await readFile(file, 'utf8')).replace(cluster.caFile, 'beside.crt');
+    await writeFile(file, `\uFEFF${text}`, 'utf16le');
+    expect(await whoAmI(open({ kubeconfig: file }))).to.equal(`system:serviceaccount:${t.name}:windows`);
+  });
+
   it('uses the service account of its pod', async () => {
     await writeFile(join(dir, 'token'), await tokenOf('inside'));
     await writeFile(join(dir, 'ca.crt'), await readFile(cluster.caFile));
