@@ -1,5 +1,5 @@
 import { messageOf } from '../../common/logger.js';
-import { pause, withDeadline } from '../../common/time.js';
+import { backoffMs, pause, withDeadline } from '../../common/time.js';
 import { hasEnded } from '../../pod-spec/pods.js';
 import type { Pod } from '../../provider/index.js';
 import { hasStatus, isPassing } from '../kube/api-error.js';
@@ -15,7 +15,10 @@ const OUTAGE_TAINTS = ['node.kubernetes.io/unreachable', 'node.kubernetes.io/not
 /** A pod that ends sooner costs no request. */
 const LIFT_AFTER_MS = 40_000;
 const CHECK_MS = 5000;
-const LAST_LIFT_MS = 3000;
+/** Before a clean stop, which has 20 s in all. */
+const LAST_LIFT = { limitMs: 10_000, tries: 4, pauseMs: 250 };
+/** The right may be granted later, and an API server that has just started refuses for a moment what it allows. */
+const AFTER_REFUSAL = { firstMs: 10_000, longestMs: 600_000 };
 
 function tolerates({ key, effect, operator, value }: Toleration, taint: string): boolean {
   return (!key || key === taint) && (!effect || effect === 'NoExecute') && (operator === 'Exists' || !value);
@@ -44,8 +47,9 @@ export interface TolerationLifterOptions extends Pick<PodServices, 'client' | 'c
 /** Kubernetes evicts the pods of a silent node after five minutes, though here they run on. This prevents it. */
 export class TolerationLifter {
   readonly #options: TolerationLifterOptions;
-  /** The pods that need nothing, are being patched, or were refused. */
+  /** The pods that need nothing, or are being patched. */
   readonly #settled = new WeakSet<PodWorker>();
+  readonly #refusals = new WeakMap<PodWorker, { count: number; retryAt: number }>();
 
   constructor(options: TolerationLifterOptions) {
     this.#options = options;
@@ -53,40 +57,50 @@ export class TolerationLifter {
 
   async run(): Promise<void> {
     const { signal } = this.#options;
+    const isDue = (worker: PodWorker): boolean => {
+      const { handedOverAt = Infinity } = worker.state;
+      return (this.#refusals.get(worker)?.retryAt ?? handedOverAt + LIFT_AFTER_MS) <= Date.now();
+    };
     while (!signal.aborted) {
-      await this.#liftOlderThan(LIFT_AFTER_MS);
+      const due = this.#exposed().filter(isDue);
+      await Promise.all(due.map((worker) => this.#lift(worker)));
       await pause(CHECK_MS, signal);
     }
   }
 
   /** Does what it can in a few seconds, for pods of any age. */
   async liftAll(): Promise<void> {
-    const work = async (): Promise<void> => {
-      const workers = await this.#liftOlderThan(0);
-      await Promise.all(workers.map((worker) => worker.writeNow()));
+    const { signal } = this.#options;
+    const finish = async (worker: PodWorker): Promise<void> => {
+      for (let tries = 0; tries < LAST_LIFT.tries && !signal.aborted; tries++) {
+        await worker.written();
+        if (await this.#lift(worker)) return worker.writeNow();
+        await pause(LAST_LIFT.pauseMs, signal);
+      }
     };
-    await withDeadline(LAST_LIFT_MS, this.#options.signal, work).catch(() => undefined);
+    const work = (): Promise<unknown> => Promise.all(this.#exposed().map(finish));
+    await withDeadline(LAST_LIFT.limitMs, signal, work).catch(() => undefined);
   }
 
-  async #liftOlderThan(ageMs: number): Promise<PodWorker[]> {
+  /** The pods that may have work at the backend, and have not been seen to. */
+  #exposed(): PodWorker[] {
     if (!this.#options.liftsTolerations()) return [];
-    const isDue = (worker: PodWorker): boolean => {
-      const { pod, gone, isElsewhere, handedOverAt = Infinity } = worker.state;
+    const isExposed = (worker: PodWorker): boolean => {
+      const { pod, gone, isElsewhere, backend } = worker.state;
       const isLive = !gone && !hasEnded(pod) && !pod.metadata.deletionTimestamp;
-      return !this.#settled.has(worker) && isLive && !isElsewhere && handedOverAt + ageMs <= Date.now();
+      return isLive && backend !== undefined && !isElsewhere && !this.#settled.has(worker);
     };
-    const due = [...this.#options.workers.values()].filter(isDue);
-    await Promise.all(due.map((worker) => this.#lift(worker)));
-    return due;
+    return [...this.#options.workers.values()].filter(isExposed);
   }
 
-  async #lift(worker: PodWorker): Promise<void> {
-    const { client, calls, events, signal } = this.#options;
+  /** False if another try may work at once. */
+  async #lift(worker: PodWorker): Promise<boolean> {
+    const { client, calls, signal } = this.#options;
     const { pod } = worker.state;
     const { namespace, name, uid, resourceVersion } = pod.metadata;
     const tolerations = liftedTolerations(pod.spec.tolerations);
     this.#settled.add(worker);
-    if (!tolerations) return;
+    if (!tolerations) return true;
     try {
       await calls.mayAct(signal);
       // Tolerations are one list, so the version keeps what someone else has just added.
@@ -94,15 +108,22 @@ export class TolerationLifter {
       const path = objectPath('pods', namespace, name);
       worker.takePod(slim(await client.patch<Pod>(path, patch, { signal, priority: 'background' })));
     } catch (error) {
-      if (isPassing(error) || hasStatus(error, 401, 404, 409)) {
-        this.#settled.delete(worker);
-        return;
-      }
-      const message =
-        "If the node's process is down for some minutes, Kubernetes will evict this pod and so end its work. " +
-        `Give the pod tolerations for ${OUTAGE_TAINTS.join(' and ')} without tolerationSeconds; ` +
-        `the node could not: ${messageOf(error)}`;
-      events.onPod(pod, warning('EvictableDuringOutage', message));
+      this.#settled.delete(worker);
+      if (isPassing(error) || hasStatus(error, 401, 404, 409)) return false;
+      this.#takeRefusal(worker, error);
     }
+    return true;
+  }
+
+  #takeRefusal(worker: PodWorker, error: unknown): void {
+    const count = (this.#refusals.get(worker)?.count ?? 0) + 1;
+    const retryAt = Date.now() + backoffMs(count, AFTER_REFUSAL.firstMs, AFTER_REFUSAL.longestMs);
+    this.#refusals.set(worker, { count, retryAt });
+    if (count > 1) return;
+    const message =
+      "If the node's process is down for some minutes, Kubernetes will evict this pod and so end its work. " +
+      `Give the pod tolerations for ${OUTAGE_TAINTS.join(' and ')} without tolerationSeconds; ` +
+      `the node could not: ${messageOf(error)}`;
+    this.#options.events.onPod(worker.state.pod, warning('EvictableDuringOutage', message));
   }
 }

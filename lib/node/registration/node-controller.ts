@@ -274,10 +274,13 @@ export class NodeController {
   }
 
   async #updateTaint(): Promise<void> {
-    const patch = this.#node && outageTaintPatch(this.#node, this.#backend.status.problem !== undefined);
-    if (!patch || !this.#mayTaint) return;
+    const hasOutage = this.#backend.status.problem !== undefined;
+    const patch = this.#node && outageTaintPatch(this.#node, hasOutage);
+    // Lifting is always tried: an API server that has just started refuses for a moment what it later allows.
+    if (!patch || (hasOutage && !this.#mayTaint)) return;
     try {
       await this.#patch(patch);
+      this.#mayTaint = true;
     } catch (error) {
       if (!hasStatus(error, 403)) throw error;
       this.#mayTaint = false;

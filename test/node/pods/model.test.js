@@ -61,6 +61,10 @@ describe('the pod controller, against a model', () => {
     expect(await play('tolerations')).to.deep.equal({ short: false, long: true });
   });
 
+  it('warns once where it may not lift them, and lifts them when it is given the right', async () => {
+    expect(await play('lateRight')).to.deep.equal({ warnings: ['EvictableDuringOutage'], isLifted: true });
+  });
+
   it("replaces pods that keep failing at a kubelet's pace, counting replicas once", async () => {
     const { starts, reasons } = await play('failingReplicas');
     const rounds = starts.filter((_, index) => index % 2 === 0);

@@ -14,9 +14,10 @@ describe("an outage of the node's process costs no pod", () => {
   const it = together(10);
 
   it(
-    'lifts the limits of its pods before a clean stop',
+    'lifts the limits of its pods before a clean stop, even after a conflict',
     withNode(async (rig) => {
       expect(limitsOf(await rig.runPod(ORDINARY))).to.deep.equal([300, 300]);
+      rig.proxy.on(/^PATCH .*\/pods\/p$/, (call) => call.reply(409), 1);
       await rig.stop();
       const pod = await rig.t.get();
       expect([limitsOf(pod), pod.spec.tolerations.length, pod.status.observedGeneration]).to.deep.equal([[], 3, 2]);
@@ -120,6 +121,18 @@ describe('a node among other controllers', () => {
       await until('the condition', async () => (await networkCondition(rig))?.status === 'True');
       rig.backend.nodeStatus = () => ({});
       await until('the condition to go', async () => !(await networkCondition(rig)));
+    }),
+  );
+
+  it(
+    'lifts its taint although that was refused once',
+    withNode(async (rig) => {
+      const isTainted = async () => (await rig.node()).spec.taints.some(({ key }) => key.startsWith('podferry/'));
+      rig.backend.nodeStatus = () => ({ problem: 'down' });
+      await until('the taint', isTainted);
+      rig.proxy.on(/^PATCH \/api\/v1\/nodes\/[^/]+$/, (call) => call.reply(403), 1);
+      rig.backend.nodeStatus = () => ({});
+      await until('the taint to go', async () => !(await isTainted()));
     }),
   );
 

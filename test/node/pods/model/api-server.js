@@ -18,6 +18,7 @@ function merged(status, { conditions = [], ...fields }) {
 export class ModelApiServer {
   pods = new Map();
   statusWrites = 0;
+  mayEditPods = true;
   secret = undefined;
   #log = [];
   #watches = new Set();
@@ -128,6 +129,7 @@ export class ModelApiServer {
   }
 
   #edit({ metadata, spec, status }, changes) {
+    if (!this.mayEditPods) throw new ApiError(403, 'forbidden');
     const edited = { ...spec, ...JSON.parse(JSON.stringify(changes)) };
     return this.#store('MODIFIED', {
       metadata: { ...metadata, generation: metadata.generation + 1 },

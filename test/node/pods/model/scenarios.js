@@ -146,6 +146,17 @@ const SCENARIOS = {
     return { short: isLifted('short'), long: isLifted('long') };
   },
 
+  async lateRight() {
+    const world = await startWorld(PUSHING);
+    world.api.mayEditPods = false;
+    world.create('a', false);
+    await clock.tickAsync(3_600_000);
+    world.api.mayEditPods = true;
+    await clock.tickAsync(610_000);
+    const warnings = world.events.filter(({ type }) => type === 'Warning').map(({ reason }) => reason);
+    return { warnings, isLifted: world.api.pods.get('a').spec.tolerations !== undefined };
+  },
+
   /** Plays a ReplicaSet of two, whose pods fail at once. Gives the second at which each one started. */
   async failingReplicas() {
     const world = await startWorld([]);
