@@ -2,12 +2,14 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { FILES } from '../pod-dir/format.js';
 import type { RunPlan } from '../pod-dir/plan.js';
-import type { Pod } from '../provider/index.js';
+import type { ResolvedPod } from '../provider/index.js';
 import type { ApptainerContext } from './apptainer/context.js';
 import { intelGpuDevices } from './apptainer/devices.js';
 import { ApptainerHost } from './apptainer/host.js';
-import { asOwnerOf, makeNamespaces } from './apptainer/namespaces.js';
+import { subordinateIdsFor } from './apptainer/many-users.js';
+import { makeNamespaces } from './apptainer/namespaces.js';
 import { podHostname } from './apptainer/pod-files.js';
+import { asOwnerOf } from './apptainer/user-namespaces.js';
 import { HelperShell } from './process/helper-shell.js';
 import type { ContainerNetwork, Launcher } from './process/launcher.js';
 import { makeMemoryScratch, makeScratch, sharedMemoryMount } from './process/scratch.js';
@@ -31,7 +33,7 @@ type Containers = Pick<HostSide, 'launcher' | 'asOwner' | 'useNetwork'>;
 interface Groundwork {
   directory: string;
   plan: RunPlan;
-  pod: Pod;
+  resolved: ResolvedPod;
   podIP: string;
   helperShell: HelperShell;
   memory: string;
@@ -44,12 +46,13 @@ async function onHost({ plan, helperShell }: Groundwork): Promise<Containers> {
 }
 
 async function inApptainer(groundwork: Groundwork, settings: ApptainerContext['settings']): Promise<Containers> {
-  const { directory, plan, pod, podIP, helperShell, memory } = groundwork;
+  const { directory, plan, resolved, podIP, helperShell, memory } = groundwork;
+  const { pod } = resolved;
   const ownName = pod.spec.hostNetwork ? undefined : podHostname(pod);
   const namespaces = await makeNamespaces(helperShell, {
     hostname: ownName,
     sharesProcesses: pod.spec.shareProcessNamespace === true,
-    manyUsers: settings.mappedRoot !== false,
+    subordinateIds: await subordinateIdsFor(resolved, settings, plan),
   });
   await helperShell.removeAsRootOf(namespaces.shared.user);
   const host = new ApptainerHost({
@@ -77,7 +80,12 @@ async function inApptainer(groundwork: Groundwork, settings: ApptainerContext['s
 }
 
 /** Makes the folders, namespaces, volumes and launcher that a plan calls for. Throws if this host cannot run it. */
-export async function assemble(directory: string, plan: RunPlan, pod: Pod, podIP: string): Promise<HostSide> {
+export async function assemble(
+  directory: string,
+  plan: RunPlan,
+  resolved: ResolvedPod,
+  podIP: string,
+): Promise<HostSide> {
   const { launcher: settings, ranks, hostPaths = {} } = plan;
   const scratch = makeScratch(plan);
   const memory = makeMemoryScratch(scratch);
@@ -90,7 +98,7 @@ export async function assemble(directory: string, plan: RunPlan, pod: Pod, podIP
     memory: shared ?? memory,
     hostPaths,
   });
-  const groundwork = { directory, plan, pod, podIP, helperShell, memory };
+  const groundwork = { directory, plan, resolved, podIP, helperShell, memory };
   try {
     const containers = await (settings.kind === 'host' ? onHost(groundwork) : inApptainer(groundwork, settings));
     return { ...containers, volumes, close: () => helperShell.close() };

@@ -32,6 +32,8 @@ async function runPod(directory: string): Promise<number> {
 
 async function main([first, folder = '']: string[]): Promise<number> {
   if (first === undefined) throw new Error('usage: node runner.cjs POD_DIRECTORY');
+  // They are the job's output file, on a disk that may be full. That must cost only the message.
+  for (const stream of [process.stdout, process.stderr]) stream.on('error', () => undefined);
   // Containers inherit it, and a job's own may be anything.
   process.umask(0o022);
   // Without a listener, SIGUSR1 would open Node's debugger to everyone on the host.

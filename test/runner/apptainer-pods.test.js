@@ -1,10 +1,10 @@
-import { mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { installedPrograms } from '#lib/testing/tools/source.js';
 import { IDLE, sh, tempDir, together, until } from '../support/index.js';
-import { onHostWhere } from './apptainer-images.js';
-import { at, emptyDir, inApptainer, resolvedPod, trials } from './harness.js';
+import { customImage, onHostWhere } from './apptainer-images.js';
+import { at, emptyDir, files, inApptainer, resolvedPod, trials } from './harness.js';
 
 const untilFile = (path) => `until [ -e ${path} ]; do sleep 0.05; done`;
 
@@ -104,6 +104,28 @@ describe("a pod's containers in Apptainer", () => {
     await trial.directory.stop(0);
   });
 
+  it("find the pod's host name in /etc/hostname, which a read-only root covers too", async () => {
+    const script = 'cat /etc/hostname; echo other 2>/dev/null > /etc/hostname || echo read-only';
+    const containers = [sh(script, { securityContext: { readOnlyRootFilesystem: true } })];
+    expect((await run({ hostname: 'web', containers })).logs.main).to.equal('web\nread-only\n');
+  });
+
+  it("let root read the files of another user's process, and not the other way round", async () => {
+    const look = (name) => `until pid=$(pidof ${name}); do sleep 0.05; done; cat /proc/$pid/root/mine`;
+    const user = { name: 'user', securityContext: { runAsUser: 1000 } };
+    const { logs } = await run({
+      shareProcessNamespace: true,
+      containers: [
+        sh(`echo of root > /mine; yes '' | nl | sleep 600 & ${look('tail')}; kill $pid`, {
+          securityContext: { capabilities: { add: ['SYS_PTRACE'] } },
+        }),
+        sh(`echo of the user > /mine; ${look('nl')}; exec tail -f /dev/null`, user),
+      ],
+    });
+    expect(logs.main).to.equal('of the user\n');
+    expect(logs.user).to.include('Permission denied');
+  });
+
   it("see and signal each other's processes and files with shareProcessNamespace, but never the host's", async () => {
     const script = `
       until pid=$(pidof tail); do sleep 0.05; done
@@ -158,6 +180,69 @@ describe("a pod's containers in Apptainer", () => {
     );
     const { logs } = await run({ containers });
     expect(logs).to.eql({ plain: '00000000a80425fb\n', more: '00000000a80c05fb\n', only: '0000000000000002\n' });
+  });
+
+  it('are warned of added capabilities that only the host could grant', async () => {
+    const adding = (name, ...add) => sh('true', { name, securityContext: { capabilities: { add } } });
+    const { events } = await run({ containers: [adding('main', 'ipc_lock', 'SYS_PTRACE'), adding('side', 'CHOWN')] });
+    const warnings = events.filter(({ type }) => type === 'Warning');
+    expect(warnings).to.have.length(1);
+    expect(warnings[0]).to.include({ container: 'main', reason: 'CapabilityIgnored' });
+    expect(warnings[0].message).to.include('for IPC_LOCK:');
+  });
+
+  it('keep apt from leaving root where that would only be pretended', async () => {
+    const path = await customImage((root) => mkdirSync(join(root, 'etc/apt/apt.conf.d'), { recursive: true }));
+    const show = (name, securityContext) => sh('cat /etc/apt/*/* 2>/dev/null', { name, securityContext });
+    const containers = [show('main'), show('user', { runAsUser: 7 }), show('locked', { readOnlyRootFilesystem: true })];
+    const { logs, ends } = await run({ containers }, { settings: { image: { path } } });
+    expect(logs).to.eql({ main: 'APT::Sandbox::User "root";\n', user: '', locked: '' });
+    expect(ends.locked.exitCode).to.equal(1);
+  });
+
+  it('start as the user that an entrypoint behind `sh -c` wants, or are warned that it may never get there', async () => {
+    const entrypoint = (user) => `#!/bin/sh\nid -u; exit\nexec gosu ${user} "$0"\n`;
+    const scripts = { 'known.sh': entrypoint('nobody'), 'unknown.sh': entrypoint('"$(owner)"') };
+    const calling = (name) => sh(`cd / && exec /s/${name}.sh --flag`, { name, mounts: [at('s', '/s')] });
+    const { logs, events } = await run({
+      volumes: [files('s', scripts, { mode: 0o755 })],
+      containers: ['known', 'unknown'].map(calling),
+    });
+    const warnings = events.filter(({ type }) => type === 'Warning').map((each) => `${each.container} ${each.reason}`);
+    expect(logs).to.eql({ known: '65534\n', unknown: '0\n' });
+    expect(warnings).to.have.members(['known UserOverridden', 'unknown UserNotChanged']);
+  });
+
+  it('wait for an image that has gone since the job was submitted', async () => {
+    const path = await customImage(() => undefined);
+    const trial = await prepare({ containers: [sh('echo ran')] }, { settings: { image: { path } } });
+    renameSync(path, `${path}.away`);
+    await trial.start().container(({ state }) => state.waiting?.reason === 'ImageMissing');
+    renameSync(`${path}.away`, path);
+    await trial.nudge();
+    expect((await trial.done()).logs.main).to.equal('ran\n');
+  });
+
+  it('wait while the scratch folder is full, however far their start has come', async () => {
+    const withRoomFor = async (inodes) => {
+      const scratch = tempDir();
+      const before = onHostWhere(`mount -t tmpfs -o nr_inodes=${inodes} none "$1"`, scratch);
+      const trial = await start({ containers: [sh('true')] }, { scratch, before });
+      const { waiting, containers } = await trial.status((status) => status.waiting || status.containers.length > 0);
+      trial.runner.kill('SIGKILL');
+      const { state } = containers[0] ?? { state: { waiting } };
+      return state.waiting?.reason ?? state.terminated?.message ?? 'started';
+    };
+    const outcomes = [];
+    for (let inodes = 1; inodes < 64 && outcomes.at(-1) !== 'started'; inodes += 7)
+      outcomes.push(await withRoomFor(inodes));
+    expect([...new Set(outcomes)]).to.eql(['StorageFull', 'started']);
+  });
+
+  it('fail by name, and wait for no disk, on a host that allows no PID namespaces', async () => {
+    const before = onHostWhere('echo 0 > /proc/sys/user/max_pid_namespaces');
+    const { ends } = await run({ containers: [sh('true')] }, { before });
+    expect(ends.main.message).to.include('user.max_pid_namespaces');
   });
 
   it('let root give files away and change user, unless it has dropped the capability', async () => {

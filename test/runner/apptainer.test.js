@@ -1,4 +1,13 @@
-import { cpSync, mkdirSync, readdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  appendFileSync,
+  cpSync,
+  mkdirSync,
+  readdirSync,
+  realpathSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { procFile } from '#lib/runner/process/process-tree.js';
@@ -250,6 +259,13 @@ describe('the runner in Apptainer', () => {
     ]);
     expect(mapped.logs).to.eql({ image: '65534:65534 /\n', both: '1000:3000 /\n', root: '0:0 /root\n' });
     expect(unmapped.logs.main).to.equal(`${process.getuid()}:${process.getgid()} /root\n`);
+  });
+
+  it('takes the group and home of a named user that shares its number with another', async () => {
+    const path = await customImage((root) => appendFileSync(join(root, 'etc/passwd'), 'twin:x:65534:7::/twin:/\n'));
+    const settings = { image: { path, user: 'twin' } };
+    const { logs } = await run({ containers: [sh('echo $(id -u):$(id -g) $HOME')] }, { settings });
+    expect(logs.main).to.equal('65534:7 /twin\n');
   });
 
   it('takes away capabilities and privilege escalation, from commands that enter too', async () => {

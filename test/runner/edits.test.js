@@ -104,6 +104,7 @@ describe("the runner, with a pod's edits, rules and limits", () => {
   for (const [what, container, volume, message] of [
     ['its root', sh(`${fill('/f')}; ${IDLE}`, limit('1Mi')), {}, /^Container main exceeded .* limit "1Mi"/],
     ['its root and volumes', sh(`${fill('/f')}; ${fill('/s/f')}; ${IDLE}`, limit('5Mi')), {}, /^Pod ephemeral/],
+    ['its log', sh(`${fill('/dev/stdout')}; ${IDLE}`, limit('1Mi')), {}, /^Container main exceeded/],
     ['an emptyDir', sh(`${fill('/s/f')}; ${IDLE}`), { sizeLimitBytes: MIB }, /^Usage of EmptyDir volume "s"/],
   ]) {
     it(`evicts a pod that writes too much to ${what}`, async () => {

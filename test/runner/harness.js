@@ -158,6 +158,11 @@ class Trial {
     return { code: await result, ...seen };
   }
 
+  /** Has containers that wait try again now. */
+  async nudge() {
+    await this.directory.update({ volumes: [], containers: this.pod.containers });
+  }
+
   get leftovers() {
     return readdirSync(this.scratch);
   }

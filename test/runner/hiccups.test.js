@@ -105,6 +105,21 @@ describe('the runner, when its storage has hiccups', () => {
     expect([logs.main, waiting]).to.eql(['ran\n', undefined]);
   });
 
+  it("runs on when the job's own output file is on a full disk", async () => {
+    const gone = cue();
+    const { trial, heard, leave, comeBack } = await watched({ containers: [sh(`${gone.wait}; echo ran`)] });
+    // The runner complains once of the refused claim, and again of the status that it cannot write.
+    trial.start({ before: ['sh', '-c', 'exec prlimit --fsize=0:unlimited "$@" 2>/dev/full', 'sh'] });
+    await heard(({ waiting }) => waiting);
+    execFileSync('prlimit', ['--pid', String(trial.runner.pid), '--fsize=unlimited']);
+    await heard(({ endpoint, containers }) => endpoint && containers[0]?.state.running);
+    leave();
+    gone.give();
+    const { failure } = await heard(({ done }) => done);
+    comeBack();
+    expect([failure, await trial.runner.exited, await trial.log()]).to.eql([undefined, 0, 'ran\n']);
+  });
+
   it('shows that it lives', async () => {
     const trial = await start({ containers: [sh(IDLE)] });
     await trial.running();

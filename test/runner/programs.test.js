@@ -128,6 +128,7 @@ if (ORDINARY_ACCOUNT) {
   describe('real programs under an account with subordinate ids', () => {
     const { prepare } = trials(inApptainer);
     const it = together(2);
+    const mounts = [at('data', '/data')];
     let workspace, account, image;
     before(async () => {
       workspace = await Workspace.open('subordinate-ids');
@@ -136,11 +137,11 @@ if (ORDINARY_ACCOUNT) {
     });
     after(() => workspace?.close());
 
-    async function start(name, script) {
+    async function start(name, script, more) {
       const folder = join(workspace.dir, name);
       const [store, scratch] = ['store', 'scratch'].map((part) => join(folder, part));
       for (const path of [store, scratch]) mkdirSync(path, { recursive: true });
-      const spec = { volumes: [emptyDir('data')], containers: [debian(script, { mounts: [at('data', '/data')] })] };
+      const spec = { volumes: [emptyDir('data')], containers: [debian(script, { mounts })], ...more };
       const trial = await prepare(spec, { store: new PodStore(store), scratch, settings: { image } });
       await account.own(folder);
       return trial.start({ before: account.command([]) });
@@ -151,6 +152,15 @@ if (ORDINARY_ACCOUNT) {
       expect((await trial.done()).logs.main).to.equal('postgres\n');
       await trial.runner.exited;
       expect(readdirSync(trial.scratch)).to.eql([]);
+    });
+
+    it("lets a container that starts as a user have the files that root's init container gave to it", async () => {
+      const giving = debian('mkdir -m 700 /data/own; chown 1000 /data/own', { name: 'give', mounts });
+      const trial = await start('mixed', 'touch /data/own/file; stat -c %u /data/own', {
+        securityContext: { runAsUser: 1000 },
+        initContainers: [{ ...giving, securityContext: { runAsUser: 0 } }],
+      });
+      expect((await trial.done()).logs.main).to.equal('1000\n');
     });
 
     it("really changes owners and users, who can write to the image's files, also in an exec", async () => {

@@ -126,6 +126,12 @@ describe("the runner's ranks, on Slurm", () => {
     expect(logs.main, ends.main.message).to.equal(`/dev/cxi0\n/dev/infiniband/uverbs0\n${spool}/apinfo\n1\n`);
   });
 
+  it('says that it does not measure what ranks write to their roots', async () => {
+    const containers = [sh('true', { resources: { limits: { 'ephemeral-storage': '1Gi' } } })];
+    const trial = await start({ containers }, { plan: { ranks: { container: 'main', launch: ['env'] } } });
+    expect((await trial.event('LimitNotEnforced')).message).to.include('ephemeral-storage');
+  });
+
   it('fails when any rank does', async () => {
     const { ends } = await (
       await startRanks({ containers: [sh('[ $SLURM_PROCID = 2 ] && exit 3; sleep 1000')] })

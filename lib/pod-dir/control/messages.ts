@@ -1,6 +1,9 @@
 import type { ContainerStats, ErrorCode } from '../../provider/index.js';
 import type { Endpoint, RunnerStatus } from '../format.js';
 
+/** Why a container waits whose image has gone since its job was submitted. The executor then pulls it again. */
+export const IMAGE_MISSING = 'ImageMissing';
+
 /** Which streams the caller of an exec or attach has. */
 export interface StreamChoice {
   stdin: boolean;

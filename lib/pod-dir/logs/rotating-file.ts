@@ -1,17 +1,10 @@
 import { constants } from 'node:fs';
-import { type FileHandle, mkdir, open, rm } from 'node:fs/promises';
+import { type FileHandle, open, rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { errnoOf } from '../files.js';
+import { makeFolder } from '../files.js';
 import { KEPT_RUNS, listParts, partPath } from './format.js';
 
 const KEPT_PARTS = 5;
-
-/** Never makes the folders above, which would put a pod directory on the bare mount point of a disk that is away. */
-async function makeFolder(path: string): Promise<void> {
-  await mkdir(path, { mode: 0o700 }).catch((error: unknown) => {
-    if (errnoOf(error) !== 'EEXIST') throw error;
-  });
-}
 
 /** The files of one run's log. Call it one step at a time; a step that fails can be repeated. */
 export class RotatingFile {
@@ -27,6 +20,11 @@ export class RotatingFile {
     this.#folder = folder;
     this.#attempt = attempt;
     this.#rotateBytes = rotateBytes;
+  }
+
+  /** The size of the newest file. */
+  get size(): number {
+    return this.#size;
   }
 
   /** Makes the empty log, and removes that of an old run. */

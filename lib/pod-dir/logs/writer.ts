@@ -55,6 +55,11 @@ export class LogWriter {
     this.#buffer = new OutputBuffer(Math.max(options.bufferBytes, 2 * HIGH_WATER_BYTES));
   }
 
+  /** The size of the log's newest file. */
+  get size(): number {
+    return this.#file.size;
+  }
+
   /** Makes the empty log. Like `close`, it does not wait for a disk that stalls. */
   async open(): Promise<void> {
     this.#enqueue(() => this.#untilDone(() => this.#file.create()));

@@ -4,8 +4,8 @@ import type { SyscallProcess } from '../kernel/syscall-process.js';
 import { DEFAULT_PATH, argvOf, parseEnv } from '../process/command-line.js';
 import type { Launch } from '../process/launcher.js';
 import type { ApptainerContext } from './context.js';
-import { type AccountTables, type Identity, accountIds, identityOf, identityOfUser } from './identity.js';
-import { canChangeUser } from './namespaces.js';
+import { type AccountTables, type Identity, accountIds, identityOfUser, parseUser, wantedUser } from './identity.js';
+import { canChangeUser } from './user-namespaces.js';
 import { findStepDown } from './step-down.js';
 
 /** Who a container runs as, with a warning if that is not who it asked to be. */
@@ -32,24 +32,40 @@ function asAccountForPmix(wanted: Identity): ChosenIdentity {
   return { ...account, warning: { reason: 'UserOverridden', message } };
 }
 
-async function steppedDown(candidate: Candidate, tables: AccountTables): Promise<ChosenIdentity | undefined> {
+/** A script may make its user first, and the image then lacks it. */
+function knownIdentity(tables: AccountTables, user: string): Identity | undefined {
+  try {
+    return identityOfUser(tables, parseUser(user));
+  } catch {
+    return undefined;
+  }
+}
+
+async function withOneUser(candidate: Candidate, tables: AccountTables, root: Identity): Promise<ChosenIdentity> {
   const { init, launch, image, cwd } = candidate;
   const env = { PATH: DEFAULT_PATH, ...parseEnv(image.env ?? []), ...launch.container.env };
   const found = await findStepDown(init, argvOf(launch.container, image), { env, cwd });
-  if (!found) return undefined;
+  if (!found) return root;
+  const { script, user } = found;
+  const cause = 'a container cannot change its user without subordinate ids, and this pod has none';
+  const identity = user === undefined ? undefined : knownIdentity(tables, user);
+  if (!identity) {
+    const message = `${script} runs itself again until it has left root, which may never happen: ${cause}. Set runAsUser`;
+    return { ...root, warning: { reason: 'UserNotChanged', message } };
+  }
   const message =
-    `The container starts as ${found.user}, whom ${found.script} would change to from root: ` +
-    "the job's account has no subordinate ids, which changing user needs. Set runAsUser to choose for yourself";
-  return { ...identityOfUser(tables, found.user), warning: { reason: 'UserOverridden', message } };
+    `The container starts as ${user}, whom ${script} would change to from root: ${cause}. ` +
+    'Set runAsUser to choose for yourself';
+  return { ...identity, warning: { reason: 'UserOverridden', message } };
 }
 
 /** The identity that a kubelet would give a container, unless it could not work here. */
 export async function chooseIdentity(context: ApptainerContext, candidate: Candidate): Promise<ChosenIdentity> {
   const tables = await readTables(candidate.init);
-  const wanted = identityOf(tables, context.pod, candidate.launch.spec, candidate.image.user);
+  const wanted = identityOfUser(tables, wantedUser(context.pod, candidate.launch.spec, candidate.image.user));
   if (context.needsAccountIds) return asAccountForPmix(wanted);
   if (wanted.uid !== 0) return wanted;
   if (context.settings.mappedRoot === false) return { ...wanted, ...accountIds() };
   if (canChangeUser(context.namespaces.shared, wanted)) return wanted;
-  return (await steppedDown(candidate, tables)) ?? wanted;
+  return withOneUser(candidate, tables, wanted);
 }

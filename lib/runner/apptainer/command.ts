@@ -35,7 +35,13 @@ function mustUnpack(image: string): boolean {
 function envFor(program: string, folder: string, image: string): NodeJS.ProcessEnv {
   const isKept = ([name]: [string, unknown]): boolean => !/^(APPTAINER|SINGULARITY)(ENV_|_BIND|_MOUNT)/.test(name);
   const PATH = [...(isAbsolute(program) ? [dirname(program)] : []), process.env.PATH].join(':');
-  const settings = { TMPDIR: folder, NO_EVAL: '1', ...(mustUnpack(image) ? { UNSQUASH: '1' } : {}) };
+  const settings = {
+    TMPDIR: folder,
+    NO_EVAL: '1',
+    ...(mustUnpack(image) && { UNSQUASH: '1' }),
+    ...(process.env.APPTAINER_NV && { NV: process.env.APPTAINER_NV }),
+    ...(process.env.APPTAINER_ROCM && { ROCM: process.env.APPTAINER_ROCM }),
+  };
   const named = ['APPTAINER', 'SINGULARITY'].flatMap((prefix) =>
     Object.entries(settings).map(([name, value]) => [`${prefix}_${name}`, value] as const),
   );

@@ -1,6 +1,6 @@
 import { constants } from 'node:fs';
 import { messageOf } from '../../common/logger.js';
-import { AT_FDCWD, PR } from '../kernel/abi.js';
+import { PR } from '../kernel/abi.js';
 import { SyscallProcess } from '../kernel/syscall-process.js';
 import { leadSession, openTerminal } from '../kernel/terminal.js';
 import { type Finding, checkProgram, placesOf } from '../process/command-line.js';
@@ -32,17 +32,11 @@ export interface ContainerEntry {
 export type ProgramSearch = Pick<ContainerEntry, 'env' | 'cwd'>;
 
 async function look(target: SyscallProcess, path: string): Promise<Finding> {
-  const isAllowed = (place: string, mode: number): Promise<boolean> =>
-    target.call('faccessat', AT_FDCWD, place, mode).then(
-      () => true,
-      () => false,
-    );
-  const [exists, isExecutable, isFolder] = await Promise.all([
-    isAllowed(path, constants.F_OK),
-    isAllowed(path, constants.X_OK),
-    isAllowed(`${path}/`, constants.F_OK),
+  if (!(await target.mayAccess(path))) return 'absent';
+  const [isExecutable, isFolder] = await Promise.all([
+    target.mayAccess(path, constants.X_OK),
+    target.mayAccess(`${path}/`),
   ]);
-  if (!exists) return 'absent';
   return isExecutable && !isFolder ? 'runnable' : 'present';
 }
 

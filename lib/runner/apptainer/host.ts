@@ -1,6 +1,8 @@
 import { mkdirSync, mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
+import { IMAGE_MISSING } from '../../pod-dir/control/messages.js';
+import { errnoOf } from '../../pod-dir/files.js';
 import type { PlannedImage } from '../../pod-dir/plan.js';
 import { CannotCreate, type Launch } from '../process/launcher.js';
 import { outcomeOf } from '../process/output.js';
@@ -8,12 +10,22 @@ import { startProcess } from '../process/spawn.js';
 import { statRealPath } from '../volumes/inside.js';
 import type { ApptainerContext } from './context.js';
 import { checkNonRoot } from './identity.js';
-import { asOwnerOf } from './namespaces.js';
+import { asOwnerOf } from './user-namespaces.js';
 import type { EnterableContainer } from './running.js';
 import { ContainerStart } from './start.js';
 
 /** Each running Apptainer takes tens of megabytes of the job's memory. */
 const STARTS_AT_ONCE = 4;
+
+/** A scratch file system may purge an image while its job is queued, and that must not cost the place in the queue. */
+function checkPresent({ path }: PlannedImage): void {
+  try {
+    statRealPath(path);
+  } catch (error) {
+    if (errnoOf(error) !== 'ENOENT') throw error;
+    throw new CannotCreate(IMAGE_MISSING, `The image ${path} is no longer there. The container waits for it`);
+  }
+}
 
 /** Starts a pod's containers in Apptainer on this host. */
 export class ApptainerHost {
@@ -29,6 +41,7 @@ export class ApptainerHost {
     const image = given ?? this.context.settings.images[container.name];
     if (!image) throw new Error(`the plan has no image for container ${container.name}`);
     checkNonRoot(this.context.pod, spec, image.user);
+    checkPresent(image);
     return image;
   }
 
@@ -36,7 +49,6 @@ export class ApptainerHost {
   async start(launch: Launch, signal: AbortSignal): Promise<EnterableContainer> {
     const { name } = launch.container;
     const image = this.imageOf(launch);
-    statRealPath(image.path);
     const folder = await this.#nextFolder(name);
     const container = await this.#limit(() => {
       const request = { launch, image, folder, pidNamespace: this.#pidNamespaceOf(launch) };

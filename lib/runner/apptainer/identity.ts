@@ -12,6 +12,12 @@ export interface Identity extends Ids {
   home: string;
 }
 
+/** A user and a group by name or number. An empty user is root, and an empty group the user's own. */
+export interface WantedUser {
+  user: string;
+  group: string;
+}
+
 /** The text of an image's /etc/passwd and /etc/group. */
 export interface AccountTables {
   passwd: string;
@@ -22,7 +28,11 @@ export const accountIds = (): Ids => ({ uid: process.getuid?.() ?? 0, gid: proce
 
 const isNumber = (text: string): boolean => /^\d+$/.test(text);
 
-const rowsOf = (table: string): string[][] => table.split('\n').map((line) => line.split(':'));
+const rowsOf = (table: string): string[][] =>
+  table
+    .split('\n')
+    .filter(Boolean)
+    .map((line) => line.split(':'));
 
 function idOf(name: string, rows: string[][], kind: string): number {
   const id = isNumber(name) ? name : rows.find(([entry]) => entry === name)?.[2];
@@ -34,7 +44,7 @@ function idOf(name: string, rows: string[][], kind: string): number {
 /** Throws, as the kubelet does, if `runAsNonRoot` is set and the container would be root or might be. */
 export function checkNonRoot(pod: Pod, spec: Container, imageUser = ''): void {
   const { runAsUser, runAsNonRoot } = { ...pod.spec.securityContext, ...spec.securityContext };
-  const [user = ''] = imageUser.split(':');
+  const { user } = parseUser(imageUser);
   const refuse = (cause: string): never => {
     throw new CannotCreate('CreateContainerConfigError', `${cause} (pod: "${podRef(pod)}", container: ${spec.name})`);
   };
@@ -45,18 +55,25 @@ export function checkNonRoot(pod: Pod, spec: Container, imageUser = ''): void {
     refuse(`container has runAsNonRoot and image has non-numeric user (${user}), cannot verify user is non-root`);
 }
 
-/** Looks up `user[:group]`, by name or number, in the image's tables. */
-export function identityOfUser(tables: AccountTables, userAndGroup: string): Identity {
-  const [user, group] = userAndGroup.split(':');
+/** Looks up a user and a group, by name or number, in the image's tables. */
+export function identityOfUser(tables: AccountTables, { user, group }: WantedUser): Identity {
   const users = rowsOf(tables.passwd);
   const uid = user ? idOf(user, users, 'user') : 0;
-  const [, , , primaryGroup = '0', , home] = users.find((row) => row[2] === String(uid)) ?? [];
-  return { uid, gid: idOf(group || primaryGroup, rowsOf(tables.group), 'group'), home: home || '/' };
+  // Several names may have one number.
+  const row = users.find(([name]) => name === user) ?? users.find(([, , id]) => id === String(uid));
+  const [, , , primaryGroup, , home] = row ?? [];
+  return { uid, gid: idOf(group || primaryGroup || '0', rowsOf(tables.group), 'group'), home: home || '/' };
+}
+
+/** Reads `user[:group]`. */
+export function parseUser(text: string): WantedUser {
+  const [user = '', group = ''] = text.split(':');
+  return { user, group };
 }
 
 /** The security context wins over the image's user. */
-export function identityOf(tables: AccountTables, pod: Pod, spec: Container, imageUser = ''): Identity {
+export function wantedUser(pod: Pod, spec: Container, imageUser = ''): WantedUser {
   const { runAsUser, runAsGroup } = { ...pod.spec.securityContext, ...spec.securityContext };
-  const [user, group] = runAsUser === undefined ? imageUser.split(':') : [runAsUser];
-  return identityOfUser(tables, `${user}:${runAsGroup ?? group ?? ''}`);
+  const { user, group } = parseUser(String(runAsUser ?? imageUser));
+  return { user, group: String(runAsGroup ?? group) };
 }

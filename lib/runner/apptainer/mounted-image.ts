@@ -16,6 +16,7 @@ import { type CheckedMount, stageMounts } from './mounts.js';
 /** Apptainer runs this in place of the image's env scripts, with a shell of its own, once all its mounts are made. */
 const WAIT_SCRIPT = 'echo "<podferry: mounted by $$>"; read -r _; exit 1\n';
 const MOUNTED = /<podferry: mounted by (\d+)>/;
+const DISK_FULL = /no space left on device|disk quota exceeded/i;
 const KEPT_CHARACTERS = 4096;
 const { SIGHUP, SIGINT, SIGTERM } = constants.signals;
 
@@ -39,9 +40,10 @@ function untilMounted(apptainer: Process): Promise<number> {
       const pid = MOUNTED.exec(output)?.[1];
       if (pid !== undefined) resolve(Number(pid));
     });
-    void ended.then((code) =>
-      reject(new Error(`Apptainer could not start the container (exit code ${code}): ${output.trim()}`)),
-    );
+    void ended.then((code) => {
+      const error = new Error(`Apptainer could not start the container (exit code ${code}): ${output.trim()}`);
+      reject(DISK_FULL.test(output) ? Object.assign(error, { code: 'ENOSPC' }) : error);
+    });
   });
 }
 

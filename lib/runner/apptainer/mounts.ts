@@ -8,8 +8,6 @@ import { CannotCreate, type HostMount } from '../process/launcher.js';
 import { SCRATCH_PREFIX } from '../process/scratch.js';
 import { makeInside, statRealPath } from '../volumes/inside.js';
 
-export { podHostname } from './pod-files.js';
-
 /** A mount whose source has been found. */
 export interface CheckedMount extends HostMount {
   isFolder: boolean;
@@ -68,11 +66,15 @@ export function coverOtherPods(
 }
 
 /** Mounts through a descriptor, so that a link swapped into the path since it was checked cannot lead elsewhere. */
-async function bindChecked(helper: SyscallProcess, { source, isFolder }: CheckedMount, point: string): Promise<void> {
+async function stageMount(helper: SyscallProcess, mount: CheckedMount, point: string): Promise<void> {
+  const { source, isFolder, isSealed } = mount;
+  if (isFolder) mkdirSync(point, { recursive: true });
+  else writeFileSync(point, '');
   const fd = await helper.open(source, O_PATH | (isFolder ? constants.O_DIRECTORY : 0));
   if (readlinkSync(`/proc/${helper.pid}/fd/${fd}`) !== posix.resolve(source))
     throw new Error(`${source} now leads through a symbolic link`);
   await bind(helper, `/proc/self/fd/${fd}`, point);
+  if (isSealed) await changeMount(helper, point, MS.PRIVATE | MS.REC);
 }
 
 /**
@@ -81,12 +83,7 @@ async function bindChecked(helper: SyscallProcess, { source, isFolder }: Checked
  */
 export async function stageMounts(helper: SyscallProcess, stage: string, mounts: CheckedMount[]): Promise<void> {
   const staged = mounts.map((mount, index) => ({ mount, point: join(stage, String(index)) }));
-  for (const { mount, point } of staged) {
-    if (mount.isFolder) mkdirSync(point, { recursive: true });
-    else writeFileSync(point, '');
-    await bindChecked(helper, mount, point);
-    if (mount.isSealed) await changeMount(helper, point, MS.PRIVATE | MS.REC);
-  }
+  await Promise.all(staged.map(({ mount, point }) => stageMount(helper, mount, point)));
   const table = mountsOf(helper);
   for (const { point } of staged.filter(({ mount }) => mount.readOnly)) {
     // A mount inside that cannot be reached is covered by another, or closed to the account.

@@ -1,7 +1,8 @@
-import { chmodSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Container, Pod } from '../../provider/index.js';
 import type { ContainerNetwork, HostMount } from '../process/launcher.js';
+import type { ApptainerContext } from './context.js';
 
 const textOf = (path: string): string => (existsSync(path) ? readFileSync(path, 'utf8') : '');
 
@@ -29,9 +30,10 @@ function hostsFile(pod: Pod, { podIP, fqdn, hosts = [] }: ContainerNetwork): str
   ].join('\n');
 }
 
+/** Through a draft, so that a full disk leaves no empty file for the next try to find. */
 function create(path: string, text: string): void {
-  writeFileSync(path, text);
-  chmodSync(path, 0o644);
+  writeFileSync(`${path}.tmp`, text, { mode: 0o644 });
+  renameSync(`${path}.tmp`, path);
 }
 
 /** In place, since running containers have this very file. */
@@ -44,18 +46,26 @@ function restore(path: string, text: string): void {
 }
 
 /**
- * The pod's one /etc/hosts and one /etc/resolv.conf, kept in `folder`, for a container that is about to start.
- * As on a kubelet, each start writes the first anew and leaves the second alone.
+ * The pod's one /etc/hosts, /etc/resolv.conf and /etc/hostname, for a container that is about to start.
+ * As on a kubelet, each start writes the first anew and leaves the others alone.
  */
-export function podFileMounts(folder: string, pod: Pod, network: ContainerNetwork, spec: Container): HostMount[] {
-  const [hosts, resolver] = [join(folder, 'hosts'), join(folder, 'resolv.conf')];
+export function podFileMounts({ helperShell, pod, network, hostname }: ApptainerContext, spec: Container): HostMount[] {
+  const folder = join(helperShell.scratch, 'etc');
+  const pathOf = (name: string): string => join(folder, name);
+  const texts = {
+    hosts: hostsFile(pod, network),
+    'resolv.conf': network.resolvConf ?? textOf('/etc/resolv.conf'),
+    hostname: `${hostname}\n`,
+  };
   mkdirSync(folder, { recursive: true, mode: 0o700 });
-  if (existsSync(hosts)) restore(hosts, hostsFile(pod, network));
-  else create(hosts, hostsFile(pod, network));
-  if (!existsSync(resolver)) create(resolver, network.resolvConf ?? textOf('/etc/resolv.conf'));
-  const readOnly = spec.securityContext?.readOnlyRootFilesystem;
-  return [
-    { source: hosts, destination: '/etc/hosts', isOwn: true },
-    { source: resolver, destination: '/etc/resolv.conf', readOnly, isOwn: true },
-  ];
+  for (const [name, text] of Object.entries(texts)) {
+    if (!existsSync(pathOf(name))) create(pathOf(name), text);
+    else if (name === 'hosts') restore(pathOf(name), text);
+  }
+  return Object.keys(texts).map((name) => ({
+    source: pathOf(name),
+    destination: `/etc/${name}`,
+    readOnly: name !== 'hosts' && spec.securityContext?.readOnlyRootFilesystem,
+    isOwn: true,
+  }));
 }

@@ -1,4 +1,5 @@
-import type { Container } from '../../provider/index.js';
+import { constants } from 'node:fs';
+import type { Cause, Container } from '../../provider/index.js';
 import { PR, type SyscallName } from '../kernel/abi.js';
 import { skipCalls } from '../kernel/seccomp.js';
 import { type SyscallProcess, tolerate } from '../kernel/syscall-process.js';
@@ -18,6 +19,15 @@ const DEFAULT_CAPABILITIES = `
   SETFCAP`
   .trim()
   .split(/\s+/);
+
+/** The kernel honours these only outside user namespaces, or in the one that owns the network. */
+const HOST_CAPABILITIES = `
+  LINUX_IMMUTABLE NET_ADMIN NET_RAW IPC_LOCK SYS_MODULE SYS_RAWIO SYS_PACCT SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME
+  SYS_TTY_CONFIG AUDIT_CONTROL MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF`
+  .trim()
+  .split(/\s+/);
+
+const APT_SETTINGS = '/etc/apt/apt.conf.d';
 
 /** The calls that fail with only one user, by the capability that would allow them. */
 const CALLS_ON_OTHER_USERS: Record<string, SyscallName[]> = {
@@ -42,9 +52,10 @@ export interface Privileges {
   otherUsers: 'real' | 'pretended' | 'refused';
 }
 
+const normal = (names: string[] = []): string[] => names.map((name) => name.toUpperCase().replace(/^CAP_/, ''));
+
 /** As containerd reads them: in either case, `ALL` before single names, and an unknown name is passed over. */
 function capabilitiesOf({ securityContext }: Container): string[] {
-  const normal = (names: string[] = []): string[] => names.map((name) => name.toUpperCase().replace(/^CAP_/, ''));
   const added = normal(securityContext?.capabilities?.add);
   const dropped = normal(securityContext?.capabilities?.drop);
   const base = added.includes('ALL') ? CAPABILITIES : DEFAULT_CAPABILITIES;
@@ -59,6 +70,21 @@ export function privilegesOf(spec: Container, uid: number, canChangeUser: boolea
     noNewPrivileges: spec.securityContext?.allowPrivilegeEscalation === false,
     otherUsers: uid === 0 ? asRoot : 'refused',
   };
+}
+
+/** Names the capabilities that a container adds in vain. */
+export function capabilityWarnings({ securityContext }: Container): Cause[] {
+  const names = normal(securityContext?.capabilities?.add).filter((name) => HOST_CAPABILITIES.includes(name));
+  if (names.length === 0) return [];
+  const message = `capabilities.add has no effect for ${names.join(', ')}: the job's account lacks that privilege`;
+  return [{ reason: 'CapabilityIgnored', message }];
+}
+
+/** apt downloads as a user of its own, and gives up when it finds that the change to it was only pretended. */
+export async function keepAptAsRoot(init: SyscallProcess): Promise<void> {
+  if (!(await init.mayAccess(`${APT_SETTINGS}/`, constants.W_OK))) return;
+  const flags = constants.O_CREAT | constants.O_EXCL;
+  await init.writeFile(`${APT_SETTINGS}/99podferry`, 'APT::Sandbox::User "root";\n', flags).catch(tolerate('EEXIST'));
 }
 
 /** Lets these capabilities pass through `setuid` and the `exec` that follows it. */

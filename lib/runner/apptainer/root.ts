@@ -1,7 +1,7 @@
 import { constants } from 'node:fs';
 import { posix } from 'node:path';
 import { messageOf } from '../../common/logger.js';
-import { errnoOf } from '../../pod-dir/files.js';
+import { errnoOf, isDiskFull } from '../../pod-dir/files.js';
 import { AT_FDCWD, AT_REMOVEDIR, MNT_DETACH, MS } from '../kernel/abi.js';
 import { type MountEntry, bind, changeMount, makeReadOnly, mountsOf } from '../kernel/mount-table.js';
 import { type SyscallProcess, tolerate } from '../kernel/syscall-process.js';
@@ -60,12 +60,16 @@ export async function addWritableLayer(init: SyscallProcess): Promise<boolean> {
     await init.call('setxattr', layer, 'user.podferry', '', 0, 0);
     const options = `lowerdir=/,upperdir=${layer}/upper,workdir=${layer}/work,userxattr`;
     await init.call('mount', 'overlay', NEW_ROOT, 'overlay', MS.NODEV, options);
-    return true;
   } catch (error) {
+    if (errnoOf(error) === undefined || isDiskFull(error)) throw error;
     // The kernel is too old, or the scratch folder's file system cannot hold a layer.
-    if (errnoOf(error) === undefined) throw error;
     return false;
   }
+  // The kernel mounts an overlay read-only, and reports success, when it cannot make its work folder.
+  if (mountsOf(init).find(({ point }) => point === NEW_ROOT)?.isReadOnly) {
+    throw Object.assign(new Error('the scratch folder has no room for a writable root'), { code: 'ENOSPC' });
+  }
+  return true;
 }
 
 async function mountProc(init: SyscallProcess, point: string): Promise<void> {
@@ -99,6 +103,7 @@ async function readOrCreate(init: SyscallProcess, path: string, isFolder: boolea
 
 /** Makes a path in the container unless it exists, also where it leads through a link to nothing. */
 async function makePath(init: SyscallProcess, path: string, isFolder: boolean): Promise<void> {
+  if (await init.mayAccess(path)) return;
   const namesIn = (text: string): string[] => text.split('/').filter(Boolean);
   const ahead = namesIn(path);
   let reached = '/';

@@ -15,9 +15,9 @@ import { scriptedEnv, withGpuLibraries } from './environment.js';
 import { MessageFile } from './message-file.js';
 import { MountedImage } from './mounted-image.js';
 import { type CheckedMount, coverOtherPods, prepareMounts } from './mounts.js';
-import { canChangeUser } from './namespaces.js';
+import { canChangeUser } from './user-namespaces.js';
 import { podFileMounts } from './pod-files.js';
-import { privilegesOf } from './privileges.js';
+import { capabilityWarnings, keepAptAsRoot, privilegesOf } from './privileges.js';
 import { LAYER, addWritableLayer, copyMounts, finishRoot, isOnOverlay } from './root.js';
 import { type EnterableContainer, killLeftoversAtExit, runningContainer } from './running.js';
 
@@ -88,7 +88,7 @@ export class ContainerStart {
   }
 
   #mounts(message: MessageFile): CheckedMount[] {
-    const { settings, pod, network, helperShell, ownFolders, mounts } = this.#context;
+    const { settings, ownFolders, mounts } = this.#context;
     const { launch, folder } = this.#request;
     const sealed = (launch.spec.volumeMounts ?? []).filter(
       ({ recursiveReadOnly = 'Disabled' }) => recursiveReadOnly !== 'Disabled',
@@ -105,7 +105,7 @@ export class ContainerStart {
     ];
     const { covers, warnings } = coverOtherPods(volumes, ownFolders, join(folder, 'empty'));
     this.#warnings.push(...warnings);
-    const podFiles = podFileMounts(join(helperShell.scratch, 'etc'), pod, network, launch.spec);
+    const podFiles = podFileMounts(this.#context, launch.spec);
     return prepareMounts([...covers, ...volumes], podFiles);
   }
 
@@ -170,7 +170,9 @@ export class ContainerStart {
     const { namespaces, hostname } = this.#context;
     const { launch, image } = this.#request;
     const { home, warning, ...ids } = await chooseIdentity(this.#context, { init, launch, image, cwd: this.#cwd });
-    if (warning) this.#warnings.push(warning);
+    const privileges = privilegesOf(launch.spec, ids.uid, canChangeUser(namespaces.shared, ids));
+    this.#warnings.push(...(warning ? [warning] : []), ...capabilityWarnings(launch.spec));
+    if (privileges.otherUsers === 'pretended') await keepAptAsRoot(init);
     const identity = await namespaces.forIdentity(ids);
     const fd = await init.call('openat', hostProc, posix.relative('/proc', identity), constants.O_RDONLY | O_CLOEXEC);
     await init.call('close', hostProc);
@@ -182,7 +184,7 @@ export class ContainerStart {
       pid: init.pid,
       outer,
       identity,
-      privileges: privilegesOf(launch.spec, ids.uid, canChangeUser(namespaces.shared, ids)),
+      privileges,
       env: { PATH: DEFAULT_PATH, HOSTNAME: hostname, ...terminal, HOME: home, ...parseEnv(image.env ?? []) },
       cwd: this.#cwd,
     };

@@ -11,6 +11,8 @@ export interface MountEntry {
   point: string;
   options: string[];
   type: string;
+  /** Whether the file system itself is, whatever the options of this mount. */
+  isReadOnly: boolean;
 }
 
 /** A user namespace may not clear these, so a remount has to repeat them. */
@@ -24,8 +26,9 @@ export function mountsOf({ pid }: SyscallProcess): MountEntry[] {
   const lines = readFileSync(`/proc/${pid}/mountinfo`, 'utf8').trimEnd().split('\n');
   return lines.map((line) => {
     const [id = '', parent = '', , root = '', point = '', options = '', ...rest] = line.split(' ');
-    const type = rest[rest.indexOf('-') + 1] ?? '';
-    return { id, parent, root: unescaped(root), point: unescaped(point), options: options.split(','), type };
+    const [type = '', , ownOptions = ''] = rest.slice(rest.indexOf('-') + 1);
+    const places = { root: unescaped(root), point: unescaped(point) };
+    return { id, parent, ...places, options: options.split(','), type, isReadOnly: /^ro\b/.test(ownOptions) };
   });
 }
 

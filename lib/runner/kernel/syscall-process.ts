@@ -37,31 +37,33 @@ interface Answer {
   output: Buffer;
 }
 
-function text(value: string): Buffer {
+// Messages are put together as strings with one character for each byte. A container's start has some 200 of them,
+// and the many small buffers that they would take are a tenth of the runner's CPU time.
+
+function text(value: string): string {
   if (value.includes('\0')) throw new Error('an argument or variable holds a NUL byte');
-  return Buffer.from(value);
+  return /^[ -~]*$/.test(value) ? value : Buffer.from(value).toString('latin1');
 }
 
-function encode(argument: SyscallArgument): Buffer {
-  const ofKind = (kind: string, ...parts: Buffer[]): Buffer => Buffer.concat([Buffer.from(kind), ...parts]);
-  if (typeof argument === 'number') return Buffer.from(`n${argument}`);
-  if (typeof argument === 'string') return ofKind('s', text(argument));
-  if (Buffer.isBuffer(argument)) return ofKind('s', argument);
-  if (Array.isArray(argument))
-    return ofKind('l', Buffer.concat(argument.flatMap((item) => [text(item), Buffer.alloc(1)])));
-  return 'output' in argument ? Buffer.from(`o${argument.output}`) : ofKind('f', argument.filter);
+function encode(argument: SyscallArgument): string {
+  if (typeof argument === 'number') return `n${argument}`;
+  if (typeof argument === 'string') return `s${text(argument)}`;
+  if (Array.isArray(argument)) return `l${argument.map((item) => `${text(item)}\0`).join('')}`;
+  if (Buffer.isBuffer(argument)) return `s${argument.toString('latin1')}`;
+  return 'output' in argument ? `o${argument.output}` : `f${argument.filter.toString('latin1')}`;
 }
 
-function behindLength(bytes: Buffer): Buffer {
-  const length = Buffer.alloc(4);
-  length.writeUInt32BE(bytes.length);
-  return Buffer.concat([length, bytes]);
+function behindLength(bytes: string): string {
+  const { length } = bytes;
+  return String.fromCharCode(length >>> 24, (length >>> 16) & 0xff, (length >>> 8) & 0xff, length & 0xff) + bytes;
 }
+
+const SYSTEM_ERRORS = getSystemErrorMap();
 
 /** An error in the kernel's words, with a `code` such as `ENOENT`. */
 function failure(what: string, result: number): Error {
-  const [code, description] = getSystemErrorMap().get(result) ?? [`E${-result}`, `error ${-result}`];
-  return Object.assign(new Error(`${what}: ${description}`), { code });
+  const [code, description] = SYSTEM_ERRORS.get(result) ?? [`E${-result}`, `error ${-result}`];
+  return Object.assign(new Error(`${what}: ${description}`), { code, errno: result });
 }
 
 /** For `catch`: these failures of a call give `undefined`, and every other stays one. */
@@ -82,7 +84,8 @@ export class SyscallProcess {
   readonly process: Process;
   readonly #control: Duplex;
   readonly #waiting: ((answer: Answer | undefined) => void)[] = [];
-  #received = Buffer.alloc(0);
+  #unsent = '';
+  #received: Buffer = Buffer.alloc(0);
   #pid: number;
 
   constructor({ control, ...process }: SpawnedProcess) {
@@ -122,9 +125,16 @@ export class SyscallProcess {
 
   /** Also gives what the kernel wrote to the output buffer. */
   async callForOutput(name: SyscallName, ...args: SyscallArgument[]): Promise<Answer> {
-    const answer = await this.#send('call', [text(String(syscallNumber(name))), ...args.map(encode)]);
+    const answer = await this.#call(name, args);
+    if (answer && answer.result >= 0) return answer;
     const paths = args.filter((argument) => typeof argument === 'string' && argument.startsWith('/')) as string[];
     return this.#checked([name, ...paths].join(' '), answer);
+  }
+
+  /** Whether the process may use a path in this way. A folder's path can end in a slash. */
+  async mayAccess(path: string, mode = constants.F_OK): Promise<boolean> {
+    const answer = await this.#call('faccessat', [AT_FDCWD, path, mode]);
+    return answer?.result === 0;
   }
 
   open(path: string, flags = constants.O_RDONLY, mode = 0): Promise<number> {
@@ -144,9 +154,9 @@ export class SyscallProcess {
     return Buffer.concat(chunks).toString();
   }
 
-  /** Writes to a file that exists, in one call. */
-  async writeFile(path: string, content: string): Promise<void> {
-    const fd = await this.open(path, constants.O_WRONLY);
+  /** Writes to a file in one call. It must exist, unless the flags say otherwise. */
+  async writeFile(path: string, content: string, flags = 0): Promise<void> {
+    const fd = await this.open(path, constants.O_WRONLY | flags, 0o644);
     await Promise.all([this.call('write', fd, content, Buffer.byteLength(content)), this.call('close', fd)]);
   }
 
@@ -170,20 +180,24 @@ export class SyscallProcess {
 
   async unshare(...kinds: NamespaceKind[]): Promise<void> {
     const flags = kinds.reduce((all, kind) => all | CLONE[kind], 0);
-    await this.call('unshare', flags);
+    await this.call('unshare', flags).catch((error: unknown) => {
+      if (errnoOf(error) !== 'ENOSPC') throw error;
+      // The kernel's own code would be taken for a full disk, and waited out.
+      const limits = kinds.map((kind) => `user.max_${kind}_namespaces`).join(' or ');
+      throw Object.assign(new Error(`the host's limit ${limits} is reached`), { code: 'EUSERS' });
+    });
   }
 
   /** A child takes over. With a terminal, the parent copies between it and the process's streams. */
   async fork(terminal?: TerminalEnds): Promise<void> {
     const ends = terminal ? [terminal.master, terminal.slave] : [];
-    const fields = ends.map((fd) => text(String(fd)));
-    this.#pid = this.#checked('fork', await this.#send('fork', fields)).result;
+    this.#pid = this.#checked('fork', await this.#send('fork', ends.map(String))).result;
   }
 
   /** Becomes the program, with exactly this env. */
   async execute(path: string, argv: string[], env: NodeJS.ProcessEnv): Promise<void> {
     const entries = Object.entries(env).map(([name, value = '']) => `${name}=${value}`);
-    const fields = [text(String(syscallNumber('execve'))), ...[path, argv, entries].map(encode)];
+    const fields = [String(syscallNumber('execve')), ...[path, argv, entries].map(encode)];
     if (this.#control.destroyed) this.#checked('exec', undefined);
     // Success shows as the end of the connection.
     const answer = await this.#send('execute', fields);
@@ -203,14 +217,25 @@ export class SyscallProcess {
     return answer;
   }
 
-  async #send(verb: string, fields: Buffer[]): Promise<Answer | undefined> {
-    if (this.#control.destroyed) return undefined;
-    this.#control.write(behindLength(Buffer.concat([text(verb), ...fields].map(behindLength))));
+  #call(name: SyscallName, args: SyscallArgument[]): Promise<Answer | undefined> {
+    return this.#send('call', [String(syscallNumber(name)), ...args.map(encode)]);
+  }
+
+  /** What is sent in one turn of the event loop goes out in one write. */
+  #send(verb: string, fields: string[]): Promise<Answer | undefined> {
+    if (this.#control.destroyed) return Promise.resolve(undefined);
+    if (this.#unsent === '') process.nextTick(() => this.#flush());
+    this.#unsent += behindLength([verb, ...fields].map(behindLength).join(''));
     return new Promise((resolve) => this.#waiting.push(resolve));
   }
 
+  #flush(): void {
+    this.#control.write(this.#unsent, 'latin1');
+    this.#unsent = '';
+  }
+
   #receive(chunk: Buffer): void {
-    this.#received = Buffer.concat([this.#received, chunk]);
+    this.#received = this.#received.length === 0 ? chunk : Buffer.concat([this.#received, chunk]);
     while (this.#received.length >= 8 && this.#received.length >= 4 + this.#received.readUInt32BE()) {
       const end = 4 + this.#received.readUInt32BE();
       const resultEnd = 8 + this.#received.readUInt32BE(4);

@@ -13,6 +13,8 @@ export interface RankOrders {
   pod: Pod;
   network: ContainerNetwork;
   launch: Launch;
+  /** Whether the pod uses the account's subordinate ids. */
+  hasManyUsers: boolean;
   /** The host of the pod's runner. */
   firstHost: string;
   /** A port that was free there, for the ranks' own rendezvous. */

@@ -11,6 +11,7 @@ import { errnoOf } from '../../pod-dir/files.js';
 import { readFresh } from '../../pod-dir/format.js';
 import type { Ids } from '../apptainer/identity.js';
 import { type PodNamespaces, type SharedNamespaces, makeNamespaces } from '../apptainer/namespaces.js';
+import { subordinateIds } from '../apptainer/subordinate-ids.js';
 import type { HelperShell } from '../process/helper-shell.js';
 import type { HostMount } from '../process/launcher.js';
 import { SCRATCH_PREFIX, sharedMemoryMount } from '../process/scratch.js';
@@ -88,7 +89,7 @@ async function lead(server: Server, { folder, orders, helperShell, memory }: Gro
   const sharedMemory = sharedMemoryMount(memory);
   const making = makeNamespaces(helperShell, {
     sharesProcesses: true,
-    manyUsers: orders.settings.mappedRoot !== false,
+    subordinateIds: orders.hasManyUsers ? subordinateIds() : undefined,
   });
   const serve = (socket: Socket, namespaces: PodNamespaces): void => {
     tell(socket, { welcome: { shared: namespaces.shared, sharedMemory } });

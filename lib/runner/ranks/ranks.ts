@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { pause } from '../../common/time.js';
 import { writeAtomically } from '../../pod-dir/files.js';
 import { FILES } from '../../pod-dir/format.js';
+import type { Cause } from '../../provider/index.js';
 import { enter } from '../apptainer/enter.js';
 import type { ApptainerHost } from '../apptainer/host.js';
 import type { HelperShell } from '../process/helper-shell.js';
@@ -57,13 +58,24 @@ function takeMessage(folder: string): string {
   return message;
 }
 
-function asContainer(launcher: Process, ranks: StartedRanks, helperShell: HelperShell): RunningContainer {
+function storageWarnings({ spec }: Launch): Cause[] {
+  if (!spec.resources?.limits?.['ephemeral-storage']) return [];
+  const message = 'The ephemeral-storage limit counts the log and emptyDir volumes, but not the roots of ranks';
+  return [{ reason: 'LimitNotEnforced', message }];
+}
+
+function asContainer(
+  launcher: Process,
+  ranks: StartedRanks,
+  launch: Launch,
+  helperShell: HelperShell,
+): RunningContainer {
   // A launcher such as srun answers SIGTERM by killing its tasks, so a graceful signal goes round it.
   const tell = (signal: RankSignal): void =>
     void writeAtomically(join(ranks.folder, EXCHANGE.signal), JSON.stringify(signal)).catch(() => undefined);
   return {
     ...launcher,
-    warnings: ranks.all()[0]?.warnings,
+    warnings: [...(ranks.all()[0]?.warnings ?? []), ...storageWarnings(launch)],
     terminate: () => tell('terminate'),
     kill() {
       tell('kill');
@@ -92,7 +104,7 @@ async function freePort(): Promise<number> {
 }
 
 async function ordersFor(host: ApptainerHost, launch: Launch): Promise<RankOrders> {
-  const { plan, settings, pod, network } = host.context;
+  const { plan, settings, pod, network, namespaces } = host.context;
   return {
     plan,
     settings,
@@ -100,6 +112,7 @@ async function ordersFor(host: ApptainerHost, launch: Launch): Promise<RankOrder
     // Ranks are always on their host's network.
     network: { podIP: network.podIP, hosts: network.hosts },
     launch: { ...launch, image: host.imageOf(launch) },
+    hasManyUsers: namespaces.shared.hasManyUsers,
     firstHost: hostname(),
     masterPort: await freePort(),
     secret: randomUUID(),
@@ -121,7 +134,7 @@ export async function startRanks(
   const exited = new AbortController();
   void launcher.exited.then(() => exited.abort());
   while (!exited.signal.aborted && !signal.aborted && ranks.all().length === 0) await pause(START_POLL_MS);
-  if (!exited.signal.aborted || ranks.all().length > 0) return asContainer(launcher, ranks, helperShell);
+  if (!exited.signal.aborted || ranks.all().length > 0) return asContainer(launcher, ranks, launch, helperShell);
   const { code, output } = await outcomeOf(launcher);
   takeMessage(folder);
   throw new Error(`no rank started (${command[0]} exited with ${code}): ${output}`);

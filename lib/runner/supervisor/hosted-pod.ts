@@ -202,6 +202,7 @@ export class HostedPod {
     const { asOwner, volumes } = this.#parts.host;
     return {
       asOwner,
+      logBytes: (name) => this.logs.bytesOf(name),
       emptyDir: (volume) => volumes.emptyDirPath(volume),
       writableLayer: (name) => this.#containers.containers.find(({ spec }) => spec.name === name)?.writableLayer,
     };

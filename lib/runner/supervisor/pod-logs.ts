@@ -24,6 +24,11 @@ export class PodLogs {
     return join(this.#folder, container);
   }
 
+  /** What counts as a container's use of storage. A kubelet compresses older files, so they are left out. */
+  bytesOf(container: string): number {
+    return this.#writers.get(container)?.at(-1)?.size ?? 0;
+  }
+
   /** Begins the log of a run. */
   async open(container: string, attempt: number, onTrouble: (message: string) => void): Promise<LogWriter> {
     const sizes = { bufferBytes: this.#bufferBytes, rotateBytes: this.#rotateBytes };

@@ -149,7 +149,7 @@ export class PodRunner {
       directory,
       orders,
       hostAddress: address,
-      host: await assemble(directory, orders.plan, orders.resolved.pod, address),
+      host: await assemble(directory, orders.plan, orders.resolved, address),
       board: this.#board,
       publisher: this.#publisher,
       onAbandon: () => this.#abandon(),

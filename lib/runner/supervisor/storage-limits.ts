@@ -15,13 +15,15 @@ export interface PodStorage {
   /** Goes before a command to let it read all of the pod's files. */
   asOwner: string[];
   writableLayer(container: string): string | undefined;
+  logBytes(container: string): number;
   emptyDir(volume: EmptyDir): string;
 }
 
-/** A limit on what some folders hold together. */
+/** A limit on what some folders and logs hold together. */
 interface StorageLimit {
   bytes: number;
   folders: (string | undefined)[];
+  logBytes: number;
   /** In the kubelet's words. */
   breach: string;
 }
@@ -45,11 +47,13 @@ function limitsOf({ pod: { spec }, volumes }: ResolvedPod, storage: PodStorage):
   const ofVolumes = emptyDirs.map((volume) => ({
     bytes: volume.sizeLimitBytes ?? 0,
     folders: [storage.emptyDir(volume)],
+    logBytes: 0,
     breach: `Usage of EmptyDir volume "${volume.name}" exceeds the limit "${sizeLimit(volume.name)}".`,
   }));
   const ofContainers = containers.map((container) => ({
     bytes: bytesOf(container),
     folders: [storage.writableLayer(container.name)],
+    logBytes: storage.logBytes(container.name),
     breach: `Container ${container.name} exceeded its local ephemeral storage limit "${limitOf(container)}".`,
   }));
   const bytes = podLimitBytes(spec);
@@ -57,6 +61,7 @@ function limitsOf({ pod: { spec }, volumes }: ResolvedPod, storage: PodStorage):
   const ofPod = {
     bytes,
     folders: [...onDisk, ...ofContainers.flatMap(({ folders }) => folders)],
+    logBytes: sum(ofContainers.map(({ logBytes }) => logBytes)),
     breach: `Pod ephemeral local storage usage exceeds the total limit of containers, ${bytes} bytes.`,
   };
   return [...ofVolumes, ...ofContainers, ofPod].filter((limit) => limit.bytes > 0);
@@ -73,12 +78,12 @@ function usedBytes(folder: string, asOwner: string[]): Promise<number> {
 /** Which of the pod's `ephemeral-storage` and `emptyDir` limits it is over, if any. */
 export async function findBreach(resolved: ResolvedPod, storage: PodStorage): Promise<string | undefined> {
   const measured = new Map<string, number>();
-  for (const { bytes, folders, breach } of limitsOf(resolved, storage)) {
+  for (const { bytes, folders, logBytes, breach } of limitsOf(resolved, storage)) {
     const present = folders.filter((folder) => folder !== undefined);
     for (const folder of present.filter((each) => !measured.has(each))) {
       measured.set(folder, await usedBytes(folder, storage.asOwner));
     }
-    if (sum(present.map((folder) => measured.get(folder) ?? 0)) > bytes) return breach;
+    if (logBytes + sum(present.map((folder) => measured.get(folder) ?? 0)) > bytes) return breach;
   }
   return undefined;
 }

@@ -1,20 +1,20 @@
 import { access } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
-import { errnoOf } from '../../pod-dir/files.js';
+import { errnoOf, isDiskFull } from '../../pod-dir/files.js';
 import { FILES } from '../../pod-dir/format.js';
 import type { Cause } from '../../provider/index.js';
 
-const FULL = ['ENOSPC', 'EDQUOT', 'EFBIG'];
 const BROKEN = ['EIO', 'ESTALE', 'ENOTCONN', 'ETIMEDOUT', 'EHOSTDOWN', 'ESHUTDOWN'];
 
-/** Node 20 has no name for the error of a quota that is used up. */
-const isOverQuota = (error: unknown): boolean => (error as NodeJS.ErrnoException | undefined)?.errno === -122;
+/** An error, and the failed call that it may wrap. */
+const withCause = (error: unknown): unknown[] => (error instanceof Error ? [error, error.cause] : [error]);
 
-const isFull = (error: unknown): boolean => FULL.includes(errnoOf(error) ?? '') || isOverQuota(error);
+const isFull = (error: unknown): boolean => withCause(error).some(isDiskFull);
+const isBroken = (error: unknown): boolean => withCause(error).some((each) => BROKEN.includes(errnoOf(each) ?? ''));
 
 /** Whether a call failed because a disk is full or out of order, which is worth waiting for. */
-export const isStorageTrouble = (error: unknown): boolean => isFull(error) || BROKEN.includes(errnoOf(error) ?? '');
+export const isStorageTrouble = (error: unknown): boolean => isFull(error) || isBroken(error);
 
 /** Whether a pod directory that the runner has claimed cannot be reached at present. */
 export function isFolderAway(directory: string): Promise<boolean> {
