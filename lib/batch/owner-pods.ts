@@ -131,6 +131,8 @@ export class OwnerPods {
       const job = this.#jobs.get(uid);
       return job && jobIdOf(job.state);
     };
+    // So that an outage is noticed while no node calls: it explains the jobs that then fail to start.
+    if (this.#jobs.size > 0) this.#store.identity.check().catch(() => undefined);
     const byPod = await this.#listed.byPod(jobs, idOf);
     const canFind = this.#site.system.find !== undefined;
     for (const job of this.jobs) {

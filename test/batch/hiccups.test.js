@@ -245,6 +245,27 @@ function troubledStorage(it) {
     }),
   );
 
+  for (const [when, isWatched] of [
+    ['no executor runs', false],
+    ['no node calls', true],
+  ]) {
+    it(
+      `a job that fails for an absent folder while ${when}, and is forgotten, is replaced`,
+      onLocalSite({}, async (site) => {
+        const pod = await site.queued();
+        if (!isWatched) await site.provider.close();
+        const bringBack = takeAway(site.directory);
+        site.queue.start('1');
+        site.queue.jobs.delete('1');
+        if (isWatched) await site.afterListings(3);
+        bringBack();
+        if (!isWatched) await site.restart();
+        await site.wait(pod, (report) => report.done || report.id === 'Local job 2');
+        await expectUnharmed(site, { queued: [pod] });
+      }),
+    );
+  }
+
   it(
     'a pod whose jobs never see its directory fails after the fourth',
     onLocalSite({}, async (site) => {

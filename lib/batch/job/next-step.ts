@@ -79,16 +79,22 @@ export function unwantedJobs(state: BatchPodState, jobs: BatchJob[]): BatchJob[]
   return isOwnSound ? queued.filter((job) => job !== own) : [];
 }
 
-/** Whether a job that never started its runner failed for the shared disk, so that the pod should get another. */
-export function deservesAnotherJob(state: BatchPodState, disk: { hasOutputFile: boolean; wasAway: boolean }): boolean {
+/** What is known of the shared disk while a job was starting. */
+interface DiskEvidence {
+  hasOutputFile: boolean;
+  mayHaveBeenAway: boolean;
+}
+
+/** Whether a job that never started its runner may have failed for the shared disk, so that the pod gets another. */
+export function deservesAnotherJob(state: BatchPodState, disk: DiskEvidence): boolean {
   const { job, runner, retired, isStopping } = state;
   if (isStopping || runner.is !== 'absent' || jobIdOf(state) === undefined) return false;
   if (retired.length >= MOST_RETIRED_JOBS) return false;
   const reason = job.is === 'ended' ? job.job.cause?.reason : undefined;
   if (runner.blocked) return reason !== 'Cancelled';
   // A job that could not even open its output did not see the pod's directory.
-  if (reason === 'JobFailed') return disk.wasAway || !disk.hasOutputFile;
-  return reason === undefined && disk.wasAway;
+  if (reason === 'JobFailed') return disk.mayHaveBeenAway || !disk.hasOutputFile;
+  return reason === undefined && disk.mayHaveBeenAway;
 }
 
 export function stageOf(state: BatchPodState): PodStage {

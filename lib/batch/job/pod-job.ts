@@ -63,6 +63,8 @@ export class PodJob {
   #state = NEW_POD;
   #reported: unknown[] = [];
   #saved: Shown;
+  /** Whether this process has known the job alive, and so would have seen an outage of the disk that ended it. */
+  #hasWatched = false;
 
   constructor({ ref, directory, ports, snapshot, onChange }: PodJobOptions, site: JobSite) {
     this.ref = ref;
@@ -116,6 +118,7 @@ export class PodJob {
     this.#state = observe(before, seen);
     this.#view.follow(before, this.#state);
     this.#logMilestones(before);
+    this.#hasWatched ||= seen.saw === 'submitted' || this.#state.job.is === 'listed';
     const id = jobIdOf(this.#state);
     if (id !== undefined && id !== jobIdOf(before) && seen.saw === 'listing') void this.saveJobId(id);
     this.changed();
@@ -286,9 +289,10 @@ export class PodJob {
     await this.reload();
     const id = jobIdOf(this.#state);
     if (this.step.do !== 'withdraw') return;
-    const disk = { hasOutputFile: output !== undefined, wasAway: this.directory.wasAwayLately };
+    const mayHaveBeenAway = this.directory.wasAwayLately || !this.#hasWatched;
+    const disk = { hasOutputFile: output !== undefined, mayHaveBeenAway };
     if (id !== undefined && deservesAnotherJob(this.#state, disk)) {
-      const message = `${this.label} could not use the pod's directory and ran nothing, so the pod is submitted again`;
+      const message = `${this.label} ran nothing and may not have seen the pod's directory, so it is replaced`;
       await this.files.retire([...this.#state.retired, id]);
       this.#view.addEvent({ type: 'Warning', reason: 'Resubmitting', message });
       await this.reload();
