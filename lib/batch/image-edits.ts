@@ -1,6 +1,7 @@
 import { basename } from 'node:path';
 import pLimit from 'p-limit';
 import { retry } from '../common/retry.js';
+import { IMAGE_MISSING } from '../pod-dir/control/messages.js';
 import { updateFiles } from '../pod-dir/format.js';
 import type { PlannedImage } from '../pod-dir/plan.js';
 import { allContainers } from '../pod-spec/pods.js';
@@ -24,6 +25,8 @@ export class ImageEdits {
   readonly #planning = pLimit(1);
   /** The containers whose images are being pulled. */
   readonly #pulling = new Set<string>();
+  /** The runner's last status that was searched for missing images. */
+  #searchedRevision: number | undefined;
 
   constructor(job: PodJob, system: BatchSystem, images: PodImages) {
     this.#job = job;
@@ -34,6 +37,20 @@ export class ImageEdits {
   /** Begins to pull what the plan lacks. It goes by the pod's directory alone, so it also resumes after a restart. */
   catchUp(): void {
     void this.#persist(() => this.#planning(() => this.#compare()));
+  }
+
+  /** Pulls again each image that the runner finds gone, as after a purge while the job was queued. */
+  replaceMissing(): void {
+    const status = statusOf(this.#job.state);
+    if (!status || status.revision === this.#searchedRevision) return;
+    this.#searchedRevision = status.revision;
+    for (const { name, state } of status.containers) {
+      if (!('waiting' in state) || state.waiting.reason !== IMAGE_MISSING) continue;
+      void this.#persist(async () => {
+        const pod = await this.#job.directory.resolved();
+        if (pod && !this.#pulling.has(name)) await this.#follow(pod, name);
+      });
+    }
   }
 
   /** Tries until the work succeeds or the pod ends. */

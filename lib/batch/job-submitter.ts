@@ -57,7 +57,9 @@ export class JobSubmitter {
     }
     this.#launches.delete(job);
     launch?.abort();
-    if (!job.signal.aborted && this.#edited.delete(job)) this.#editsOf(job)?.catchUp();
+    if (job.signal.aborted) return;
+    if (this.#edited.delete(job)) this.#editsOf(job)?.catchUp();
+    this.#editsOf(job)?.replaceMissing();
   }
 
   /** Call it once an update is stored. */
