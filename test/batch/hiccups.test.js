@@ -4,6 +4,7 @@ import { readFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect } from 'chai';
+import { HostPaths } from '#lib/batch/host-paths.js';
 import { storePathOf } from '#lib/batch/owner-store.js';
 import { StorageGuard } from '#lib/batch/store/storage-guard.js';
 import { launch, ROOT, tempDir, together, until } from '../support/index.js';
@@ -383,6 +384,16 @@ function hostPaths(it) {
       }),
     );
   }
+
+  // A real mount that hangs needs /dev/fuse, so that is left to test/chaos/hung-mounts.js.
+  it('a path that does not answer makes its own pods wait, and no others', async () => {
+    const [hung, well] = [tempDir(), tempDir()];
+    const guard = { answers: async (path) => !path.startsWith(hung) };
+    const paths = new HostPaths({ allowed: [hung, well], own: [], scratch: [] }, undefined, guard);
+    const { code, reason, message } = await failureOf(paths.check(hung, 'hostPath'));
+    expect([code, reason, message]).to.eql(['Waiting', 'FailedMount', `hostPath ${hung} does not answer`]);
+    expect(await paths.check(well, 'hostPath')).to.equal(well);
+  });
 
   it(
     "no pod mounts a folder that holds other pods' scratch",
