@@ -1,4 +1,4 @@
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import pLimit from 'p-limit';
 import { messageOf } from '../common/logger.js';
 import { withDeadline } from '../common/time.js';
@@ -144,10 +144,12 @@ export class OwnerPods {
     for (const job of [...byPod.values()].flat()) if (job.state !== 'ended') void this.#cancelIfStray(job);
   }
 
+  /** Only a tombstone shows that the job is this store's: one that is away may have had the same path. */
   async #cancelIfStray({ id, directory }: BatchJob): Promise<void> {
     const { guard, queue, logger } = this.#site;
     const storeId = this.#store.identity.id;
-    const look = (): Promise<boolean> => isRemoved(directory, storeId);
+    const look = async (): Promise<boolean> =>
+      (await this.#tombstones.has(basename(directory))) && isRemoved(directory, storeId);
     if (storeId === undefined || !(await guard.read(directory, look).catch(() => false))) return;
     logger.info('cancelling a job whose pod is gone', { job: id });
     queue.cancelSoon(id);
@@ -157,6 +159,7 @@ export class OwnerPods {
     if (this.#busy.has(job.ref.uid) || !(await isRemoved(job.directory.path, this.#store.identity.id))) return;
     this.#drop(job);
     if (job.step.do === 'rest') return;
+    await this.#tombstones.add(job.ref.uid);
     this.#site.queue.askSoon();
     this.#site.queue.lookOut();
   }

@@ -182,6 +182,33 @@ function storeIdentity(it) {
   );
 
   it(
+    'nor are those of a store that is away, by a new one at its path',
+    onLocalSite({}, async (site) => {
+      const pods = { queued: [await site.queued()] };
+      await site.provider.close();
+      renameSync(site.directory, `${site.directory}.away`);
+      await site.restart();
+      await site.queued();
+      await site.afterListings(5);
+      await site.provider.close();
+      rmSync(site.directory, { recursive: true });
+      renameSync(`${site.directory}.away`, site.directory);
+      await site.restart();
+      await expectUnharmed(site, pods);
+    }),
+  );
+
+  it(
+    'the job of a pod whose directory is removed by hand is cancelled',
+    onLocalSite({}, async (site) => {
+      const pod = await site.queued();
+      rmSync(site.pathOf(pod), { recursive: true });
+      expect(await site.report(pod)).to.equal(undefined);
+      await until('the cancel', () => site.queue.cancelled.includes(site.idOf(pod)));
+    }),
+  );
+
+  it(
     'a marker that is purged or emptied comes back with the same id',
     onLocalSite({}, async (site) => {
       const marker = join(dirname(site.pathOf(await site.queued())), '.store.json');

@@ -209,8 +209,8 @@ export function recoveryCases(it) {
       rmSync(path, { recursive: true });
       site.start();
       expect((await site.provider.listPods(site.ctx())).map(({ uid }) => uid)).to.eql([neighbour.uid]);
-      await until('the stray job to go', async () => (await site.jobs()).every((job) => job.path !== path));
       await site.delete(pod);
+      await until('the stray job to go', async () => (await site.jobs()).every((job) => job.path !== path));
       expect(await site.jobs()).to.have.length(3);
     }),
   );
