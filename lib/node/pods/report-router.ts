@@ -5,7 +5,7 @@ import { hasCode, type PodRef, type PodReport } from '../../provider/index.js';
 import { readPod } from '../kube/objects.js';
 import { sameJson } from '../kube/patch.js';
 import { BACKEND_CLASH, type Census, takeCensus, UNNAMED_BACKEND } from './backends.js';
-import { warning } from './notices.js';
+import { FORCE_DELETED, warning } from './notices.js';
 import type { PodState } from './pod-state.js';
 import type { PodTools } from './pod-tools.js';
 import type { ProviderListing, ReportSink } from './report-feed.js';
@@ -134,8 +134,8 @@ export class ReportRouter implements ReportSink {
   }
 
   /** Removes work that has no worker, once the API server confirms that its pod is gone. The next list retries. */
-  async #sweep({ uid, namespace, name }: PodRef, backend: string): Promise<void> {
-    const { client, nodeName, calls, logger, signal } = this.#options;
+  async #sweep({ uid, namespace, name, containers, done }: PodReport, backend: string): Promise<void> {
+    const { client, nodeName, calls, events, logger, signal } = this.#options;
     if (this.#sweeping.has(uid) || !this.#options.serves(namespace)) return;
     this.#sweeping.add(uid);
     const fields = { pod: `${namespace}/${name}`, uid };
@@ -146,6 +146,7 @@ export class ReportRouter implements ReportSink {
         calls.provider.deletePod({ uid, namespace, name }, ctx),
       );
       logger.info('removed work whose pod is gone', fields);
+      if (!done && containers.some(({ state }) => 'running' in state)) events.onNode(FORCE_DELETED);
     } catch (error) {
       if (signal.aborted || hasCode(error, 'NotFound')) return;
       logger.warn('cannot remove work whose pod may be gone', { ...fields, error: messageWithCauses(error) });

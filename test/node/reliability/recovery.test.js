@@ -47,6 +47,7 @@ describe('restarts and a failing backend', () => {
       await rig.start();
       expect(main(await t.wait(ended, 'failed')).state.terminated.exitCode).to.equal(42);
       await t.gone('deleted');
+      await rig.nodeEvent('PodForceDeleted');
       await until(
         'only the failed pod to be held',
         () => [...backend.reports.values()].map(({ name }) => name).join() === 'failed',
