@@ -1,4 +1,5 @@
-import { existsSync, mkdirSync, readdirSync, renameSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync } from 'node:fs';
+import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import { install } from '@sinonjs/fake-timers';
@@ -70,6 +71,25 @@ describe("the runner's logs", () => {
     await Promise.all([write('out '), log.stream()(Buffer.from('error\n')), write('put\n')]);
     await log.close();
     expect(await text(await read(folder))).to.equal('error\nout put\n');
+  });
+
+  it('has new output synced without being asked, so that other hosts of an NFS share see it', async () => {
+    const { folder, stream } = await openWriter();
+    const file = await open(join(folder, '0.0.log'));
+    const handles = Object.getPrototypeOf(file);
+    const { datasync } = handles;
+    const synced = [];
+    handles.datasync = function () {
+      synced.push(readFileSync(`/proc/self/fd/${this.fd}`, 'utf8'));
+      return datasync.call(this);
+    };
+    try {
+      await stream(Buffer.from('to be synced\n'));
+      await until('the sync', () => synced.some((content) => content.endsWith('to be synced\n')));
+    } finally {
+      handles.datasync = datasync;
+      await file.close();
+    }
   });
 
   it('keeps five files of a run, and three runs', async () => {

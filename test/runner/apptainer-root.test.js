@@ -1,4 +1,5 @@
-import { mkdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { execFileSync } from 'node:child_process';
+import { chmodSync, mkdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect } from 'chai';
 import { signalIfAlive } from '#lib/runner/process/process-tree.js';
@@ -25,7 +26,7 @@ describe("a container's root in Apptainer", () => {
   it("is writable through Apptainer's own overlay where the scratch folder cannot hold the kernel's", async () => {
     const scratch = tempDir();
     const containers = [
-      sh('echo new > /f; echo volume > /w/f; cat /f /w/f; echo $$; ls /.podferry/*', { mounts: [at('w', '/w')] }),
+      sh('echo new > /f; echo volume > /w/f; cat /f /w/f; echo $$; ls /.podferry*/*', { mounts: [at('w', '/w')] }),
       sh('touch /f', { name: 'locked', securityContext: { readOnlyRootFilesystem: true } }),
     ];
     const before = onHostWhere('mount -t ramfs none "$1"', scratch);
@@ -33,6 +34,23 @@ describe("a container's root in Apptainer", () => {
     expect(logs.main).to.match(/^new\nvolume\n1\n.*No such file/);
     expect(logs.locked).to.include('Read-only file system');
   });
+
+  // Only root can make files for another account.
+  if (process.getuid() === 0) {
+    it("takes volumes and new files over a folder of another account's, and says what it cannot take", async () => {
+      const ofAnother = (root) => {
+        mkdirSync(join(root, 'opt/old/deep'), { recursive: true });
+        writeFileSync(join(root, 'opt/old/deep/f'), '');
+        chmodSync(join(root, 'tmp'), 0o1777);
+        execFileSync('chown', ['-hR', '4242:4242', root]);
+      };
+      const script = 'rm -r /opt/old && touch /opt/new /etc/new /var/run/w/f && ls /opt && stat -c %a /tmp';
+      const spec = { volumes: [emptyDir('w')], containers: [sh(script, { mounts: [at('w', '/var/run/w')] })] };
+      const { logs, ends, events } = await runImage(ofAnother, spec);
+      expect(logs.main, ends.main.message).to.equal('new\n1777\n');
+      expect(events.map(({ reason }) => reason)).to.include('ImageNotOwned');
+    });
+  }
 
   it('is refused by name where the runtime makes no overlay', async () => {
     const program = join(tempDir(), 'runtime');
@@ -93,6 +111,7 @@ describe("a container's root in Apptainer", () => {
     const addFiles = (root) => {
       writeFileSync(join(root, 'etc/ld.so.preload'), '/usr/lib/liballoc.so\n');
       writeFileSync(join(root, '.singularity.d/env/0.sh'), 'exit 9\n');
+      symlinkSync('/etc', join(root, '.podferry'));
     };
     const spec = { volumes: [emptyDir('w')], containers: [sh('echo ok', { mounts: [at('w', '/w')] })] };
     expect((await runImage(addFiles, spec)).logs.main).to.equal('ok\n');

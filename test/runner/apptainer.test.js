@@ -120,7 +120,7 @@ describe('the runner in Apptainer', () => {
 
   it('runs and enters an image that has one program and no shell', async () => {
     const path = join(tempDir(), 'bare');
-    for (const folder of ['a=b', 'dev', 'etc', 'proc', 'sys']) mkdirSync(join(path, folder), { recursive: true });
+    mkdirSync(join(path, 'a=b'), { recursive: true });
     for (const name of ['sleep', 'a=b/env'])
       cpSync(join((await testImages()).busybox.directory, 'bin/busybox'), join(path, name));
     const trial = await start(
@@ -259,6 +259,16 @@ describe('the runner in Apptainer', () => {
     ]);
     expect(mapped.logs).to.eql({ image: '65534:65534 /\n', both: '1000:3000 /\n', root: '0:0 /root\n' });
     expect(unmapped.logs.main).to.equal(`${process.getuid()}:${process.getgid()} /root\n`);
+  });
+
+  it("gives the job's account a name where it stands in for root, but not in a volume", async () => {
+    const path = await customImage((root) => writeFileSync(join(root, 'etc/passwd'), 'root:x:0:0::/root:/bin/sh'));
+    const mounts = [at('etc', '/etc')];
+    const { logs } = await run(
+      { volumes: [emptyDir('etc')], containers: [sh('id -un; id -u root'), sh('ls /etc', { name: 'own', mounts })] },
+      { before: UNPRIVILEGED, settings: { image: { path }, mappedRoot: false } },
+    );
+    expect(logs).to.eql({ main: 'podferry\n0\n', own: 'hostname\nhosts\nresolv.conf\n' });
   });
 
   it('takes the group and home of a named user that shares its number with another', async () => {

@@ -1,4 +1,4 @@
-import { mkdtemp, writeFile } from 'node:fs/promises';
+import { mkdtemp, stat, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
@@ -41,6 +41,17 @@ function runHere(program: string, tmpDirectory: string | undefined): RunApptaine
   };
 }
 
+/**
+ * A container can change only files with the account's own user and group, and a project's folder hands down its group.
+ * Where a quota forbids this, the pod is told when its container starts.
+ */
+async function giveToAccount(folder: string, signal: AbortSignal): Promise<void> {
+  const run = { cwd: folder, env: { PATH: process.env.PATH }, signal };
+  const owner = `${process.getuid?.()}:${process.getgid?.()}`;
+  const isOwnGroup = (await stat(folder)).gid === process.getgid?.();
+  if (!isOwnGroup) await runProgram('chown', ['-hR', owner, 'image'], run).catch(() => signal.throwIfAborted());
+}
+
 /** Builds images with whichever Apptainer or SingularityCE a site has. */
 export class Converter {
   readonly #run: RunApptainer;
@@ -57,15 +68,19 @@ export class Converter {
   }
 
   /** Makes the folder `image` of a SIF file, always on this host. */
-  unpack(sif: string, folder: string, maxBytes: number, signal: AbortSignal): Promise<void> {
-    return unpackSif(sif, folder, { path: this.#helperPath, maxBytes, signal });
+  async unpack(sif: string, folder: string, maxBytes: number, signal: AbortSignal): Promise<void> {
+    await unpackSif(sif, folder, { path: this.#helperPath, maxBytes, signal });
+    await giveToAccount(folder, signal);
   }
 
   /** Makes `image` in the folder, from a source that is named relative to it. */
   async build(source: string, format: 'sif' | 'directory', folder: string, signal: AbortSignal): Promise<void> {
     const build = (...options: string[]): Promise<void> =>
       this.#run(['build', '--disable-cache', ...options, 'image', source], folder, signal);
-    if (format === 'directory') return build('--sandbox', '--fix-perms');
+    if (format === 'directory') {
+      await build('--sandbox');
+      return giveToAccount(folder, signal);
+    }
     if (!this.#knowsLimitsOption) return build();
     try {
       await build(`${LIMITS_OPTION}=${this.#limits}`);

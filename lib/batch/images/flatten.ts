@@ -16,6 +16,8 @@ const PATHS_IT_FILLS = ['/.singularity.d', '/etc/hosts', '/etc/resolv.conf'];
 const LINKS_IT_MAKES = ['/singularity', '/apptainer', '/environment', '/.run', '/.exec', '/.test', '/.shell'];
 
 const NAMES_AT_A_TIME = 200;
+/** The account must be able to read and remove a folder image. `--fix-perms` would take /tmp's sticky bit too. */
+const OWNER_MAY = { folder: 0o700, file: 0o400 };
 const EPOCH = new Date(0);
 
 type NewHeader = Parameters<Pack['entry']>[0];
@@ -58,7 +60,8 @@ function makeSafeToConvert(tree: FileTree): void {
 
 /** Devices are left out: an ordinary account cannot make them, and each container gets its own `/dev`. */
 function headerOf(name: string, node: TreeNode): NewHeader | undefined {
-  if (node.type === 'directory') return { name, type: node.type, mode: node.mode, mtime: node.mtime };
+  if (node.type === 'directory')
+    return { name, type: node.type, mode: node.mode | OWNER_MAY.folder, mtime: node.mtime };
   if (node.type === 'symlink') return { name, type: node.type, mode: 0o777, linkname: node.target };
   return node.type === 'fifo' ? { name, type: node.type, mode: node.mode } : undefined;
 }
@@ -96,7 +99,8 @@ async function addContents(archive: Pack, layer: string, paths: Survivors[number
     const [name, ...links] = paths.get(index) ?? [];
     index += 1;
     if (name === undefined) continue;
-    const { size, mode, mtime } = entry.header;
+    const { size, mtime } = entry.header;
+    const mode = entry.header.mode | OWNER_MAY.file;
     await pipeline(entry, archive.entry({ name, type: 'file', size, mode, mtime }));
     for (const link of links) await addEmpty(archive, { name: link, type: 'link', linkname: name, mode, mtime });
   }

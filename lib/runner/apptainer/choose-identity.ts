@@ -6,6 +6,7 @@ import type { Launch } from '../process/launcher.js';
 import type { ApptainerContext } from './context.js';
 import { type AccountTables, type Identity, accountIds, identityOfUser, parseUser, wantedUser } from './identity.js';
 import { canChangeUser } from './user-namespaces.js';
+import { nameAccount } from './image-files.js';
 import { findStepDown } from './step-down.js';
 
 /** Who a container runs as, with a warning if that is not who it asked to be. */
@@ -25,11 +26,16 @@ async function readTables(init: SyscallProcess): Promise<AccountTables> {
   return { passwd, group };
 }
 
-function asAccountForPmix(wanted: Identity): ChosenIdentity {
-  const account = { ...wanted, ...accountIds() };
-  if (wanted.uid === 0 || wanted.uid === account.uid) return account;
+function overrideWarning(wanted: Identity, account: Identity): Cause | undefined {
+  if (wanted.uid === 0 || wanted.uid === account.uid) return undefined;
   const message = `Ranks run as user ${account.uid}, not ${wanted.uid}: PMIx admits only the job's account`;
-  return { ...account, warning: { reason: 'UserOverridden', message } };
+  return { reason: 'UserOverridden', message };
+}
+
+async function asAccount({ init }: Candidate, tables: AccountTables, wanted: Identity): Promise<ChosenIdentity> {
+  const account = { ...wanted, ...accountIds() };
+  await nameAccount(init, tables.passwd, account);
+  return { ...account, warning: overrideWarning(wanted, account) };
 }
 
 /** A script may make its user first, and the image then lacks it. */
@@ -63,9 +69,9 @@ async function withOneUser(candidate: Candidate, tables: AccountTables, root: Id
 export async function chooseIdentity(context: ApptainerContext, candidate: Candidate): Promise<ChosenIdentity> {
   const tables = await readTables(candidate.init);
   const wanted = identityOfUser(tables, wantedUser(context.pod, candidate.launch.spec, candidate.image.user));
-  if (context.needsAccountIds) return asAccountForPmix(wanted);
+  if (context.needsAccountIds) return asAccount(candidate, tables, wanted);
   if (wanted.uid !== 0) return wanted;
-  if (context.settings.mappedRoot === false) return { ...wanted, ...accountIds() };
+  if (context.settings.mappedRoot === false) return asAccount(candidate, tables, wanted);
   if (canChangeUser(context.namespaces.shared, wanted)) return wanted;
   return withOneUser(candidate, tables, wanted);
 }

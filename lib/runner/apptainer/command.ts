@@ -1,13 +1,14 @@
 import { accessSync, constants, existsSync, statSync } from 'node:fs';
 import { dirname, isAbsolute } from 'node:path';
+import { uniqueSuffix } from '../../pod-dir/files.js';
 import type { ApptainerPlan } from '../../pod-dir/plan.js';
 import { placesOf } from '../process/command-line.js';
 import type { Command } from '../process/spawn.js';
 
 /** The parts of a run's folder that Apptainer is given. */
-export const RUN_FOLDER = { stage: 'stage', scripts: 'scripts', overlay: 'stage/overlay' };
-/** Where the container has the stage while it is being set up. */
-export const STAGE = '/.podferry';
+export const RUN_FOLDER = { stage: 'stage', scripts: 'scripts', empty: 'empty', overlay: 'stage/overlay' };
+/** Where the container has the stage while it is being set up. No image can have a link of this name ready. */
+export const STAGE = `/.podferry-${uniqueSuffix()}`;
 
 const OPTIONS = [
   '--contain',
@@ -16,6 +17,8 @@ const OPTIONS = [
   '--no-mount=tmp,home,cwd,hostfs,bind-paths',
   `--bind=${RUN_FOLDER.stage}:${STAGE}`,
   `--bind=${RUN_FOLDER.scripts}:/.singularity.d/env`,
+  // Apptainer makes /dev in an image that lacks it only for the sake of a mount.
+  `--bind=${RUN_FOLDER.empty}:/dev/shm`,
 ];
 
 /** Without privilege a SIF is mounted through FUSE. Where that is closed to users, it has to be unpacked. */

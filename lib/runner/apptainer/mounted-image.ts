@@ -78,10 +78,11 @@ export class MountedImage {
     this.#helper.process.kill();
   }
 
-  async #stage({ folder, userNamespace, mounts }: ImageRequest): Promise<void> {
-    for (const name of [RUN_FOLDER.scripts, `${RUN_FOLDER.overlay}/upper`, `${RUN_FOLDER.overlay}/work`])
-      mkdirSync(join(folder, name), { recursive: true });
-    writeFileSync(join(folder, RUN_FOLDER.scripts, '00-podferry.sh'), WAIT_SCRIPT);
+  async #stage({ folder, userNamespace, mounts, writable }: ImageRequest): Promise<void> {
+    const { scripts, empty, overlay } = RUN_FOLDER;
+    const layer = writable ? [`${overlay}/upper`, `${overlay}/work`] : [];
+    for (const name of [scripts, empty, ...layer]) mkdirSync(join(folder, name), { recursive: true });
+    writeFileSync(join(folder, scripts, '00-podferry.sh'), WAIT_SCRIPT);
     await this.#helper.enter(userNamespace);
     await this.#helper.unshare('mnt');
     await changeMount(this.#helper, '/', MS.SLAVE | MS.REC);

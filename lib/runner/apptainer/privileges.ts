@@ -1,4 +1,3 @@
-import { constants } from 'node:fs';
 import type { Cause, Container } from '../../provider/index.js';
 import { PR, type SyscallName } from '../kernel/abi.js';
 import { skipCalls } from '../kernel/seccomp.js';
@@ -26,8 +25,6 @@ const HOST_CAPABILITIES = `
   SYS_TTY_CONFIG AUDIT_CONTROL MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF`
   .trim()
   .split(/\s+/);
-
-const APT_SETTINGS = '/etc/apt/apt.conf.d';
 
 /** The calls that fail with only one user, by the capability that would allow them. */
 const CALLS_ON_OTHER_USERS: Record<string, SyscallName[]> = {
@@ -78,13 +75,6 @@ export function capabilityWarnings({ securityContext }: Container): Cause[] {
   if (names.length === 0) return [];
   const message = `capabilities.add has no effect for ${names.join(', ')}: the job's account lacks that privilege`;
   return [{ reason: 'CapabilityIgnored', message }];
-}
-
-/** apt downloads as a user of its own, and gives up when it finds that the change to it was only pretended. */
-export async function keepAptAsRoot(init: SyscallProcess): Promise<void> {
-  if (!(await init.mayAccess(`${APT_SETTINGS}/`, constants.W_OK))) return;
-  const flags = constants.O_CREAT | constants.O_EXCL;
-  await init.writeFile(`${APT_SETTINGS}/99podferry`, 'APT::Sandbox::User "root";\n', flags).catch(tolerate('EEXIST'));
 }
 
 /** Lets these capabilities pass through `setuid` and the `exec` that follows it. */

@@ -12,12 +12,14 @@ import { RUN_FOLDER } from './command.js';
 import type { ApptainerContext } from './context.js';
 import { type ContainerEntry, type OuterNamespaces, become } from './enter.js';
 import { scriptedEnv, withGpuLibraries } from './environment.js';
+import { mirrorForeignFolders } from './foreign-folders.js';
+import { keepAptAsRoot } from './image-files.js';
 import { MessageFile } from './message-file.js';
 import { MountedImage } from './mounted-image.js';
 import { type CheckedMount, coverOtherPods, prepareMounts } from './mounts.js';
 import { canChangeUser } from './user-namespaces.js';
 import { podFileMounts } from './pod-files.js';
-import { capabilityWarnings, keepAptAsRoot, privilegesOf } from './privileges.js';
+import { capabilityWarnings, privilegesOf } from './privileges.js';
 import { LAYER, addWritableLayer, copyMounts, finishRoot, isOnOverlay } from './root.js';
 import { type EnterableContainer, killLeftoversAtExit, runningContainer } from './running.js';
 
@@ -103,7 +105,7 @@ export class ContainerStart {
       })),
       { source: message.path, destination: launch.spec.terminationMessagePath ?? '/dev/termination-log', isOwn: true },
     ];
-    const { covers, warnings } = coverOtherPods(volumes, ownFolders, join(folder, 'empty'));
+    const { covers, warnings } = coverOtherPods(volumes, ownFolders, join(folder, RUN_FOLDER.empty));
     this.#warnings.push(...warnings);
     const podFiles = podFileMounts(this.#context, launch.spec);
     return prepareMounts([...covers, ...volumes], podFiles);
@@ -142,8 +144,10 @@ export class ContainerStart {
 
   /** Whether the root has the runner's writable layer. Where it cannot have, it gets Apptainer's. */
   async #mountRoot(init: SyscallProcess, mounts: CheckedMount[]): Promise<boolean> {
-    for (const name of ['upper', 'work', 'root'])
-      mkdirSync(join(this.#request.folder, RUN_FOLDER.stage, LAYER, name), { recursive: true });
+    const { folder, image } = this.#request;
+    const layer = join(folder, RUN_FOLDER.stage, LAYER);
+    for (const name of ['upper', 'work', 'root']) mkdirSync(join(layer, name), { recursive: true });
+    this.#warnings.push(...(await mirrorForeignFolders(image.path, join(layer, 'upper'))));
     await this.#mountImage(init, mounts, false);
     if (await addWritableLayer(init)) return true;
     await this.#mountImage(init, mounts, true);

@@ -26,7 +26,7 @@ import { awaitLastMoment } from './time-limit.js';
 /** How often the directory is read, for an executor that cannot reach the runner. */
 const POLL_MS = 2000;
 /** A pod whose containers start sooner is spared a status that says only where it is. */
-const FIRST_STATUS_MS = 500;
+const FIRST_STATUS_MS = 3000;
 /** What a kubelet gives a pod that it evicts for its use of storage. */
 const EVICTION_GRACE_SECONDS = 1;
 

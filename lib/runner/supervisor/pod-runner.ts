@@ -2,6 +2,7 @@ import { realpath, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { messageOf } from '../../common/logger.js';
 import { retry } from '../../common/retry.js';
+import { pause } from '../../common/time.js';
 import { errnoOf } from '../../pod-dir/files.js';
 import { FILES, type RunnerStatus } from '../../pod-dir/format.js';
 import { startHeartbeat } from '../../pod-dir/heartbeat.js';
@@ -18,6 +19,11 @@ import { isFolderAway, isStorageTrouble, storageCause } from './storage-trouble.
 import { waitAtMost } from './waiting.js';
 
 const STORAGE_RETRY = { firstMs: 250, maxMs: 2000 };
+/**
+ * The first status waits for this share of the time that the start took, which is longer on a busy host.
+ * A pod that ends meanwhile costs the executor and the API server one status, and not two.
+ */
+const GATHERING = { shareOfStart: 0.25, longestMs: 1000 };
 /** The last status waits so long for the secrets to go. The executor removes what is left. */
 const SECRETS_MS = 1000;
 /** After the last status is written, the job is kept so long for logs that the disk has not taken. */
@@ -41,6 +47,8 @@ export class PodRunner {
   readonly #removed = new AbortController();
   /** Aborts when there is no more point in starting the pod. */
   readonly #givenUp = new AbortController();
+  readonly #done = new AbortController();
+  #isFirstStatus = true;
   #pod: HostedPod | undefined;
   #secretsRemoved: Promise<void> | undefined;
   #isWarned = false;
@@ -63,6 +71,7 @@ export class PodRunner {
     // Without waiting in between, so that the last exit code and `done` go out as one status.
     this.#secretsRemoved = this.#removeSecrets();
     this.#board.set({ done: true, waiting: undefined });
+    this.#done.abort();
     await this.#board.flush();
     await Promise.all([this.#publisher.close(), this.#pod?.close()]);
     // The secrets again, as the folder may have been away the first time.
@@ -95,6 +104,13 @@ export class PodRunner {
   }
 
   async #publish(status: RunnerStatus): Promise<void> {
+    const mayGather = this.#isFirstStatus && status.containers.length > 0;
+    this.#isFirstStatus = false;
+    if (mayGather) {
+      await pause(Math.min(GATHERING.longestMs, GATHERING.shareOfStart * 1000 * process.uptime()), this.#done.signal);
+      // The board goes on to publish the later one.
+      if (status !== this.#board.status) return;
+    }
     if (status.done && this.#secretsRemoved) await waitAtMost(SECRETS_MS, this.#secretsRemoved);
     await this.#publisher.publish({ ...status, ...this.#facts, podIP: this.#pod?.podIP });
   }

@@ -217,6 +217,19 @@ describe('images on Slurm', () => {
   );
 
   it(
+    'pulls an image again that was purged while its job was queued, and keeps the job',
+    onSite({}, async (site) => {
+      await registry.push('queued');
+      const pod = await site.create(heldPod(`${registry.host}/queued:1`, 'IfNotPresent'));
+      const { id } = await site.wait(pod, isSubmitted);
+      rmSync(cacheOf(site, 'entries'), { recursive: true });
+      await site.slurm.run('scontrol', ['release', id]);
+      const report = await site.wait(pod, isDone);
+      expect([report.id, mainOf(report).terminated.exitCode]).to.eql([id, 0]);
+    }),
+  );
+
+  it(
     'takes a SIF file from a registry as it is',
     onSite({}, async (site) => {
       await registry.pushSif('sif', readFileSync((await testImages()).entrypoint.sif));

@@ -1,5 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import {
+  chmodSync,
+  chownSync,
   mkdirSync,
   symlinkSync,
   readdirSync,
@@ -50,6 +52,7 @@ describe("an image's layers", () => {
           'was-folder/c': 'c',
           'was-file': 'd',
           'sealed/': { ...FOLDER, mode: 0o555 },
+          'tmp/': { ...FOLDER, mode: 0o1777 },
           device: { type: 'character-device', devmajor: 1, devminor: 3 },
         },
         {
@@ -85,8 +88,24 @@ describe("an image's layers", () => {
       expect(statSync(join(path, 'late')).nlink).to.equal(2);
       const { mode, uid, mtimeMs } = statSync(join(path, 'sealed/tool'));
       expect([mode & 0o777, uid, mtimeMs]).to.eql([0o750, process.getuid(), 86_400_000]);
+      expect(['tmp', 'sealed'].map((folder) => statSync(join(path, folder)).mode & 0o7777)).to.eql([0o1777, 0o755]);
     }),
   );
+
+  // Only root is sure to have a second group.
+  if (process.getuid() === 0) {
+    it(
+      "have the account's own group in a project's folder that hands down another",
+      withStubRegistry(async (registry) => {
+        const project = tempDir();
+        chownSync(project, 0, 4242);
+        chmodSync(project, 0o2770);
+        const { get } = openSource({}, join(project, 'images'));
+        const { path } = await get(await serveLayers(registry, { 'usr/a': 'a' }));
+        expect([path, join(path, 'usr/a')].map((each) => statSync(each).gid)).to.eql(Array(2).fill(process.getgid()));
+      }),
+    );
+  }
 
   it(
     "never lead the conversion to the host's files through a link",
