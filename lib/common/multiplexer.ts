@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
 import { Heartbeat } from './heartbeat.js';
-import { MuxStream, PIECE_BYTES } from './mux-stream.js';
+import { MuxStream, PIECE_BYTES, type SharedWindow } from './mux-stream.js';
 
 /** A frame is its type in one byte, a connection's number and the payload's length in four each, then the payload. */
 const HEADER_BYTES = 9;
@@ -17,6 +17,8 @@ export interface MultiplexerOptions {
   accept?(socket: Socket): void;
   /** Where both ends open connections, one sets it to true and the other to false, so that their numbers differ. */
   opensEven?: boolean;
+  /** Bounds what many connections with slow readers make the other end hold. By default only each one's is bounded. */
+  sharedWindowBytes?: number;
 }
 
 /** Node's HTTP code calls these on any socket, and they mean nothing for a stream. */
@@ -30,6 +32,7 @@ function asSocket(stream: MuxStream): Socket {
 export class Multiplexer {
   readonly #options: MultiplexerOptions;
   readonly #streams = new Map<number, MuxStream>();
+  readonly #window: SharedWindow;
   readonly #ended = new AbortController();
   readonly #heartbeat = new Heartbeat(
     () => this.#send('ping', 0),
@@ -43,6 +46,7 @@ export class Multiplexer {
 
   constructor(options: MultiplexerOptions) {
     this.#options = options;
+    this.#window = { credit: (options.sharedWindowBytes ?? Infinity) / PIECE_BYTES };
     this.#nextId = options.opensEven ? 2 : 1;
     this.#heartbeat.every(options.heartbeatSeconds);
     for (const event of ['end', 'error', 'close'])
@@ -74,7 +78,7 @@ export class Multiplexer {
 
   #socketFor(id: number): Socket {
     if (this.#streams.has(id)) throw new Error('two connections have the same number');
-    const stream = new MuxStream('both', (type, piece) => this.#send(type, id, piece));
+    const stream = new MuxStream('both', (type, piece) => this.#send(type, id, piece), this.#window);
     this.#streams.set(id, stream);
     stream.once('close', () => {
       this.#streams.delete(id);
@@ -93,7 +97,7 @@ export class Multiplexer {
 
   #receive(chunk: Buffer): void {
     this.#heartbeat.heard();
-    let rest = Buffer.concat([this.#unread, chunk]);
+    let rest = this.#unread.length === 0 ? chunk : Buffer.concat([this.#unread, chunk]);
     while (rest.length >= HEADER_BYTES) {
       const type = TYPES[rest.readUInt8()];
       const length = rest.readUInt32BE(5);

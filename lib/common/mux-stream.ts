@@ -4,6 +4,11 @@ export const PIECE_BYTES = 64 * 1024;
 /** How many pieces may be sent before the first of them is acknowledged. */
 const WINDOW = 16;
 
+/** How many more pieces several streams may have under way. Once it is spent, each has one at a time. */
+export interface SharedWindow {
+  credit: number;
+}
+
 export type Direction = 'in' | 'out' | 'both';
 export type MuxSignal = 'data' | 'ack' | 'end';
 
@@ -13,28 +18,37 @@ export type MuxSignal = 'data' | 'ack' | 'end';
  */
 export class MuxStream extends Duplex {
   readonly #send: (signal: MuxSignal, piece?: Buffer) => void;
-  #credit = WINDOW;
+  readonly #shared: SharedWindow;
+  #unacknowledged = 0;
   #owed = 0;
   #unsent: { bytes: Buffer; done: () => void } | undefined;
   #hasEnd = false;
   #isCut = false;
   #failure: Error | undefined;
 
-  constructor(direction: Direction, send: (signal: MuxSignal, piece?: Buffer) => void) {
+  constructor(direction: Direction, send: (signal: MuxSignal, piece?: Buffer) => void, shared = { credit: Infinity }) {
     super({ readable: direction !== 'out', writable: direction !== 'in' } as object);
     this.#send = send;
+    this.#shared = shared;
     // The call reports the failure too, and a stream that nobody has taken up yet must not end the process.
     this.on('error', () => undefined);
   }
 
   override _writev(chunks: { chunk: Buffer }[], done: () => void): void {
-    this.#unsent = { bytes: Buffer.concat(chunks.map(({ chunk }) => chunk)), done };
+    const [first] = chunks;
+    const bytes = first && chunks.length === 1 ? first.chunk : Buffer.concat(chunks.map(({ chunk }) => chunk));
+    this.#unsent = { bytes, done };
     this.#pump();
   }
 
   override _final(done: () => void): void {
     this.#send('end');
     done();
+  }
+
+  override _destroy(error: Error | null, done: (error: Error | null) => void): void {
+    this.#acknowledge(this.#unacknowledged);
+    done(error);
   }
 
   override _read(): void {
@@ -49,7 +63,7 @@ export class MuxStream extends Duplex {
 
   receive(signal: MuxSignal, piece: Buffer = Buffer.alloc(0)): void {
     if (signal === 'ack') {
-      this.#credit = Math.min(WINDOW, this.#credit + 1);
+      this.#acknowledge(Math.min(1, this.#unacknowledged));
       this.#pump();
     } else if (signal === 'end') {
       this.#hasEnd = true;
@@ -81,10 +95,22 @@ export class MuxStream extends Duplex {
     else this.#failure = error;
   }
 
+  #acknowledge(pieces: number): void {
+    this.#unacknowledged -= pieces;
+    this.#shared.credit += pieces;
+  }
+
+  get #maySend(): boolean {
+    if (this.destroyed) return false;
+    return this.#unacknowledged === 0 || (this.#unacknowledged < WINDOW && this.#shared.credit > 0);
+  }
+
   #pump(): void {
     const unsent = this.#unsent;
     if (!unsent) return;
-    for (; unsent.bytes.length > 0 && this.#credit > 0; this.#credit -= 1) {
+    while (unsent.bytes.length > 0 && this.#maySend) {
+      this.#unacknowledged += 1;
+      this.#shared.credit -= 1;
       this.#send('data', unsent.bytes.subarray(0, PIECE_BYTES));
       unsent.bytes = unsent.bytes.subarray(PIECE_BYTES);
     }

@@ -5,6 +5,8 @@ import type { NetworkCall, NetworkReply } from './protocol.js';
 import { readLine, reset, splice, writeLine } from './streams.js';
 
 const HEARTBEAT_SECONDS = 15;
+/** The node relays for all its pods, and one pod's slow readers must not fill its memory. */
+const SHARED_WINDOW_BYTES = 16 * 1024 * 1024;
 
 /** A reply, with the connection that the call opened, if it did. */
 export interface Outcome extends Pick<NetworkReply, 'direct' | 'answer'> {
@@ -24,6 +26,7 @@ export class NetworkSession {
       input: stream,
       write: (frame) => stream.write(frame),
       heartbeatSeconds: HEARTBEAT_SECONDS,
+      sharedWindowBytes: SHARED_WINDOW_BYTES,
       opensEven: end === 'node',
       accept: (caller) => void answer(caller, handle),
     });

@@ -40,13 +40,24 @@ export async function readLine<T extends object>(stream: Duplex): Promise<T> {
   throw new Error('a message is not a JSON object');
 }
 
+const isOpenTcp = (stream: Duplex): stream is Socket =>
+  stream instanceof Socket && !stream.destroyed && stream.remotePort !== undefined && !('encrypted' in stream);
+
 /** Ends a connection so that its peer sees a failure, and does not take what it has read for the whole. */
 export function reset(stream: Duplex): void {
-  const isOpenTcp =
-    stream instanceof Socket && !stream.destroyed && stream.remotePort !== undefined && !('encrypted' in stream);
-  // Once its end is on the way, a socket can no longer be reset.
-  if (isOpenTcp && !stream.writableEnded) stream.resetAndDestroy();
+  // Once the kernel has all its bytes and its end, a socket can no longer be reset, and need not be.
+  const isAllSent = stream.writableEnded && stream.writableLength === 0;
+  if (isOpenTcp(stream) && !isAllSent) stream.resetAndDestroy();
   else stream.destroy();
+}
+
+/** Node takes a reset for the end when it comes together with the last bytes. An empty write tells the two apart. */
+function passEnd(from: Duplex, to: Duplex): void {
+  const canAsk = from instanceof Socket && from.writable && from.writableLength === 0;
+  if (!canAsk) return void to.end();
+  from.write(Buffer.alloc(0), (error) => {
+    if (!error) to.end();
+  });
 }
 
 /** Joins two connections. Each direction ends on its own, and a failure of one connection resets the other. */
@@ -60,7 +71,9 @@ export function splice(one: Duplex, other: Duplex): void {
     };
     from.on('error', () => undefined).once('close', onClose);
     if (from.destroyed) onClose();
-    from.pipe(to);
+    from.pipe(to, { end: false });
+    if (from.readableEnded) passEnd(from, to);
+    else from.once('end', () => passEnd(from, to));
   }
 }
 
