@@ -1,8 +1,10 @@
 import { expect } from 'chai';
 import fc from 'fast-check';
 import { parseResolvConf } from '#lib/common/network/dns.js';
+import { parseRunnerCall } from '#lib/node/network/calls.js';
 import { networkOptionsSchema } from '#lib/node/network/options.js';
 import { bypassOf } from '#lib/node/network/policies.js';
+import { readyEndpoints } from '#lib/node/network/service-endpoints.js';
 import { relayedEnv } from '#lib/runner/network/api-relay.js';
 import { parseSyn } from '#lib/runner/network/held-syns.js';
 import { listeningPorts } from '#lib/runner/network/listening-ports.js';
@@ -37,11 +39,84 @@ describe('a NetworkPolicy', () => {
     );
   });
 
+  it('may admit stand-ins by their label, but not while it leaves the pod out', () => {
+    const from = (podSelector) => ({ podSelector: {}, ingress: [{ from: [{ podSelector, namespaceSelector: {} }] }] });
+    const standIns = { matchLabels: { 'podferry/stand-in': 'n' } };
+    expect(bypass(from(standIns), 'other')).to.equal(undefined);
+    expect(bypass(from(expression('podferry/stand-in', 'Exists')), 'other')).to.equal(undefined);
+    expect(bypass(from({ ...standIns, ...expression('untrusted', 'DoesNotExist') }), 'other')).to.include('other/p');
+  });
+
+  it('counts in another namespace unless it rules out that of the pod by name', () => {
+    const name = 'kubernetes.io/metadata.name';
+    const podSelector = expression('untrusted', 'DoesNotExist');
+    const counts = (namespaceSelector) =>
+      bypass({ podSelector: {}, ingress: [{ from: [{ podSelector, namespaceSelector }] }] }, 'other') !== undefined;
+    const possible = [{ matchLabels: { [name]: 'team' } }, { matchLabels: { a: 'b' } }, expression('a', 'Exists')];
+    const impossible = [{ matchLabels: { [name]: 'other' } }, expression(name, 'NotIn', ['team']), undefined];
+    expect(possible.map(counts)).to.deep.equal([true, true, true]);
+    expect(impossible.map(counts)).to.deep.equal([false, false, false]);
+  });
+
   it('is no obstacle otherwise', () => {
     expect(bypass({ podSelector: {} }, 'other')).to.equal(undefined);
     expect(bypass({ podSelector: database, ingress: [{ from: [{ podSelector: {} }, { ipBlock: {} }] }, {}] })).to.equal(
       undefined,
     );
+  });
+});
+
+describe("a Service's endpoints", () => {
+  const service = (spec) => ({
+    metadata: { namespace: 'team', name: 'web' },
+    spec: {
+      ports: [
+        { name: 'dns', port: 80, protocol: 'UDP' },
+        { name: 'http', port: 80 },
+      ],
+      ...spec,
+    },
+  });
+  const slice = (namespace, port, ...endpoints) => ({
+    metadata: { namespace, labels: { 'kubernetes.io/service-name': 'web' } },
+    addressType: 'IPv4',
+    ports: [
+      { name: 'dns', port: 53, protocol: 'UDP' },
+      { name: 'http', port },
+    ],
+    endpoints,
+  });
+  const slices = [
+    slice('team', 8080, { addresses: ['10.0.0.1'] }, { addresses: ['10.0.0.2'], conditions: { ready: false } }),
+    slice('team', 9090, { addresses: ['10.0.0.3'], conditions: { ready: true } }),
+    slice('other', 8080, { addresses: ['10.0.0.4'] }),
+    { ...slice('team', 8080, { addresses: ['fd00::1'] }), addressType: 'IPv6' },
+    { ...slice('team'), ports: null, endpoints: null },
+  ];
+
+  it('are its ready pods, each with its own target port', () => {
+    expect(readyEndpoints(service(), 80, slices)).to.deep.equal([
+      { address: '10.0.0.1', port: 8080 },
+      { address: '10.0.0.3', port: 9090 },
+    ]);
+  });
+
+  it('are left to the cluster where it has rules of its own', () => {
+    for (const spec of [{ sessionAffinity: 'ClientIP' }, { internalTrafficPolicy: 'Local' }, { ports: [{ port: 81 }] }])
+      expect(readyEndpoints(service(spec), 80, slices)).to.deep.equal([]);
+  });
+});
+
+describe("a provider's call to the node", () => {
+  it("is refused when it is malformed, is a stand-in's, or names the stand-in's own loopback", () => {
+    for (const [call, place] of [
+      [{ do: 'accept', port: 80, from: '10.0.0.1' }, 'do'],
+      [{ do: 'listen', ports: [0] }, 'ports.0'],
+      [{ do: 'join', version: 1 }, 'direct'],
+      [{ do: 'dial', address: '127.0.0.1', port: 80 }, 'address'],
+      [{ do: 'resolve', query: '', server: 'localhost' }, 'server'],
+    ])
+      expect(() => parseRunnerCall(call)).to.throw(`not valid at "${place}"`);
   });
 });
 
@@ -97,7 +172,7 @@ describe("a pod's DNS", () => {
   });
 
   it("never leads a pod to the compute node's loopback", async () => {
-    const router = new Router(undefined, dnsOf({}), ['10.96.0.0/12']);
+    const router = new Router({ dns: dnsOf({}), ranges: ['10.96.0.0/12'] });
     const failure = await router.dial('10.96.1.1', '127.0.0.1', 0).catch((error) => error.message);
     expect(failure).to.equal('127.0.0.1 is no address to call');
   });

@@ -2,11 +2,18 @@
 
 export const NETWORK_VERSION = 1;
 
-/** Where a runner takes connections from other runners, and the key that they prove themselves with. */
+/** Where a runner takes connections from other runners. The node turns its own key into one for each caller. */
 export interface DirectRoute {
   host: string;
   port: number;
   key: string;
+}
+
+/** A port of another pod at the site, and the way to its runner. */
+export interface DirectTarget {
+  address: string;
+  port: number;
+  route: DirectRoute;
 }
 
 /** What a pod is told once it has a place in the cluster's network. */
@@ -43,8 +50,8 @@ export interface NetworkReply {
   error?: string;
   /** Plain bytes follow. */
   isConnected?: boolean;
-  /** To `dial`: the address is that of another pod at the site. */
-  direct?: DirectRoute;
+  /** To `dial`: the address is that of a pod at the site, or of a Service of such pods. */
+  direct?: DirectTarget;
   /** To `resolve`. DNS messages are in base64. */
   answer?: string;
 }
@@ -62,6 +69,3 @@ export interface NodeEndpoint {
   port: number;
   cert: string;
 }
-
-export const isPort = (value: unknown): value is number =>
-  Number.isInteger(value) && (value as number) > 0 && (value as number) < 65_536;

@@ -1,7 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../../common/logger.js';
-import type { NetworkCall } from '../../common/network/protocol.js';
 import { NetworkSession, type Outcome, unknownCall } from '../../common/network/session.js';
 import { connectTcp } from '../../common/network/streams.js';
 import { retry } from '../../common/retry.js';
@@ -18,6 +17,7 @@ import {
 } from '../../provider/index.js';
 import type { KubeClient } from '../kube/client.js';
 import type { EventRecorder } from '../kube/events.js';
+import { type RunnerCall, parseRunnerCall } from './calls.js';
 import { Membership } from './membership.js';
 import type { NetworkSettings } from './options.js';
 
@@ -65,8 +65,7 @@ export class NodeNetwork {
     const { signal } = this.#stopped;
     setMaxListeners(0, signal);
     const { standInImage: image, ranges, port } = options.settings;
-    const { namespaces } = options;
-    if (image !== undefined) this.#membership = new Membership({ ...options, namespaces, image, ranges, port, signal });
+    if (image !== undefined) this.#membership = new Membership({ ...options, image, ranges, port, signal });
   }
 
   async start(): Promise<void> {
@@ -172,13 +171,13 @@ export class NodeNetwork {
     const { signal } = followed.ended;
     const stream = await this.#options.open(refOf(followed.pod), signal);
     const session: NetworkSession = new NetworkSession(stream, 'node', (call) =>
-      this.#answer(followed.pod, session, call),
+      this.#answer(followed.pod, session, parseRunnerCall(call)),
     );
     untilAborted(signal, whenAborted(session.ended)).catch(() => session.close());
     return session;
   }
 
-  async #answer(pod: Pod, session: NetworkSession, call: NetworkCall): Promise<Outcome> {
+  async #answer(pod: Pod, session: NetworkSession, call: RunnerCall): Promise<Outcome> {
     if (call.do === 'api') return { connection: await this.#dialApiServer() };
     if (!this.#membership) throw call.do === 'join' ? new Error('the node no longer offers it') : unknownCall(call);
     return this.#membership.answer(pod, session, call);

@@ -1,7 +1,12 @@
+import { EventEmitter, once } from 'node:events';
 import type { Duplex } from 'node:stream';
-import { type DirectRoute, type NetworkCall, type Standing, isPort } from '../../common/network/protocol.js';
-import { NetworkSession, type Outcome, unknownCall } from '../../common/network/session.js';
+import type { DirectRoute, NetworkCall, Standing } from '../../common/network/protocol.js';
+import { NetworkSession, type Outcome } from '../../common/network/session.js';
 import type { Pod } from '../../provider/index.js';
+import { type StandInCall, parseStandInCall } from './calls.js';
+
+/** How long a pod's call waits for a stand-in that is reconnecting or being replaced. */
+const STAND_IN_WAIT_MS = 30_000;
 
 /** The session with one stand-in pod. */
 interface StandInSession {
@@ -18,6 +23,9 @@ export class Member {
   standing: Standing = { is: 'waiting', message: 'the node has just started' };
   /** Its stand-in's, while that has one. */
   address: string | undefined;
+  /** Whether the cluster could reach the pod when it was last reviewed. */
+  isReachable: boolean | undefined;
+  readonly #events = new EventEmitter().setMaxListeners(0);
   #ports: number[] = [];
   /** What the present runner session was last told. */
   #told: string | undefined;
@@ -39,7 +47,7 @@ export class Member {
 
   attachStandIn(uid: string, socket: Duplex, resolvConf: string, onEnd: () => void): void {
     this.dropStandIn();
-    const session = new NetworkSession(socket, 'node', (call) => this.#answerStandIn(call));
+    const session = new NetworkSession(socket, 'node', (call) => this.#answerStandIn(parseStandInCall(call)));
     if (session.ended.aborted) return;
     this.standIn = { uid, session, resolvConf };
     session.ended.addEventListener('abort', () => {
@@ -62,6 +70,12 @@ export class Member {
     await this.standIn?.session.call({ do: 'listen', ports });
   }
 
+  /** A short gap then delays the pod's calls, where it would otherwise refuse them. */
+  async awaitStandIn(): Promise<void> {
+    if (this.standing.is !== 'waiting') return;
+    await once(this.#events, 'settled', { signal: AbortSignal.timeout(STAND_IN_WAIT_MS) }).catch(() => undefined);
+  }
+
   callStandIn(call: NetworkCall): Promise<Outcome> {
     if (!this.standIn || this.standing.is !== 'attached') throw new Error('the pod has no stand-in at present');
     return this.standIn.session.call(call);
@@ -69,6 +83,7 @@ export class Member {
 
   setStanding(standing: Standing): void {
     this.standing = standing;
+    if (standing.is !== 'waiting') this.#events.emit('settled');
     if (!this.runner || JSON.stringify(standing) === this.#told) return;
     this.#told = JSON.stringify(standing);
     // If this fails the session has ended, and the next one is told afresh.
@@ -76,9 +91,8 @@ export class Member {
   }
 
   /** Whatever a stand-in says, it reaches only its own pod. */
-  async #answerStandIn(call: NetworkCall): Promise<Outcome> {
-    if (call.do !== 'accept' || !isPort(call.port)) throw unknownCall(call);
+  async #answerStandIn(call: StandInCall): Promise<Outcome> {
     if (!this.runner || this.standing.is !== 'attached') throw new Error('the pod cannot be reached at present');
-    return this.runner.session.call({ do: 'accept', port: call.port, from: String(call.from) });
+    return this.runner.session.call(call);
   }
 }

@@ -1,12 +1,15 @@
 import { isIPv4 } from 'node:net';
-import { NETWORK_VERSION, type NetworkCall, type Standing, isPort } from '../../common/network/protocol.js';
-import { inRanges, isUnroutable } from '../../common/network/ranges.js';
+import { callerKey } from '../../common/network/caller-key.js';
+import { type DirectTarget, NETWORK_VERSION, type Standing } from '../../common/network/protocol.js';
+import { inRanges } from '../../common/network/ranges.js';
 import { type NetworkSession, type Outcome, unknownCall } from '../../common/network/session.js';
 import type { Logger, Pod, PodReport } from '../../provider/index.js';
 import type { KubeClient } from '../kube/client.js';
 import type { EventRecorder } from '../kube/events.js';
+import type { RunnerCall } from './calls.js';
 import { Member } from './member.js';
 import { Policies } from './policies.js';
+import { type Endpoint, ServiceEndpoints } from './service-endpoints.js';
 import { ownerOf, standInLabels } from './stand-in-pod.js';
 import { StandInServer, type StandInTaker } from './stand-in-server.js';
 import { StandIns } from './stand-ins.js';
@@ -18,7 +21,7 @@ export interface MembershipOptions {
   port: number;
   image: string;
   ranges: string[];
-  namespaces: string[] | undefined;
+  namespaces?: string[];
   client: KubeClient;
   events: EventRecorder;
   logger: Logger;
@@ -30,6 +33,11 @@ export interface MembershipOptions {
 /** In a cluster with both families, the first address can be the other one. */
 function addressOf(standIn: Pod | undefined): string | undefined {
   return standIn?.status?.podIPs?.map(({ ip }) => ip).find(isIPv4);
+}
+
+/** Kubernetes also withdraws this when the stand-in's own node falls silent, long before it evicts the stand-in. */
+function isReady(standIn: Pod | undefined): boolean {
+  return standIn?.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
 }
 
 function progressOf({ metadata, status }: Pod): string {
@@ -47,6 +55,7 @@ export class Membership {
   readonly #options: MembershipOptions;
   readonly #isInCluster: (address: string) => boolean;
   readonly #server: StandInServer;
+  readonly #services: ServiceEndpoints;
   readonly #members = new Map<string, Member>();
   readonly #byAddress = new Map<string, Member>();
   #standIns: StandIns | undefined;
@@ -56,6 +65,7 @@ export class Membership {
     this.#options = options;
     this.policies = new Policies(standInLabels(options.nodeName));
     this.#isInCluster = inRanges(options.ranges);
+    this.#services = new ServiceEndpoints(options);
     this.#server = new StandInServer(options.client, (uid) => this.#takerFor(uid));
   }
 
@@ -64,7 +74,8 @@ export class Membership {
     const endpoint = JSON.stringify(await this.#server.start(nodeName, ip, port));
     this.#standIns = new StandIns({ ...this.#options, endpoint, onChange: (uid) => this.#review(uid) });
     const reviewAll = (): void => this.#members.forEach((_member, uid) => this.#review(uid));
-    this.#running = Promise.all([this.#standIns.run(), this.policies.run(client, reviewAll, signal)]);
+    const watches = [this.#standIns.run(), this.#services.run(), this.policies.run(client, reviewAll, signal)];
+    this.#running = Promise.all(watches);
   }
 
   /** Call it once the signal has aborted. Stand-ins stay, for the next process. */
@@ -98,27 +109,25 @@ export class Membership {
 
   /** The report with the pod's present address. A pod that the cluster cannot reach is not ready. */
   amend(pod: Pod, report: PodReport): PodReport {
-    const isKnown = this.#standIns?.isListed === true;
-    const standIn = this.#standIns?.of(pod);
-    const member = this.#members.get(report.uid);
-    // The runner knows only the pod's first address, and the status may have a later one.
-    const podIP = addressOf(standIn) ?? pod.status?.podIP ?? report.podIP;
     if (report.podIP === undefined) return report;
-    const isCutOff = isKnown && member && (addressOf(standIn) === undefined || member.standing.is === 'barred');
+    // The runner knows only the pod's first address, and the status may have a later one.
+    const podIP = addressOf(this.#standIns?.of(pod)) ?? pod.status?.podIP ?? report.podIP;
+    const isCutOff = this.#members.get(report.uid)?.isReachable === false;
     const containers = isCutOff ? report.containers.map((each) => ({ ...each, ready: false })) : report.containers;
     return { ...report, podIP, containers };
   }
 
   /** Answers a call of the pod's runner. */
-  async answer(pod: Pod, session: NetworkSession, call: NetworkCall): Promise<Outcome> {
+  async answer(pod: Pod, session: NetworkSession, call: RunnerCall): Promise<Outcome> {
     if (call.do === 'join') return this.#join(pod, session, call);
     const member = this.#members.get(pod.metadata.uid);
     if (!member) throw new Error('the pod has not joined the cluster network');
     switch (call.do) {
       case 'listen':
-        await member.listenOn(call.ports.filter(isPort));
+        await member.listenOn(call.ports);
         return {};
       case 'resolve':
+        await member.awaitStandIn();
         return member.callStandIn(call);
       case 'dial':
         return this.#dial(member, call);
@@ -127,7 +136,7 @@ export class Membership {
     }
   }
 
-  #join(pod: Pod, session: NetworkSession, { version, direct }: NetworkCall & { do: 'join' }): Outcome {
+  #join(pod: Pod, session: NetworkSession, { version, direct }: RunnerCall & { do: 'join' }): Outcome {
     if (version !== NETWORK_VERSION) throw new Error(`the node speaks version ${NETWORK_VERSION} of the network`);
     session.ended.throwIfAborted();
     const member = this.#members.get(pod.metadata.uid) ?? new Member(pod);
@@ -138,12 +147,22 @@ export class Membership {
     return {};
   }
 
-  async #dial(member: Member, { address, port, mayGoDirect }: NetworkCall & { do: 'dial' }): Promise<Outcome> {
-    if (!isIPv4(address) || isUnroutable(address) || !isPort(port)) throw new Error('that is no address to call');
-    const peer = mayGoDirect ? this.#byAddress.get(address) : undefined;
-    const areAttached = member.standing.is === 'attached' && peer?.standing.is === 'attached';
-    if (areAttached && peer.runner) return { direct: peer.runner.direct };
-    return member.callStandIn({ do: 'dial', address, port });
+  async #dial(member: Member, { address, port, mayGoDirect }: RunnerCall & { do: 'dial' }): Promise<Outcome> {
+    await member.awaitStandIn();
+    const endpoints = mayGoDirect ? (this.#services.behind({ address, port }) ?? [{ address, port }]) : [];
+    const chosen = endpoints[Math.floor(Math.random() * endpoints.length)];
+    // A Service that also has pods elsewhere is left to the cluster, which spreads its load over all of them.
+    const areAtSite = endpoints.every((endpoint) => this.#byAddress.has(endpoint.address));
+    const direct = chosen && areAtSite ? await this.#directTarget(member, chosen) : undefined;
+    return direct ? { direct } : member.callStandIn({ do: 'dial', address, port });
+  }
+
+  async #directTarget(caller: Member, { address, port }: Endpoint): Promise<DirectTarget | undefined> {
+    const peer = this.#byAddress.get(address);
+    await peer?.awaitStandIn();
+    if (caller.standing.is !== 'attached' || peer?.standing.is !== 'attached' || !peer.runner) return undefined;
+    const { direct } = peer.runner;
+    return { address, port, route: { ...direct, key: callerKey(direct.key, caller.standing.address) } };
   }
 
   #takerFor(standInUid: string): StandInTaker | undefined {
@@ -161,7 +180,11 @@ export class Membership {
   #review(uid: string): void {
     const member = this.#members.get(uid);
     if (!member || this.#options.signal.aborted) return;
-    const before = { address: member.address, isBarred: member.standing.is === 'barred' };
+    const before = {
+      address: member.address,
+      isReachable: member.isReachable,
+      isBarred: member.standing.is === 'barred',
+    };
     const standIn = this.#standIns?.of(member.pod);
     if (member.standIn?.uid !== standIn?.metadata.uid) member.dropStandIn();
     this.#setAddress(member, addressOf(standIn));
@@ -169,13 +192,14 @@ export class Membership {
     member.setStanding(standing);
     const isBarred = standing.is === 'barred';
     if (isBarred) member.dropStandIn();
+    if (isBarred || this.#standIns?.isListed) member.isReachable = !isBarred && isReady(standIn);
     if (isBarred && !before.isBarred)
       this.#warn(member, 'NetworkPolicy', `The pod's network is cut off: ${standing.message}`);
     if (before.address !== undefined && member.address !== before.address) {
       const message = `The pod has lost its stand-in, and with it the address ${before.address}. It will get a new one`;
       this.#warn(member, 'PodIPChanged', message);
     }
-    if (isBarred !== before.isBarred || member.address !== before.address) this.#options.changed(uid);
+    if (member.isReachable !== before.isReachable || member.address !== before.address) this.#options.changed(uid);
   }
 
   #standingOf({ pod, address, standIn: connected }: Member, standIn: Pod | undefined): Standing {

@@ -5,6 +5,7 @@ import type { KubeClient } from '../kube/client.js';
 import { listAndWatch } from '../kube/watch.js';
 
 const WATCH_SECONDS = 120;
+const NAME_LABEL = 'kubernetes.io/metadata.name';
 
 type Labels = Record<string, string>;
 type Policy = Wire<V1NetworkPolicy>;
@@ -21,6 +22,15 @@ function selects({ matchLabels = {}, matchExpressions = [] }: V1LabelSelector, l
   return Object.entries(matchLabels).every(([key, value]) => labels[key] === value) && matchExpressions.every(meets);
 }
 
+/** Of a namespace's labels the node knows only the one with its name, so all other terms count as met. */
+function maySelectNamespace({ matchLabels = {}, matchExpressions = [] }: V1LabelSelector, namespace: string): boolean {
+  const byName = {
+    matchLabels: { [NAME_LABEL]: matchLabels[NAME_LABEL] ?? namespace },
+    matchExpressions: matchExpressions.filter(({ key }) => key === NAME_LABEL),
+  };
+  return selects(byName, { [NAME_LABEL]: namespace });
+}
+
 /**
  * The cluster applies policies to the stand-in, whose labels are not the pod's. This says how a policy would thereby
  * be bypassed, if it would: it selects the pod, or it lets the stand-in in where it keeps the pod out.
@@ -33,13 +43,12 @@ export function bypassOf({ metadata, spec }: Policy, pod: Pod, standInLabels: La
   // On the wire the field is `from`, which the client's types spell otherwise.
   const sources = (spec?.ingress ?? []).flatMap((rule) => (rule as { from?: typeof rule._from }).from ?? []);
   const peers = [...sources, ...(spec?.egress ?? []).flatMap((rule) => rule.to ?? [])];
-  const admitsOnlyStandIn = peers.some(
-    ({ podSelector, namespaceSelector }) =>
-      podSelector &&
-      (isLocal || namespaceSelector) &&
-      selects(podSelector, standInLabels) &&
-      !selects(podSelector, labels),
-  );
+  const admitsOnlyStandIn = peers.some(({ podSelector = {}, namespaceSelector }) => {
+    const coversNamespace = namespaceSelector ? maySelectNamespace(namespaceSelector, pod.metadata.namespace) : isLocal;
+    // A selector that asks for the stand-in's label means to admit remote pods.
+    const admitsPod = selects(podSelector, { ...labels, ...standInLabels });
+    return coversNamespace && selects(podSelector, standInLabels) && !admitsPod;
+  });
   return admitsOnlyStandIn ? `${name} leaves this pod out by its labels` : undefined;
 }
 

@@ -16,6 +16,8 @@ import { selfSigned } from '../server/x509.js';
 import { TOKEN_AUDIENCE } from './stand-in-pod.js';
 
 const INTRODUCTION_MS = 10_000;
+/** Its key goes with this process, and it must not expire before that. */
+const CERTIFICATE_LIFE_MS = 20 * 365 * 24 * 3_600_000;
 const POD_UID = 'authentication.kubernetes.io/pod-uid';
 /** Callers that are not yet known can take up this much of the API server's time, and no more. */
 const PARALLEL_REVIEWS = 2;
@@ -50,7 +52,7 @@ export class StandInServer {
 
   /** The certificate lives as long as this process, and reaches stand-ins in an annotation. */
   async start(nodeName: string, host: string, port: number): Promise<NodeEndpoint> {
-    const pair = await selfSigned({ name: nodeName.slice(0, 64), address: host });
+    const pair = await selfSigned({ name: nodeName.slice(0, 64), address: host }, CERTIFICATE_LIFE_MS);
     const options = { ...pair, minVersion: 'TLSv1.3', handshakeTimeout: INTRODUCTION_MS, noDelay: true } as const;
     const server = createServer(options, (socket) => void this.#greet(socket));
     this.#server = server;

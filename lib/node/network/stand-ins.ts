@@ -21,7 +21,7 @@ const RETRY_MS = 2000;
 const SWEEP_MS = 30_000;
 
 export interface StandInsOptions extends StandInSettings {
-  namespaces: string[] | undefined;
+  namespaces?: string[];
   client: KubeClient;
   logger: Logger;
   signal: AbortSignal;
@@ -114,7 +114,10 @@ export class StandIns {
       for (const standIn of standIns) this.#keep(standIn, false);
       for (const standIn of known) if (!listed.has(standIn.metadata.uid)) this.#keep(standIn, true);
       this.#unlisted.delete(namespace);
-      for (const key of this.#wanted.keys()) void this.#sync(key);
+      for (const [key, { pod }] of this.#wanted) {
+        this.#options.onChange(pod.metadata.uid);
+        void this.#sync(key);
+      }
     };
     const watcher = {
       path: collectionPath('pods', namespace),

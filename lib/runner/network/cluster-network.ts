@@ -41,6 +41,7 @@ export class ClusterNetwork implements PodNetwork {
   #direct: DirectServer | undefined;
   #attached: Attached | undefined;
   #isClosed = false;
+  #hasDetoured = false;
   /** The address of its first stand-in, which the pod keeps on its interface. The node reports a later one. */
   address: string | undefined;
   /** The address of its latest stand-in. */
@@ -146,7 +147,8 @@ export class ClusterNetwork implements PodNetwork {
       if (!this.#node.isOpen) throw new Error('the node is away');
       await this.#node.call({ do: 'listen', ports: listening });
     });
-    this.#attached = { gateway, dns, ports, router: new Router(this.#node, dns, ranges) };
+    const router = new Router({ node: this.#node, dns, ranges, onDetour: (cause) => this.#warnOfDetour(cause) });
+    this.#attached = { gateway, dns, ports, router };
     this.address = address;
     const { subdomain } = pod.spec;
     const hasFqdn = subdomain && dns.domain !== undefined;
@@ -155,6 +157,12 @@ export class ClusterNetwork implements PodNetwork {
       resolvConf: dns.resolvConf,
       fqdn: hasFqdn ? `${podHostname(pod)}.${subdomain}.${pod.metadata.namespace}.svc.${dns.domain}` : undefined,
     };
+  }
+
+  #warnOfDetour(cause: string): void {
+    const message = `Traffic with a pod at the site takes the slow way, through the cluster: cannot reach ${cause}`;
+    if (!this.#hasDetoured) this.#context.event({ type: 'Warning', reason: 'NoDirectRoute', message });
+    this.#hasDetoured = true;
   }
 
   #configure(standing: Standing): void {

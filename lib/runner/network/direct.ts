@@ -1,9 +1,10 @@
-// Connections between two runners. Each end proves that it has the key that the node gave out, over both ends' random
+// Connections between two runners. Each end proves that it has the key for the caller's address, over both ends' random
 // numbers and the call. Then plain bytes follow, unencrypted like those of pods on the host's network.
 import { createHmac, randomBytes, timingSafeEqual } from 'node:crypto';
 import { once } from 'node:events';
 import { type AddressInfo, type Socket, createServer } from 'node:net';
 import type { Duplex } from 'node:stream';
+import { callerKey } from '../../common/network/caller-key.js';
 import type { DirectRoute } from '../../common/network/protocol.js';
 import { connectTcp, readLine, splice, writeLine } from '../../common/network/streams.js';
 
@@ -70,16 +71,17 @@ export interface DirectServer {
   close(): void;
 }
 
-/** Takes the calls of runners that have the route's key, on a free port of `host`. */
+/** Takes the calls of runners that have their `callerKey` of the route's key, on a free port of `host`. */
 export async function serveDirect(
   host: string,
   take: (call: DirectCall) => Promise<DirectVerdict>,
 ): Promise<DirectServer> {
-  const key = randomBytes(32).toString('hex');
+  const ownKey = randomBytes(32).toString('hex');
   const answer = async (socket: Socket): Promise<void> => {
     const nonce = newNonce();
     writeLine(socket, { nonce } satisfies Greeting);
     const { nonce: theirs, call, proof } = await readLine<Required<Greeting>>(socket);
+    const key = callerKey(ownKey, call.from);
     checkProof(proof, proofOf(key, 'call', nonce, theirs, call));
     const taken = await take(call);
     const verdict = typeof taken === 'string' ? taken : 'connected';
@@ -96,5 +98,6 @@ export async function serveDirect(
   );
   await once(server.listen({ host, port: 0, backlog: 4096 }), 'listening');
   server.on('error', () => undefined);
-  return { route: { host, port: (server.address() as AddressInfo).port, key }, close: () => server.close() };
+  const { port } = server.address() as AddressInfo;
+  return { route: { host, port, key: ownKey }, close: () => server.close() };
 }
