@@ -1,5 +1,6 @@
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { expect } from 'chai';
@@ -8,6 +9,7 @@ import { podferryImage } from '#lib/testing/network/node-images.js';
 import { KubeClient } from '#lib/node/kube/client.js';
 import { ended, freePort, IDLE, ready, ROOT, sh, together, until } from '../support/index.js';
 import {
+  createService,
   exec,
   expectPage,
   expectRefusal,
@@ -16,6 +18,7 @@ import {
   networkSandbox,
   python,
   serve,
+  SERVE_AND_ECHO,
   SITE_ADDRESS,
   standIns,
   startServer,
@@ -79,9 +82,7 @@ describe('a pod on the cluster network', function () {
           { nodeName: clusterNode },
           { script: `${serve('0.0.0.0:80')}; nc -ll -p 7000 -e md5sum & :` },
         ),
-        ...['remote', 'real'].map((app) =>
-          t.create('services', app, { spec: { selector: { app }, ports: [{ port: 81, targetPort: 80 }] } }),
-        ),
+        ...['remote', 'real'].map((app) => createService(t, app, [{ port: 81, targetPort: 80 }])),
         t.create('services', 'all', { spec: { selector: { app: 'remote' }, clusterIP: 'None' } }),
       ]);
       expect(await fetchFrom(t, 'real', `${remote}:8123`), 'an undeclared port').to.equal('r');
@@ -112,6 +113,37 @@ describe('a pod on the cluster network', function () {
       const port = await freePort();
       await once(t.spawn(['port-forward', 'a', `${port}:81`]).stdout, 'data');
       expect(await (await fetch(`http://127.0.0.1:${port}`)).text()).to.equal('a\n');
+    }),
+  );
+
+  it(
+    'has them beside another pod in the same allocation of a pool',
+    inNetwork(async (t, { clusterNode }) => {
+      const inPool = { annotations: { 'slurm-job.vk.io/pool': 'warm' } };
+      const names = ['a', 'b'];
+      await Promise.all([
+        startServer(t, 'real', { nodeName: clusterNode }),
+        ...names.flatMap((name) => [startServer(t, name, {}, inPool), createService(t, name)]),
+      ]);
+      for (const name of names) await expectPage(t, 'real', name, name);
+      await expectPage(t, 'a', 'b', 'b');
+      const jobOf = async (name) => (await t.get(name)).metadata.annotations['podferry/job-id'];
+      expect(await jobOf('a'))
+        .to.match(/^\d+$/)
+        .and.equal(await jobOf('b'));
+    }),
+  );
+
+  it(
+    'fails, and says why, on a compute node that cannot give it',
+    inNetwork(async (t, { hostDir }) => {
+      const bin = join(hostDir, t.name);
+      mkdirSync(bin);
+      writeFileSync(join(bin, 'tc'), '#!/bin/sh\necho Specified qdisc kind is unknown >&2\nexit 2\n', { mode: 0o755 });
+      const annotations = { 'slurm-job.vk.io/pre-exec': `export PATH=${bin}:$PATH` };
+      await t.pod({ containers: [sh('true')] }, { annotations });
+      await expectRefusal(t, 'NetworkUnavailable', /needs the kernel modules sch_ingress.*kind is unknown/);
+      await until('its stand-in to go', async () => (await standIns(t)).length === 0);
     }),
   );
 
@@ -217,8 +249,15 @@ describe('a pod on the cluster network', function () {
     'is refused when a NetworkPolicy selects it, and cut off when one comes later',
     inNetwork(async (t, { clusterNode }) => {
       const policies = `/apis/networking.k8s.io/v1/namespaces/${t.name}/networkpolicies`;
-      const [remote] = await Promise.all([startServer(t, 'remote'), startServer(t, 'real', { nodeName: clusterNode })]);
-      const open = t.spawn(['exec', '-i', 'real', '--', 'sh', '-c', `echo open; nc ${remote} 80`]);
+      const [remote] = await Promise.all([
+        startServer(t, 'remote', {}, { script: SERVE_AND_ECHO }),
+        startServer(t, 'real', { nodeName: clusterNode }),
+        startServer(t, 'peer'),
+      ]);
+      await expectPage(t, 'peer', remote, 'remote');
+      await expectPage(t, 'real', remote, 'remote');
+      const open = t.spawn(['exec', '-i', 'real', '--', 'nc', remote, '7000']);
+      open.stdin.write('open\n');
       await once(open.stdout, 'data');
       await t.api('POST', policies, {
         metadata: { name: 'lock' },
@@ -227,7 +266,7 @@ describe('a pod on the cluster network', function () {
       expect((await t.event('NetworkPolicy')).message).to.include(`${t.name}/lock`);
       await t.wait((pod) => !ready(pod), 'remote');
       await until('the open connection to be cut', () => open.exitCode !== null);
-      expect(await fetchFrom(t, 'real', remote)).to.include('Connection refused');
+      for (const pod of ['real', 'peer']) expect(await fetchFrom(t, pod, remote)).to.include('Connection refused');
       expect(await fetchFrom(t, 'remote', '198.19.0.1:443')).to.include('Connection refused');
       await t.pod({ containers: [sh('true')] }, { labels: { app: 'remote' } });
       await expectRefusal(t, 'NetworkPolicy', new RegExp(`${t.name}/lock selects this pod`));
@@ -275,6 +314,8 @@ describe('a pod on the cluster network', function () {
         (_spec, container) => Object.assign(container.securityContext.capabilities, { add: ['NET_RAW'] }),
         (_spec, _container, metadata) => Object.assign(metadata.labels, { app: 'web' }),
         (spec) => Object.assign(spec, { hostPID: true }),
+        (spec) => Object.assign(spec, { nodeName: clusterNode }),
+        (spec) => Object.assign(spec.securityContext.seccompProfile, { type: 'Unconfined' }),
         (spec) => spec.volumes.push({ name: 'host', hostPath: { path: '/' } }),
         (spec) => spec.volumes[0].projected.sources.push({ secret: { name: 'login' } }),
         (spec) => Object.assign(spec.volumes[0].projected.sources[0].serviceAccountToken, { audience: '' }),

@@ -9,7 +9,8 @@ import { debianImage, ROOT, tempDir, testImages } from '../support/index.js';
 import { SITE_ADDRESS } from './site.js';
 
 if (process.getuid() !== 0) throw new Error('these tests run a real kubelet, which needs root');
-await Promise.all([testImages(), debianImage(), installNodeTools(), findTools(['kubectl', 'helm', 'sbatch'])]);
+const tools = ['kubectl', 'helm', 'sbatch', 'ssh', 'sshd'];
+await Promise.all([testImages(), debianImage(), installNodeTools(), findTools(tools)]);
 
 const resolvConf = join(tempDir(), 'resolv.conf');
 writeFileSync(resolvConf, 'nameserver 127.0.0.1\nsearch site.test\n', { mode: 0o644 });
@@ -18,8 +19,6 @@ ip link set lo up
 ip address add ${SITE_ADDRESS}/32 dev lo
 mount --bind "$0" /etc/resolv.conf
 exec "$@"`;
-const flags = process.argv.slice(2);
-const mocha = ['node_modules/.bin/mocha', 'test/network/*.root.js', ...flags];
-const command = flags[0] === 'speed' ? [process.execPath, 'test/network/speed.js'] : mocha;
-const args = ['--net', '--mount', 'sh', '-ec', script, resolvConf, ...command];
+const mocha = ['node_modules/.bin/mocha', 'test/network/*.root.js', ...process.argv.slice(2)];
+const args = ['--net', '--mount', 'sh', '-ec', script, resolvConf, ...mocha];
 process.exitCode = spawnSync('unshare', args, { cwd: ROOT, stdio: 'inherit' }).status ?? 1;

@@ -4,7 +4,7 @@ import { DEBIAN_IMAGE, IDLE, inNamespace, ready, sh, shared, startSandbox, until
 
 export const SITE_ADDRESS = '203.0.113.1';
 
-export function startNetworkSandbox() {
+function startNetworkSandbox() {
   const isIsolated = Object.keys(networkInterfaces()).join() === 'lo';
   if (!isIsolated) throw new Error('run these tests with `npm run test:root`, which gives them a network of their own');
   return startSandbox({
@@ -12,6 +12,10 @@ export function startNetworkSandbox() {
     network: true,
     as: 'nobody',
     debianImage: true,
+    providerOptions: {
+      allowHostCommands: true,
+      pools: { warm: { cpu: '4', memory: '4Gi', time: '1:00:00', maxJobs: 1, idleSeconds: 2 } },
+    },
     dir: process.env.KEEP_SANDBOX_IN,
   });
 }
@@ -29,6 +33,9 @@ export const inNetwork = (work) => async () => {
 export const serve = (port) => `mkdir -p /tmp/www/cgi-bin; hostname > /tmp/www/index.html
   printf '#!/bin/sh\\necho; echo $REMOTE_ADDR' > /tmp/www/cgi-bin/from; chmod +x /tmp/www/cgi-bin/from
   httpd -p ${port} -h /tmp/www`;
+
+/** It also echoes on port 7000. */
+export const SERVE_AND_ECHO = `nc -ll -p 7000 -e cat & ${serve('0.0.0.0:80')}`;
 
 export const python = (code, rest) => ({
   name: 'main',
@@ -62,6 +69,9 @@ export async function expectPage(t, pod, url, page) {
   };
   await until(() => `"${page}" at ${url} from ${pod}, and not "${last}"`, isThere);
 }
+
+export const createService = (t, app, ports = [{ port: 80 }]) =>
+  t.create('services', app, { spec: { selector: { app }, ports } });
 
 export async function standIns(t) {
   return (await t.api('GET', `${t.base}/pods?labelSelector=podferry/stand-in`)).items;
