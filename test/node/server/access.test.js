@@ -143,11 +143,10 @@ describe('who may call the node', () => {
       await own.get('/healthz', { token });
       const began = Date.now();
       const replies = [];
-      for (
-        const guess = () => own.get('/healthz', { token: uniqueName('wrong') });
-        replies.length < 400 && replies.at(-1)?.status !== 429;
-      ) {
-        replies.push(...(await Promise.all(Array.from({ length: 20 }, guess))));
+      const guess = () => own.get('/healthz', { token: uniqueName('wrong') });
+      // Each wave is larger than the budget, so that a slow machine outruns its refill too.
+      while (replies.length < 400 && !replies.some(({ status }) => status === 429)) {
+        replies.push(...(await Promise.all(Array.from({ length: 100 }, guess))));
       }
       expect(reviews(own, 'tokenreviews')).to.be.at.most(1 + 50 + (5 * (Date.now() - began)) / 1000);
       expect([...new Set(replies.map(({ status }) => status))]).to.have.members([401, 429]);
