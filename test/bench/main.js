@@ -5,6 +5,7 @@ import { inOrder, labelled, mergeResults, OURS } from './results.js';
 import { burst, tokenlessBurst } from './rows/burst.js';
 import { churn } from './rows/churn.js';
 import { latency, tokenlessLatency } from './rows/latency.js';
+import { network } from './rows/network.js';
 import { poolBurst, poolChain, poolWarm } from './rows/pools.js';
 import { scale } from './rows/scale.js';
 import { slurmBurst, slurmOne } from './rows/slurm.js';
@@ -20,11 +21,12 @@ const ROWS = {
   'pool-chain': poolChain,
   'pool-burst': poolBurst,
   'pool-warm': poolWarm,
+  network,
   scale,
   churn,
 };
 /** They configure the node or read its process, so they start it themselves. */
-const OWN_NODE_ONLY = ['pool-chain', 'pool-burst', 'pool-warm', 'scale', 'churn'];
+const OWN_NODE_ONLY = ['pool-chain', 'pool-burst', 'pool-warm', 'network', 'scale', 'churn'];
 
 function rowNames(text) {
   const names = text === 'none' ? [] : text.split(',');
@@ -42,7 +44,7 @@ const flags = program
   )
   .option(
     '--rows <names>',
-    `some of ${Object.keys(ROWS).join(',')}, or none (default: all; with --node, burst,latency)`,
+    `some of ${Object.keys(ROWS).join(',')}, or none (default: all, with network only for root; with --node, burst,latency)`,
     rowNames,
   )
   .option('--rounds <count>', 'rounds of each row but churn', count, 3)
@@ -66,7 +68,8 @@ const flags = program
   .parse()
   .opts();
 
-const rows = flags.rows ?? (flags.node ? ['burst', 'latency'] : Object.keys(ROWS));
+const possible = Object.keys(ROWS).filter((row) => row !== 'network' || process.getuid() === 0);
+const rows = flags.rows ?? (flags.node ? ['burst', 'latency'] : possible);
 if (flags.node && !flags.kubeconfig) program.error('error: --node needs --kubeconfig');
 if (flags.node && rows.some((row) => OWN_NODE_ONLY.includes(row)))
   program.error(`error: the rows ${OWN_NODE_ONLY.join(', ')} cannot take --node`);

@@ -1,6 +1,6 @@
 import { median } from './rounds.js';
 
-const FLOOR = 'a bare loop';
+const BARE_LOOP = 'a bare loop';
 const JOB_EACH = 'a job for each pod';
 const IN_PROCESS = 'in process';
 const A_TENTH = 'a tenth as many';
@@ -11,17 +11,17 @@ const FIRST_TENTH = 'after the first tenth';
  * and `least` bounds the ratio from below.
  */
 export const MEASURES = {
-  start: { title: '# pods, first create to all Running', unit: 's', baseline: FLOOR, limit: 1.5 },
-  p50: { title: 'One pod to Running, p50 of #', unit: 'ms', baseline: FLOOR, limit: 2 },
-  p99: { title: 'One pod to Running, p99 of #', unit: 'ms', baseline: FLOOR, limit: 2 },
-  tokenlessStart: { title: 'Without tokens: # pods to Running', unit: 's', baseline: FLOOR },
-  tokenlessP50: { title: 'Without tokens: one pod, p50 of #', unit: 'ms', baseline: FLOOR },
+  start: { title: '# pods, first create to all Running', unit: 's', baseline: BARE_LOOP, limit: 1.5 },
+  p50: { title: 'One pod to Running, p50 of #', unit: 'ms', baseline: BARE_LOOP, limit: 2 },
+  p99: { title: 'One pod to Running, p99 of #', unit: 'ms', baseline: BARE_LOOP, limit: 2 },
+  tokenlessStart: { title: 'Without tokens: # pods to Running', unit: 's', baseline: BARE_LOOP },
+  tokenlessP50: { title: 'Without tokens: one pod, p50 of #', unit: 'ms', baseline: BARE_LOOP },
   linkStart: { title: 'Over the link: # pods to Running', unit: 's', baseline: IN_PROCESS, limit: 1.25 },
   linkP50: { title: 'Over the link: one pod, p50 of #', unit: 'ms', baseline: IN_PROCESS, limit: 1.25 },
   linkP99: { title: 'Over the link: one pod, p99 of #', unit: 'ms', baseline: IN_PROCESS, limit: 1.25 },
-  delete: { title: 'Deleting # running pods', unit: 's', baseline: FLOOR, limit: 1.5 },
-  startRequests: { title: 'API requests to start a pod', unit: '', baseline: FLOOR },
-  deleteRequests: { title: 'API requests to delete a pod', unit: '', baseline: FLOOR },
+  delete: { title: 'Deleting # running pods', unit: 's', baseline: BARE_LOOP, limit: 1.5 },
+  startRequests: { title: 'API requests to start a pod', unit: '', baseline: BARE_LOOP },
+  deleteRequests: { title: 'API requests to delete a pod', unit: '', baseline: BARE_LOOP },
   events: { title: 'Event writes per pod', unit: '' },
   slurmOne: { title: 'One pod on Slurm to Succeeded, mean of #', unit: 'ms', baseline: 'sbatch', limit: 1.5 },
   slurmBurst: { title: '# pods on Slurm to Succeeded', unit: 's', baseline: 'sbatch', limit: 1.75 },

@@ -9,7 +9,7 @@ import { Subject } from './subject.js';
 
 const CLI = join(ROOT, 'dist/lib/cli/main.js');
 const RBAC = join(ROOT, 'examples/deploy/manifests/rbac.yaml');
-const FLOOR = join(ROOT, 'test/bench/floor.js');
+const BARE_LOOP = join(ROOT, 'test/bench/bare-loop.js');
 const MEMORY = { module: 'memory' };
 
 /** A cluster and the nodes that a row sets on it. */
@@ -40,12 +40,12 @@ class Stage {
     return subject;
   }
 
-  async floor() {
+  async bareLoop() {
     const { name, kubeconfig } = this.#cluster
       ? await this.#identity()
-      : { name: uniqueName('floor'), kubeconfig: this.#kubeconfig };
+      : { name: uniqueName('bare-loop'), kubeconfig: this.#kubeconfig };
     this.#undo.push(`/api/v1/nodes/${name}`);
-    const daemon = this.workspace.start(name, process.execPath, [FLOOR, kubeconfig, name]);
+    const daemon = this.workspace.start(name, process.execPath, [BARE_LOOP, kubeconfig, name]);
     await daemon.until(() => this.api.text('GET', `/api/v1/nodes/${name}`));
     return Object.assign(await this.subject(name), { daemon });
   }
@@ -93,7 +93,7 @@ class Stage {
   }
 
   /**
-   * A ServiceAccount under the shipped RBAC. The floor gets one too, since the API server treats an administrator's
+   * A ServiceAccount under the shipped RBAC. The bare loop gets one too, since the API server treats an administrator's
    * calls more kindly.
    */
   async #identity() {
@@ -126,12 +126,12 @@ export async function namedNodes(stage, { node, beside, image }) {
 }
 
 /**
- * The floor and what is held against it: the nodes that the flags name, or else podferry in process and over the link.
+ * The bare loop and what is held against it: the nodes that the flags name, or else podferry in process and over the link.
  */
 export async function contestants(stage, flags, { link = true } = {}) {
-  const floor = await stage.floor();
-  if (flags.node) return { floor, ...(await namedNodes(stage, flags)) };
-  return { floor, node: await stage.podferry(), ...(link && { link: await stage.podferry({ link }) }) };
+  const bareLoop = await stage.bareLoop();
+  if (flags.node) return { bareLoop, ...(await namedNodes(stage, flags)) };
+  return { bareLoop, node: await stage.podferry(), ...(link && { link: await stage.podferry({ link }) }) };
 }
 
 /** With pods that ask for no token, which makes the work the same for a node that never requests one. */

@@ -35,7 +35,11 @@ export async function burst(flags) {
   const size = flags.pods;
   const of = await compare(flags, contestants);
   return [
-    ...['start', 'delete', 'startRequests', 'deleteRequests'].map((id) => ({ id, size, ...against(of, 'floor', id) })),
+    ...['start', 'delete', 'startRequests', 'deleteRequests'].map((id) => ({
+      id,
+      size,
+      ...against(of, 'bareLoop', id),
+    })),
     { id: 'events', size, values: of('node', 'events'), besides: of('beside', 'events') },
     { id: 'linkStart', size, values: of('link', 'start'), baselines: of('node', 'start') },
   ];
@@ -43,5 +47,5 @@ export async function burst(flags) {
 
 export async function tokenlessBurst(flags) {
   const of = await compare(flags, tokenlessContestants);
-  return [{ id: 'tokenlessStart', size: flags.pods, ...against(of, 'floor', 'start') }];
+  return [{ id: 'tokenlessStart', size: flags.pods, ...against(of, 'bareLoop', 'start') }];
 }

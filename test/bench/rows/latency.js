@@ -25,8 +25,8 @@ export async function latency(flags) {
   const size = flags.samples;
   const of = await compare(flags, contestants);
   return [
-    { id: 'p50', size, ...against(of, 'floor', 'p50') },
-    { id: 'p99', size, ...against(of, 'floor', 'p99') },
+    { id: 'p50', size, ...against(of, 'bareLoop', 'p50') },
+    { id: 'p99', size, ...against(of, 'bareLoop', 'p99') },
     { id: 'linkP50', size, values: of('link', 'p50'), baselines: of('node', 'p50') },
     { id: 'linkP99', size, values: of('link', 'p99'), baselines: of('node', 'p99') },
   ];
@@ -34,5 +34,5 @@ export async function latency(flags) {
 
 export async function tokenlessLatency(flags) {
   const of = await compare(flags, tokenlessContestants);
-  return [{ id: 'tokenlessP50', size: flags.samples, ...against(of, 'floor', 'p50') }];
+  return [{ id: 'tokenlessP50', size: flags.samples, ...against(of, 'bareLoop', 'p50') }];
 }
