@@ -12,6 +12,12 @@ const JITTER_MS = 3000;
 /** Pod garbage collection looks every 20 s, and again 40 s after it has missed a Node. */
 const POD_COLLECTION_MS = 65_000;
 
+const succeeds = (call) =>
+  call.then(
+    () => true,
+    () => false,
+  );
+
 /** Kills a process once it listens, and waits for its successor, so that a slow machine still gets work done. */
 async function restart(role, { sandbox, stateDir }) {
   const config = JSON.parse(await readFile(join(stateDir, `${role}.json`), 'utf8'));
@@ -46,16 +52,22 @@ async function lasting(ms, begun) {
 
 /** Kubernetes itself deletes the pods of a Node that it misses twice within a minute, so absences lie further apart. */
 async function deleteNode({ sandbox: { cluster, node } }, _, signal) {
-  const succeeds = (call) =>
-    call.then(
-      () => true,
-      () => false,
-    );
   const path = `/api/v1/nodes/${node}`;
   const isDeleted = await succeeds(cluster.client.delete(path));
   await until('the Node', () => succeeds(cluster.client.get(path)), RESTART_LIMIT_MS);
   await pause(POD_COLLECTION_MS, signal);
   return isDeleted;
+}
+
+/** Cancels a pool's allocation, or kills all its processes without a warning. */
+async function killAllocation({ sandbox: { slurm }, killed }, random) {
+  const query = ['--noheader', '--states=running', '--name=podferry-pool-warm', '--format=%i'];
+  const ids = (await slurm.run('squeue', query).catch(() => '')).split('\n').filter(Boolean);
+  const [id, how] = [random.pick(ids), random.pick([[], ['--signal=KILL', '--full']])];
+  if (id === undefined) return false;
+  // First, since a call that fails may still have got through.
+  killed.add(id);
+  return succeeds(slurm.run('scancel', [...how, id]));
 }
 
 async function wrongDirectory(targets, random) {
@@ -95,6 +107,7 @@ const FAULTS = {
     strike: ({ site }, random) => site.hasOwnDisk && lasting(random.between(1000, 20_000), site.fillDisk()),
   },
   'wrong directory': { everyPods: 250, strike: wrongDirectory },
+  'allocation killed': { everyPods: 60, strike: killAllocation },
   'twin node': {
     everyPods: 200,
     strike: ({ sandbox, site, stateDir }, random) =>

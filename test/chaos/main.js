@@ -1,5 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { randomInt } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
 import { appendFileSync } from 'node:fs';
 import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -10,7 +11,7 @@ import { Api } from '../bench/api.js';
 import { wholeNumber } from '../bench/flags.js';
 import { PodView } from '../bench/pod-view.js';
 import { startSandbox } from '../support/index.js';
-import { count, parseLedger } from './counters.js';
+import { count, fellWithAllocation, parseLedger } from './counters.js';
 import { injectFaults } from './faults.js';
 import { FINISHERS, LEDGER, planFor, PLANTED, POOLS } from './plans.js';
 import { FaultySite } from './site.js';
@@ -44,6 +45,9 @@ if (process.getuid() === 0 && !ownsMounts) {
   process.exit(status ?? 1);
 }
 
+/** The ids of the allocations that this run has killed. */
+const killed = new Set();
+
 /** The jobs that Slurm still has once the node has had time to sweep up. */
 async function jobsLeft(slurm, limitMs) {
   await pause(AFTERMATH_MS);
@@ -56,7 +60,7 @@ async function jobsLeft(slurm, limitMs) {
 async function judge({ hostDir }, records, jobs) {
   const runs = parseLedger(await readFile(join(hostDir, LEDGER), 'utf8'));
   const finished = new Set((await readFile(join(hostDir, FINISHERS), 'utf8')).split('\n'));
-  return { runs, findings: count({ records, runs, finished, jobs }) };
+  return { runs, findings: count({ records, runs, finished, jobs, killed }) };
 }
 
 /** A long run shows its offenders as they come, so that it need not be waited out. */
@@ -87,9 +91,10 @@ async function runUnderFaults(sandbox, site, api) {
   const shown = new Set();
   const progress = setInterval(() => showProgress(sandbox, workload, plans.length, shown), PROGRESS_MS);
   const done = new AbortController();
+  setMaxListeners(0, done.signal);
   const [faults] = await Promise.all([
     injectFaults(
-      { sandbox, site, stateDir },
+      { sandbox, site, stateDir, killed },
       { seed: flags.seed, pace: flags.plant ? 0 : flags.pace, note, workload },
       done.signal,
     ),
@@ -104,6 +109,8 @@ function report({ records, runs, faults, findings, seconds }) {
   const reused = records.filter(({ reusesName }) => reusesName).length;
   console.log(`\n${records.length} pods in ${seconds} s with seed ${flags.seed}`);
   console.log(`${runs.size} ran, and ${reused} took the name of an earlier one`);
+  const fallen = records.filter((record) => fellWithAllocation(record, { runs, killed })).length;
+  if (killed.size > 0) console.log(`${fallen} were in an allocation that was killed, and failed as disrupted`);
   const counters = Object.fromEntries(Object.entries(findings).map(([name, found]) => [name, found.length]));
   for (const table of [fates, faults, counters]) {
     console.log(

@@ -6,7 +6,7 @@ export const FINISHERS = 'finishers';
 export const POOLS = { warm: { cpu: 16, memory: '16Gi', time: '60', maxJobs: 2, idleSeconds: 5 } };
 const TOKEN = '/var/run/secrets/kubernetes.io/serviceaccount/token';
 /** Every run's first act. One short append is atomic. */
-const SIGN_IN = `echo "$POD_UID $(cat ${TOKEN} | wc -c)" >> /host/${LEDGER}`;
+const SIGN_IN = `echo "$POD_UID $(cat ${TOKEN} | wc -c) $SLURM_JOB_ID" >> /host/${LEDGER}`;
 /** The last act of a run that nothing cut short. */
 const SIGN_OFF = `echo "$POD_UID" >> /host/${FINISHERS}`;
 /** A pod that is to be deleted never ends by itself, so a job that is left behind stays to be counted. */

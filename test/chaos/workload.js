@@ -9,7 +9,7 @@ const GONE_POLL_MS = 500;
 export class Workload {
   /**
    * A record of each pod that is through. `outcome` is the last copy before we deleted the pod, `vanished` says that
-   * someone else did, and `stuck` says where a wait ran out.
+   * someone else did, `stuck` says where a wait ran out, and `shownJob` is the job that a failed pod names.
    */
   finished = [];
 
@@ -52,12 +52,18 @@ export class Workload {
     const last = this.view.get(name);
     record.outcome = isThere(last) ? last : undefined;
     record.vanished = !deletion?.early && (!isThere(last) || last.deletionTimestamp !== undefined);
+    if (record.outcome?.status.reason) record.shownJob = await this.#jobOf(name);
     this.note(`deleting ${name} ${record.uid}`);
     await this.#call('DELETE', `/${name}`, {
       preconditions: { uid: record.uid },
       gracePeriodSeconds: deletion?.forced ? 0 : undefined,
     });
     await this.#gone(name);
+  }
+
+  async #jobOf(name) {
+    const { metadata } = await this.#call('GET', `/${name}`);
+    return metadata?.annotations?.['podferry/job-id'];
   }
 
   /** Asks the API server itself: a watch that is behind shows a short-lived pod as absent while it is still there. */
