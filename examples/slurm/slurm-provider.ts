@@ -1,6 +1,6 @@
 import type { Context, Logger, ResolvedPod } from 'podferry';
 import { BatchProvider } from 'podferry/runner';
-import { imageOptionsOf } from './images.js';
+import { batchOptionsOf } from './batch-options.js';
 import { repeats } from './job-request.js';
 import type { SlurmOptions } from './options.js';
 import { PooledSlurm } from './pools/pooled-slurm.js';
@@ -14,20 +14,8 @@ export class SlurmProvider extends BatchProvider {
   /** Throws if an option is wrong, naming it. It starts nothing. */
   constructor(options: SlurmOptions, logger?: Logger) {
     const settings = settingsOf(options, logger);
-    const { directory, allowedFolders, claims, pollSeconds, executorAddress, volumesDirectory } = settings;
-    const computeNodes = [settings, ...Object.values(settings.partitions)];
     const slurm = new PooledSlurm(settings, logger);
-    super(slurm, {
-      directory,
-      volumesDirectory,
-      allowedFolders,
-      scratchFolders: computeNodes.flatMap(({ scratch }) => scratch ?? []),
-      claims,
-      pollSeconds,
-      executorAddress,
-      logger,
-      images: imageOptionsOf(settings),
-    });
+    super(slurm, batchOptionsOf(settings, logger));
     this.#slurm = slurm;
     this.#runsOwnerlessPodsOnce = settings.runOwnerlessPodsOnce ?? false;
   }

@@ -120,6 +120,17 @@ describe("the Slurm provider's doctor", () => {
   );
 
   it(
+    'prepares its job as that of a pod, with no login shell, and names `defaults.time` where the site wants a time',
+    onSite({}, async (site) => {
+      const shell = writeProgram(site, 'shell', '[ "$1" != -l ] && exec /bin/bash "$@"');
+      site.inject('sbatch', 'case "$*" in *--version*|*--time=*) ;; *) echo "error: give a time limit"; exit 1;; esac');
+      const fixes = await fixesAt(site, { shell });
+      expect(fixes).to.have.keys('a pod that asks for nothing');
+      expect(fixes['a pod that asks for nothing']).to.include('`defaults.time`');
+    }),
+  );
+
+  it(
     'refuses a Slurm that is too old',
     onSite({}, async (site) => {
       site.inject('sbatch', 'echo slurm 21.08.8; exit');

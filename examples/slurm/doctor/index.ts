@@ -11,7 +11,7 @@ import { Slurm } from '../slurm.js';
 import { check } from './check.js';
 import { fixForCommand } from './fixes.js';
 import { checkPartition } from './partition-check.js';
-import { checkGpuOption, checkPlacements } from './rehearsals.js';
+import { checkDefaults, checkGpuOption, checkPlacements } from './rehearsals.js';
 
 const OLDEST_SLURM = 22.05;
 
@@ -83,7 +83,10 @@ export async function doctor(
       const visits = [undefined, ...Object.keys(settings.partitions)].map((partition, index) =>
         checkPartition(settings, { partition, folder: join(folder, `${index}`), apiServer, waitSeconds, logger }),
       );
-      findings.push(...(await Promise.all(visits)).flat());
+      const visited = (await Promise.all(visits)).flat();
+      findings.push(...visited);
+      // Otherwise it would say the same again.
+      if (visited.every(({ ok }) => ok)) findings.push(await checkDefaults(settings));
     }
     return [...findings, ...(await checkApptainer(settings))];
   } finally {

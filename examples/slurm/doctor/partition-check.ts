@@ -5,7 +5,6 @@ import { programOf } from '../commands.js';
 import { mergeFlags, valueOf } from '../flags.js';
 import type { ComputeNode, Settings } from '../options.js';
 import { computeNodeOf, flavorFlags, namespaceFlags } from '../placement.js';
-import { quote } from '../words.js';
 import { fixForStart, fixForSubmission, USER_NAMESPACES_FIX } from './fixes.js';
 import type { NodeCheck } from './node-check.js';
 import { hasProgramFor, withTinyImage, writeTinyImage } from './tiny-image.js';
@@ -38,11 +37,8 @@ function trialSettings(settings: Settings, { partition, folder }: Visit): Settin
     ...settings,
     directory: join(folder, 'store'),
     volumesDirectory: undefined,
-    interlinkConfigFile: undefined,
-    defaultPool: undefined,
     pollSeconds: settings.pollSeconds ?? 10,
     namespaces: { '*': { flags: [], ...rule, partition: partition ?? rule?.partition } },
-    allowHostCommands: true,
     images: { ...settings.images, aliases: {}, prefix: undefined, directory: undefined, allowedRegistries: undefined },
   };
 }
@@ -101,13 +97,11 @@ export async function checkPartition(site: Settings, visit: Visit): Promise<Find
     apiServer,
     userNamespacesFix: USER_NAMESPACES_FIX,
   };
-  const command = [node.node ?? process.execPath, program, JSON.stringify(nodeCheck)];
-  const annotations = {
-    'slurm-job.vk.io/flags': '--time=5',
-    'slurm-job.vk.io/pre-exec': command.map(quote).join(' '),
-  };
+  const inspection = [node.node ?? process.execPath, program, JSON.stringify(nodeCheck)];
+  // A short job gets through the queue sooner.
+  const annotations = { 'slurm-job.vk.io/flags': '--time=5' };
   const tryImage = (image: string, own: Settings): Promise<Trial> =>
-    runTrial(trialPod(image, annotations), own, waitSeconds, logger);
+    runTrial(trialPod(image, annotations), own, { inspection, waitSeconds, logger });
 
   const findings: Finding[] = [];
   let trial = await withTinyImage(architecture, (reference) => tryImage(reference, settings));

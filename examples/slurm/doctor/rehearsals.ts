@@ -39,6 +39,14 @@ function podFlags(namespace: string, annotations: Record<string, string>, settin
   return jobRequestOf({ ...trial, namespace, pod: { metadata, spec } }, settings).flags;
 }
 
+/** The trial pod names its size and time, which a site may insist on. */
+export function checkDefaults(settings: Settings): Promise<Finding> {
+  return check('a pod that asks for nothing', fixForSubmission, async (signal) => {
+    await rehearse(podFlags(TRIAL_NAME, {}, settings), settings, signal);
+    return 'sbatch would take its job';
+  });
+}
+
 /** Each flavor, namespace's rule and pool, one after another. */
 export async function checkPlacements(settings: Settings): Promise<Finding[]> {
   const flagsByKind = {

@@ -1,8 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Cause, Context, Logger, PodReport, ResolvedPod } from 'podferry';
+import { BatchProvider, type Submission } from 'podferry/runner';
+import { batchOptionsOf } from '../batch-options.js';
 import type { Settings } from '../options.js';
-import { SlurmProvider } from '../slurm-provider.js';
+import { Slurm } from '../slurm.js';
+import { quote } from '../words.js';
 import { PROGRAM } from './tiny-image.js';
 
 export const TRIAL_NAME = 'podferry-doctor';
@@ -45,14 +48,43 @@ function setbackOf(report: PodReport | undefined): Partial<Cause> | undefined {
   return [report?.waiting, ...ofContainers].find((cause) => SETBACKS.includes(cause?.reason ?? ''));
 }
 
+/** Its jobs run one more command just before the runner. As `pre-exec`, that would bring a login shell's PATH. */
+class InspectingSlurm extends Slurm {
+  readonly #script: string;
+
+  constructor(settings: Settings, inspection: string[]) {
+    super(settings);
+    this.#script = `${inspection.map(quote).join(' ')} && exec "$@"`;
+  }
+
+  override submit(submission: Submission, signal: AbortSignal): Promise<string> {
+    const command: Submission['command'] = (node) => ['/bin/sh', '-c', this.#script, 'sh', ...submission.command(node)];
+    return super.submit({ ...submission, command }, signal);
+  }
+}
+
+export interface TrialOptions {
+  /** A command for the compute node. */
+  inspection: string[];
+  waitSeconds: number;
+  logger: Logger;
+}
+
+/** The trial's milestones would bury the findings. */
+const quieter = (logger: Logger): Logger => ({
+  debug: (message, fields) => logger.debug(message, fields),
+  info: (message, fields) => logger.debug(message, fields),
+  warn: (message, fields) => logger.warn(message, fields),
+  error: (message, fields) => logger.error(message, fields),
+});
+
 /** Runs the pod as the executor would, until it ends, meets a setback or runs out of time. Its job is then gone. */
 export async function runTrial(
   pod: ResolvedPod,
   settings: Settings,
-  waitSeconds: number,
-  logger: Logger,
+  { inspection, waitSeconds, logger }: TrialOptions,
 ): Promise<Trial> {
-  const provider = new SlurmProvider(settings, logger);
+  const provider = new BatchProvider(new InspectingSlurm(settings, inspection), batchOptionsOf(settings, quieter(logger)));
   const owner = { node: TRIAL_NAME, cluster: TRIAL_NAME };
   const context = (): Context => ({ owner, logger, signal: AbortSignal.timeout(CALL_MS), event: () => undefined });
   const deadline = performance.now() + waitSeconds * 1000;

@@ -29,7 +29,7 @@ function waitingFor({ key, recipe }: Ticket, pool: PoolState, { title, rows, pro
   if (state === 'queued') return { ...queued('Queued', `Waiting for ${title}: ${cause?.message}`), expectedStart };
   const problem = coming ? undefined : problems.get(key);
   if (problem !== undefined) return queued('SubmissionFailed', `Cannot submit a job for ${title}: ${problem}`);
-  return queued('Queued', `Waiting for room in ${title}`);
+  return queued('Queued', `Waiting for ${recipe.groupSize === undefined ? 'room in' : 'a job for'} ${title}`);
 }
 
 function endOfAllocation({ id = '', directory, end }: AllocationState, { title }: Outlook): Standing {
