@@ -49,6 +49,16 @@ describe('kinds of Slurm site', () => {
   );
 
   it(
+    'asks Slurm for an extended resource as the GRES that the site names, and warns of nodes that stay idle',
+    onSite({ resources: { 'example.com/slice': 'gpu' } }, async (site) => {
+      const container = { resources: { limits: { 'example.com/slice': '2' } } };
+      const pod = await site.create(podOf({ annotations: { flags: '--hold --nodes=2' }, container }));
+      expect((await showJob(site.slurm, idOf(await site.wait(pod, idOf)))).TresPerNode).to.match(/gpu:2$/);
+      expect(site.events.map(({ reason }) => reason)).to.eql(['NodesIdle']);
+    }),
+  );
+
+  it(
     'names its cluster to every command',
     onSite({ cluster: 'wice' }, async (site) => {
       for (const command of ['sbatch', 'squeue', 'scancel', 'sinfo']) site.inject(command, NEEDS_CLUSTER);

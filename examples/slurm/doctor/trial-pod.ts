@@ -84,7 +84,10 @@ export async function runTrial(
   settings: Settings,
   { inspection, waitSeconds, logger }: TrialOptions,
 ): Promise<Trial> {
-  const provider = new BatchProvider(new InspectingSlurm(settings, inspection), batchOptionsOf(settings, quieter(logger)));
+  const provider = new BatchProvider(
+    new InspectingSlurm(settings, inspection),
+    batchOptionsOf(settings, quieter(logger)),
+  );
   const owner = { node: TRIAL_NAME, cluster: TRIAL_NAME };
   const context = (): Context => ({ owner, logger, signal: AbortSignal.timeout(CALL_MS), event: () => undefined });
   const deadline = performance.now() + waitSeconds * 1000;
