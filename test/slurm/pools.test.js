@@ -296,6 +296,22 @@ describe('a pool', () => {
   );
 
   it(
+    'starts no waiting pod in an allocation that is preempted with a grace time',
+    onSite(withPool({ cpu: 1 }), async (site) => {
+      const running = await site.create(podOf({ script: `echo up; ${IDLE}` }));
+      const id = (await site.wait(running, hasStep)).details['job-id'];
+      await until('the trap', () => site.log(running));
+      const waiting = await site.create(podOf({ annotations: { flags: '--time=10' } }));
+      await site.wait(waiting, waitsWith(/room in the pool/));
+      // What Slurm does then: it brings the end forward, and signals the steps.
+      await site.slurm.run('scontrol', ['update', `jobid=${id}`, 'timelimit=9']);
+      await site.slurm.run('scancel', ['--signal=TERM', id]);
+      expect((await site.wait(running, isDone)).failure).to.include({ disruption: true });
+      expect((await site.wait(waiting, isDone)).details['job-id']).not.to.equal(id);
+    }),
+  );
+
+  it(
     'counts nothing before its first pod, and lets a pod be deleted after its folder was purged',
     onSite(withPool({ flags: ['--hold'] }), async (site) => {
       expect(await site.provider.metrics()).to.include('podferry_pool_pods{pool="warm",state="waiting"} 0');

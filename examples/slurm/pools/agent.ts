@@ -84,7 +84,7 @@ export class Agent {
 
   /** Slurm says that the end is near, which it may be sooner than was known. */
   warn(): void {
-    this.#clock.outdate();
+    void this.#clock.ask();
   }
 
   #watch(): FSWatcher | undefined {
@@ -199,7 +199,9 @@ export class Agent {
   #start({ name, offer, ticket }: Offer): void {
     const step = new Step(offer, ticket, this.#plan, this.#folder.tickets);
     this.#steps.set(name, step);
-    void step.run().then((state) => {
+    void step.run().then(async (state) => {
+      // Preemption with a grace time signals only the steps, and brings the end forward.
+      if (await step.wasToldToEnd()) await this.#clock.ask();
       this.#steps.delete(name);
       this.#isSpent ||= state === undefined;
       this.#busyAt = Date.now();

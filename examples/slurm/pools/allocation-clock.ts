@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import type { AllocationPlan, Ticket } from './format.js';
 
 const ASK_EVERY_MS = 10 * 60_000;
@@ -11,6 +12,7 @@ export class AllocationClock {
   readonly #startedAt = Date.now();
   readonly #squeue: string;
   #askAt = 0;
+  #asking: Promise<void> | undefined;
 
   constructor({ seconds = Infinity, programs }: AllocationPlan) {
     this.endsAt = this.#startedAt + seconds * 1000;
@@ -19,19 +21,16 @@ export class AllocationClock {
 
   /** Asks Slurm if that is due, without waiting for the answer. */
   keepUp(): void {
-    if (Date.now() < this.#askAt) return;
-    this.#askAt = Date.now() + ASK_EVERY_MS;
-    const args = ['--noheader', `--jobs=${process.env.SLURM_JOB_ID}`, '--format=%e'];
-    const env = { ...process.env, SLURM_TIME_FORMAT: '%s' };
-    execFile(this.#squeue, args, { env, timeout: ANSWER_MS }, (error, output) => {
-      if (error) this.#askAt = Math.min(this.#askAt, Date.now() + ASK_AGAIN_MS);
-      else if (/^\d+\n$/.test(output)) this.endsAt = Number(output) * 1000;
-    });
+    if (Date.now() >= this.#askAt) void this.ask();
   }
 
-  /** The end may have moved. */
-  outdate(): void {
-    this.#askAt = 0;
+  /** For when the end may have moved. It never rejects. */
+  ask(): Promise<void> {
+    this.#askAt = Date.now() + ASK_EVERY_MS;
+    this.#asking ??= this.#readEnd().finally(() => {
+      this.#asking = undefined;
+    });
+    return this.#asking;
   }
 
   /** A pod that names no time is taken to need half of the allocation's. */
@@ -39,5 +38,16 @@ export class AllocationClock {
     const seconds = ticket.seconds ?? ticket.deadlineSeconds;
     const neededMs = seconds === undefined ? (this.endsAt - this.#startedAt) / 2 : seconds * 1000;
     return this.endsAt - Date.now() >= neededMs;
+  }
+
+  async #readEnd(): Promise<void> {
+    const args = ['--noheader', `--jobs=${process.env.SLURM_JOB_ID}`, '--format=%e'];
+    const env = { ...process.env, SLURM_TIME_FORMAT: '%s' };
+    try {
+      const { stdout } = await promisify(execFile)(this.#squeue, args, { env, timeout: ANSWER_MS });
+      if (/^\d+\n$/.test(stdout)) this.endsAt = Number(stdout) * 1000;
+    } catch {
+      this.#askAt = Date.now() + ASK_AGAIN_MS;
+    }
   }
 }

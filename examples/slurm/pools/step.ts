@@ -1,6 +1,6 @@
 import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { appendFile } from 'node:fs/promises';
+import { appendFile, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
@@ -18,6 +18,7 @@ const SIGNAL_AGAIN_MS = 5000;
 const START_AGAIN_MS = 3000;
 /** A step that Slurm holds back for so long is worth a word to its pod. */
 const DELAY_MS = 10_000;
+const FILE_MS = 10_000;
 const ERROR_CHARACTERS = 1500;
 
 /** The allocation is ending, or has had as many steps as the site allows one job. */
@@ -40,6 +41,10 @@ function stepEnvironment(): NodeJS.ProcessEnv {
   const isKept = ([name]: [string, unknown]): boolean => !OF_THE_ALLOCATION.some((pattern) => pattern.test(name));
   return Object.fromEntries(Object.entries(process.env).filter(isKept));
 }
+
+/** Gives nothing if work on a pod's directory fails or hangs, since the pod's room must pass on all the same. */
+const ifPrompt = <T>(work: Promise<T>): Promise<T | undefined> =>
+  Promise.race([work.catch(() => undefined), sleep(FILE_MS, undefined, { ref: false })]);
 
 /** How long before the end of its time a pod must be told to stop. */
 export const stoppingMs = ({ graceSeconds }: Ticket): number => graceSeconds * 1000 + MARGIN_MS;
@@ -94,6 +99,13 @@ export class Step {
     return Date.now() >= Math.max(endsAt - stoppingMs(this.ticket), (this.#start.at + endsAt) / 2);
   }
 
+  /** Whether someone other than the agent told the step to end, as slurmstepd notes in its output. */
+  async wasToldToEnd(): Promise<boolean> {
+    if (this.#cancelledAt !== undefined) return false;
+    const output = await ifPrompt(readFile(this.ticket.outputFile, 'utf8'));
+    return /\*\*\* STEP .* CANCELLED AT/.test(output ?? '');
+  }
+
   /** Has the runner stop its pod for the time limit. Call it until the step ends. */
   warn(): void {
     void this.#signal('URG');
@@ -124,7 +136,7 @@ export class Step {
     const errors = this.#errors;
     if (/Out Of Memory|oom[-_]kill/i.test(errors)) return 'OUT_OF_MEMORY';
     if (exitCode === 0) return 'COMPLETED';
-    await appendFile(this.ticket.outputFile, errors).catch(() => undefined);
+    await ifPrompt(appendFile(this.ticket.outputFile, errors));
     const wasCancelled = this.#cancelledAt !== undefined || /step aborted|Force Terminated|CANCELLED AT/.test(errors);
     return wasCancelled ? 'CANCELLED' : 'FAILED';
   }
