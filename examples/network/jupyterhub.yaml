@@ -34,7 +34,7 @@ data:
 
     c.JupyterHub.authenticator_class = 'dummy'
     c.DummyAuthenticator.password = os.environ['PASSWORD']
-    c.JupyterHub.hub_ip = '0.0.0.0'
+    c.JupyterHub.hub_bind_url = 'http://0.0.0.0:8081'
     c.JupyterHub.hub_connect_url = 'http://hub:8081'
     c.ConfigurableHTTPProxy.should_start = False
 
@@ -87,6 +87,9 @@ spec:
           image: quay.io/jupyterhub/k8s-hub:4.1.0
           command: [jupyterhub, --config, /etc/hub/jupyterhub_config.py]
           workingDir: /tmp
+          readinessProbe:
+            tcpSocket: { port: 8081 }
+            periodSeconds: 2
           env:
             - *token
             - name: PASSWORD
