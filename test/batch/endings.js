@@ -46,7 +46,7 @@ export function endingCases(it) {
     onSite({}, async (site) => {
       const { pod, id } = await started(site);
       await site.slurm.run('scontrol', ['update', `JobId=${id}`, 'EndTime=now+1']);
-      await expectFailure(site, pod, 'TimeLimit', /time limit/);
+      expect((await expectFailure(site, pod, 'TimeLimit', /time limit/)).failure.disruption).to.equal(true);
     }),
   );
 
@@ -90,7 +90,7 @@ export function endingCases(it) {
         const { pod } = await started(site, { annotations: { flags: '-w c1' } });
         await site.slurm.run('scontrol', ['create', 'PartitionName=urgent', 'Nodes=c1', 'PriorityTier=9']);
         await site.slurm.run('sbatch', ['-p', 'urgent', '-c', '64', '-o', '/dev/null', '--wrap', 'true']);
-        await expectFailure(site, pod, 'Preempted', /preempted/);
+        expect((await expectFailure(site, pod, 'Preempted', /preempted/)).failure.disruption).to.equal(true);
       },
       roughSlurm,
     ),
@@ -103,7 +103,7 @@ export function endingCases(it) {
       async (site) => {
         const { pod } = await started(site, { annotations: { flags: '-w c2' } });
         await site.slurm.run('scontrol', ['update', 'NodeName=c2', 'State=DOWN', 'Reason=test']);
-        await expectFailure(site, pod, 'NodeFailure', /lost a node/);
+        expect((await expectFailure(site, pod, 'NodeFailure', /lost a node/)).failure.disruption).to.equal(true);
       },
       roughSlurm,
     ),

@@ -184,6 +184,7 @@ export function recoveryCases(it) {
     'and is kept until its job is really cancelled',
     onSite({}, async (site) => {
       const pod = await site.create(site.counted(HELD));
+      await site.wait(pod, idOf);
       site.inject('scancel', 'echo "scancel: error: Unable to contact slurm controller" >&2; exit 1');
       expect((await site.delete(pod).catch((error) => error)).message).to.match(
         /cannot cancel Slurm job \d+: .*Unable to contact/,
@@ -203,8 +204,10 @@ export function recoveryCases(it) {
         { ...OWNER, cluster: 'other' },
       ];
       const [pod, neighbour] = [await site.create(podOf(HELD)), await site.create(podOf(HELD))];
+      await site.wait(pod, idOf);
       const [{ path }] = await site.jobs(pod);
       for (const owner of others) await site.create(pod, owner);
+      await until('four jobs', async () => (await site.jobs()).length === 4);
       await site.provider.close();
       rmSync(path, { recursive: true });
       site.start();
@@ -294,7 +297,7 @@ export function recoveryCases(it) {
     'and can be stopped and deleted when nothing can be written, as on a full disk, where a new pod is refused whole',
     onSite({}, async (site) => {
       const pods = [await site.create(podOf({ script: IDLE })), await site.create(podOf(HELD)), podOf()];
-      await site.wait(pods[0], isRunning);
+      await Promise.all([site.wait(pods[0], isRunning), site.wait(pods[1], idOf)]);
       await site.provider.close();
       const script = `
       import { SlurmProvider } from 'podferry/slurm';
