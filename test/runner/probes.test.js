@@ -40,6 +40,9 @@ describe("the runner's probes and hooks", () => {
       createTcpServer((socket) => socket.on('error', () => undefined).once('data', () => socket.end(text)));
     ports.bare = await listen(replying('HTTP/1.1 200 OK\n\nfine\n'));
     ports.wordy = await listen(replying(`HTTP/1.0 200\r\nCookie: ${'x'.repeat(40_000)}\r\n\r\n`));
+    ports.spaced = await listen(replying('HTTP/1.1  200 OK\r\nContent-Type : text/plain\r\n\r\n'));
+    ports.twice = await listen(replying('HTTP/1.1 200 OK\nContent-Length: 2\nContent-Length: 2\n\nok'));
+    ports.headless = await listen(replying('HTTP/1.1 200 OK\nall is fine\n\n'));
     ports.grpc = await freePort();
   });
   after(() =>
@@ -62,6 +65,8 @@ describe("the runner's probes and hooks", () => {
       https: get('/', { port: ports.https, scheme: 'HTTPS' }),
       bare: get('/', { port: ports.bare }),
       wordy: get('/', { port: ports.wordy }),
+      spaced: get('/', { port: ports.spaced }),
+      twice: get('/', { port: ports.twice }),
       unfollowed: get('/300/500'),
       redirect: get('/302/204'),
       tcp: { tcpSocket: { host, port: 'web' } },
@@ -70,6 +75,7 @@ describe("the runner's probes and hooks", () => {
     };
     const failing = {
       status: [get('/302/500'), 'failed: HTTP probe failed with statuscode: 500'],
+      headless: [get('/', { port: ports.headless }), 'failed: Get "http://127.0.0.1:'],
       slow: [{ ...get('/hang'), timeoutSeconds: 1 }, 'failed: request timed out after 1s'],
       closed: [{ tcpSocket: { port: await freePort() } }, 'failed: connect ECONNREFUSED'],
       down: [{ grpc: { port: ports.grpc } }, 'failed: service unhealthy (responded with "NOT_SERVING")'],

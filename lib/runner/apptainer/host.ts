@@ -16,22 +16,16 @@ import { ContainerStart } from './start.js';
 
 /** Each running Apptainer takes tens of megabytes of the job's memory. */
 const STARTS_AT_ONCE = 4;
-
-/** A scratch file system may purge an image while its job is queued, and that must not cost the place in the queue. */
-function checkPresent({ path }: PlannedImage): void {
-  try {
-    statRealPath(path);
-  } catch (error) {
-    if (errnoOf(error) !== 'ENOENT') throw error;
-    throw new CannotCreate(IMAGE_MISSING, `The image ${path} is no longer there. The container waits for it`);
-  }
-}
+/** Time for a large pull. An image in a folder that compute nodes lack must not hold the allocation for days. */
+const IMAGE_WAIT_MINUTES = 30;
 
 /** Starts a pod's containers in Apptainer on this host. */
 export class ApptainerHost {
   /** The folder of each container's latest run. */
   readonly #folders = new Map<string, string>();
   readonly #latest = new Map<string, EnterableContainer>();
+  /** By path: when an image was first found gone. */
+  readonly #missingSinceMs = new Map<string, number>();
   readonly #limit = pLimit(STARTS_AT_ONCE);
 
   constructor(readonly context: ApptainerContext) {}
@@ -41,7 +35,7 @@ export class ApptainerHost {
     const image = given ?? this.context.settings.images[container.name];
     if (!image) throw new Error(`the plan has no image for container ${container.name}`);
     checkNonRoot(this.context.pod, spec, image.user);
-    checkPresent(image);
+    this.#checkPresent(image);
     return image;
   }
 
@@ -56,6 +50,21 @@ export class ApptainerHost {
     });
     this.#latest.set(name, container);
     return container;
+  }
+
+  /** A scratch file system may purge an image while its job is queued, which must not cost the place in the queue. */
+  #checkPresent({ path }: PlannedImage): void {
+    try {
+      statRealPath(path);
+      this.#missingSinceMs.delete(path);
+    } catch (error) {
+      if (errnoOf(error) !== 'ENOENT') throw error;
+      const sinceMs = this.#missingSinceMs.get(path) ?? Date.now();
+      this.#missingSinceMs.set(path, sinceMs);
+      const fact = `The compute node finds no image at ${path}`;
+      if (Date.now() - sinceMs > IMAGE_WAIT_MINUTES * 60_000) throw new Error(fact, { cause: error });
+      throw new CannotCreate(IMAGE_MISSING, `${fact}. The container waits up to ${IMAGE_WAIT_MINUTES} minutes for it`);
+    }
   }
 
   #pidNamespaceOf({ container: { targetContainer } }: Launch): string | undefined {

@@ -78,10 +78,9 @@ export class MountedImage {
     this.#helper.process.kill();
   }
 
-  async #stage({ folder, userNamespace, mounts, writable }: ImageRequest): Promise<void> {
-    const { scripts, empty, overlay } = RUN_FOLDER;
-    const layer = writable ? [`${overlay}/upper`, `${overlay}/work`] : [];
-    for (const name of [scripts, empty, ...layer]) mkdirSync(join(folder, name), { recursive: true });
+  async #stage({ folder, userNamespace, mounts }: ImageRequest): Promise<void> {
+    const { scripts, empty } = RUN_FOLDER;
+    for (const name of [scripts, empty]) mkdirSync(join(folder, name), { recursive: true });
     writeFileSync(join(folder, scripts, '00-podferry.sh'), WAIT_SCRIPT);
     await this.#helper.enter(userNamespace);
     await this.#helper.unshare('mnt');

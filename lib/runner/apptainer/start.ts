@@ -144,15 +144,20 @@ export class ContainerStart {
 
   /** Whether the root has the runner's writable layer. Where it cannot have, it gets Apptainer's. */
   async #mountRoot(init: SyscallProcess, mounts: CheckedMount[]): Promise<boolean> {
-    const { folder, image } = this.#request;
-    const layer = join(folder, RUN_FOLDER.stage, LAYER);
-    for (const name of ['upper', 'work', 'root']) mkdirSync(join(layer, name), { recursive: true });
-    this.#warnings.push(...(await mirrorForeignFolders(image.path, join(layer, 'upper'))));
+    this.#warnings.push(...(await this.#makeLayer(join(RUN_FOLDER.stage, LAYER))));
     await this.#mountImage(init, mounts, false);
     if (await addWritableLayer(init)) return true;
+    await this.#makeLayer(RUN_FOLDER.overlay);
     await this.#mountImage(init, mounts, true);
     if (!isOnOverlay(init)) throw new Error(NO_OVERLAY);
     return false;
+  }
+
+  /** Makes an overlay's folders at this place in the run's folder, and gives any warning about its image. */
+  #makeLayer(place: string): Promise<Cause[]> {
+    const { folder, image } = this.#request;
+    for (const name of ['upper', 'work', 'root']) mkdirSync(join(folder, place, name), { recursive: true });
+    return mirrorForeignFolders(image.path, join(folder, place, 'upper'));
   }
 
   async #mountImage(init: SyscallProcess, mounts: CheckedMount[], writable: boolean): Promise<void> {

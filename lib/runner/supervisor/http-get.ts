@@ -8,6 +8,11 @@ const MAX_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];
 const BODY_BYTES = 10 * 1024;
 const HEADER_BYTES = 1024 * 1024;
+/** A status line and headers as Go reads them. Node refuses some, such as a name with a space or a repeated length. */
+const HEAD_FOR_GO = /^HTTP\/\d\.\d +(\d{3})(?: .*)?\r?\n(?:[\w -]+:.*\r?\n)*\r?\n/;
+const REFUSED_HEAD = ['HPE_INVALID_HEADER_TOKEN', 'HPE_INVALID_STATUS', 'HPE_UNEXPECTED_CONTENT_LENGTH'];
+
+type Reply = Pick<IncomingMessage, 'statusCode' | 'headers'>;
 
 /** The request of a probe or a hook. */
 export interface HttpCall {
@@ -56,7 +61,15 @@ async function skipBody(response: IncomingMessage): Promise<void> {
   }
 }
 
-async function ask(call: HttpCall, url: URL): Promise<IncomingMessage> {
+/** For `catch`: a reply that only Node's parser finds fault with must not get a healthy container killed. */
+function asGoReadsIt(error: unknown): Reply {
+  const { code = '', rawPacket } = error as { code?: string; rawPacket?: Buffer };
+  const status = REFUSED_HEAD.includes(code) && HEAD_FOR_GO.exec(rawPacket?.toString('latin1') ?? '')?.[1];
+  if (!status) throw error;
+  return { statusCode: Number(status), headers: {} };
+}
+
+async function ask(call: HttpCall, url: URL): Promise<Reply> {
   const isSecure = url.protocol === 'https:';
   const socket = await call.connect(Number(url.port) || (isSecure ? 443 : 80));
   try {
@@ -85,7 +98,7 @@ async function ask(call: HttpCall, url: URL): Promise<IncomingMessage> {
 export async function httpGet(call: HttpCall): Promise<number> {
   let { url } = call;
   for (let requests = 0; requests < MAX_REDIRECTS; requests++) {
-    const { statusCode = 0, headers } = await ask(call, url);
+    const { statusCode = 0, headers } = await ask(call, url).catch(asGoReadsIt);
     if (!REDIRECTS.includes(statusCode) || headers.location === undefined) return statusCode;
     const next = new URL(headers.location, url);
     if (next.hostname !== url.hostname) return statusCode;
