@@ -200,7 +200,7 @@ describe("a pod's containers in Apptainer", () => {
     expect(ends.locked.exitCode).to.equal(1);
   });
 
-  it('start as the user that an entrypoint behind `sh -c` wants, or are warned that it may never get there', async () => {
+  it('start as the user that an entrypoint behind `sh -c` wants, or are warned of an endless loop', async () => {
     const entrypoint = (user) => `#!/bin/sh\nid -u; exit\nexec gosu ${user} "$0"\n`;
     const scripts = { 'known.sh': entrypoint('nobody'), 'unknown.sh': entrypoint('"$(owner)"') };
     const calling = (name) => sh(`cd / && exec /s/${name}.sh --flag`, { name, mounts: [at('s', '/s')] });

@@ -296,9 +296,10 @@ describe('the runner in Apptainer', () => {
 
   it('holds a container that runAsNonRoot forbids', async () => {
     const trial = await start({ securityContext: { runAsNonRoot: true }, containers: [sh('true')] });
+    const where = `(pod: "p_test(${trial.pod.uid})", container: main)`;
     expect((await trial.container(({ state }) => state.waiting)).state.waiting).to.eql({
       reason: 'CreateContainerConfigError',
-      message: `container has runAsNonRoot and image will run as root (pod: "p_test(${trial.pod.uid})", container: main)`,
+      message: `container has runAsNonRoot and image will run as root ${where}`,
     });
   });
 

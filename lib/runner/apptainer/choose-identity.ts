@@ -56,7 +56,7 @@ async function withOneUser(candidate: Candidate, tables: AccountTables, root: Id
   const cause = 'a container cannot change its user without subordinate ids, and this pod has none';
   const identity = user === undefined ? undefined : knownIdentity(tables, user);
   if (!identity) {
-    const message = `${script} runs itself again until it has left root, which may never happen: ${cause}. Set runAsUser`;
+    const message = `${script} runs itself again until it has left root, perhaps for ever: ${cause}. Set runAsUser`;
     return { ...root, warning: { reason: 'UserNotChanged', message } };
   }
   const message =
