@@ -115,6 +115,7 @@ describe("the runner's ranks, on Slurm", () => {
         touch "$1/$name"
         if [ -e /dev/$name ]; then mount --bind /dev/$name "$1/$name"; else mount --bind /dev/zero "$1/$name"; fi
       done
+      cp -P /dev/fd /dev/stdin /dev/stdout /dev/stderr "$1"
       mount --rbind "$1" /dev`;
     writeFileSync(join(spool, 'apinfo'), '');
     const script = `ls -d /dev/infiniband/* /dev/cxi* /dev/other ${spool}/* 2>/dev/null; head -c 1 /dev/cxi0 | wc -c`;
