@@ -13,11 +13,14 @@ import { tempDir, until } from '../support/index.js';
 const read = (folder, options, isRunning = async () => false) =>
   openLog(folder, { attempt: 0, previous: false, follow: false, timestamps: false, ...options }, isRunning);
 
+const opened = [];
+
 /** `write` waits until the disk has its text, and `stream` does not. */
 async function openWriter({ folder = tempDir(), attempt = 0, rotateBytes = 1e9, ...options } = {}) {
   const troubles = [];
   const onTrouble = (message) => troubles.push(message);
   const log = new LogWriter({ folder, attempt, rotateBytes, bufferBytes: 1e6, onTrouble, ...options });
+  opened.push(log);
   const stream = log.stream();
   const write = async (data) => {
     await stream(Buffer.from(data, 'latin1'));
@@ -28,6 +31,7 @@ async function openWriter({ folder = tempDir(), attempt = 0, rotateBytes = 1e9, 
 }
 
 describe("the runner's logs", () => {
+  afterEach(() => Promise.all(opened.splice(0).map((log) => log.close())));
   const piece = fc.oneof(
     fc.constantFrom('\n', '\n\n', '\r\n', ' F ', '\0\xff'),
     fc.string(),

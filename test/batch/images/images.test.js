@@ -20,7 +20,7 @@ import {
 } from '../../support/index.js';
 import { LOGIN, startRegistry } from './registry.js';
 import { busyboxTar, linkTo, tarOf, withStubRegistry, zstd } from './stub-registry.js';
-import { isDone, mainOf, onSite, podOf } from '../../slurm/site.js';
+import { idOf, isDone, mainOf, onSite, podOf } from '../../slurm/site.js';
 
 const sharedRegistry = shared(startRegistry);
 const DIGEST = `sha256:${'a'.repeat(64)}`;
@@ -221,11 +221,11 @@ describe('images on Slurm', () => {
     onSite({}, async (site) => {
       await registry.push('queued');
       const pod = await site.create(heldPod(`${registry.host}/queued:1`, 'IfNotPresent'));
-      const { id } = await site.wait(pod, isSubmitted);
+      const id = idOf(await site.wait(pod, isSubmitted));
       rmSync(cacheOf(site, 'entries'), { recursive: true });
       await site.slurm.run('scontrol', ['release', id]);
       const report = await site.wait(pod, isDone);
-      expect([report.id, mainOf(report).terminated.exitCode]).to.eql([id, 0]);
+      expect([idOf(report), mainOf(report).terminated.exitCode]).to.eql([id, 0]);
     }),
   );
 
