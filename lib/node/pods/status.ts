@@ -141,7 +141,9 @@ function containersAreDone(facts: StatusFacts, statuses: Statuses): boolean {
 export function isOver(facts: StatusFacts, statuses = currentStatuses(facts)): boolean {
   const { released, report, handedOver } = facts;
   if (released || !handedOver) return released;
-  return report?.done ?? (report?.failure !== undefined || containersAreDone(facts, statuses));
+  // Ended containers in a live pod's status are no news: its provider had said that the pod must not end yet.
+  if (!report) return false;
+  return report.done ?? (report.failure !== undefined || containersAreDone(facts, statuses));
 }
 
 function finalStatuses({ pod, report, failure: ownFailure, now }: StatusFacts, current: Statuses): Statuses {

@@ -57,6 +57,10 @@ describe('the pod controller, against a model', () => {
     expect(warnings).to.include.members(['Hung', 'BackendUnavailable']);
   });
 
+  it("waits across a restart for the backend's word on why a pod's containers ended", async () => {
+    expect(await play('verdictAfterRestart')).to.deep.equal(['Preempted', 'True']);
+  });
+
   it('lifts tolerations within a minute, but not those of a pod that ends sooner', async () => {
     expect(await play('tolerations')).to.deep.equal({ short: false, long: true });
   });

@@ -134,6 +134,24 @@ const SCENARIOS = {
     return { seen, warnings: world.events.filter(({ type }) => type === 'Warning').map(({ reason }) => reason) };
   },
 
+  async verdictAfterRestart() {
+    const world = await startWorld(PUSHING);
+    world.backend.firstReport = () => ({ containers: [exited(137)], done: false });
+    world.create('a', false);
+    await clock.tickAsync(3000);
+    world.faults.provider = 1;
+    world.backend.before.watchPods = () => Promise.reject(new Error('not yet'));
+    world.keepNodes(0);
+    world.startNode();
+    await clock.tickAsync(3000);
+    world.faults.provider = 0;
+    const failure = { reason: 'Preempted', message: 'it was preempted', disruption: true };
+    world.backend.set(world.backend.started[0], { done: true, failure });
+    await clock.tickAsync(10_000);
+    const pod = world.api.pods.get('a');
+    return [pod.status.reason, condition(pod, 'DisruptionTarget')?.status];
+  },
+
   async tolerations() {
     const world = await startWorld(PUSHING);
     const isLifted = (name) => world.api.pods.get(name).spec.tolerations !== undefined;
