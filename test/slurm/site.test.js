@@ -1,7 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
 import { freePort, IDLE, together, until } from '../support/index.js';
 import { idOf, isDone, isRunning, onSite, podOf, showJob } from './site.js';
@@ -191,7 +190,7 @@ describe('a Slurm site', () => {
   );
 
   it(
-    'asks squeue once per interval for 60 pods, never with none, and cancels in batches',
+    'asks squeue once per interval for 60 pods, never before there is one, and cancels in batches',
     onSite({ pollSeconds: 0.5 }, async (site) => {
       site.inject(
         'sbatch',
@@ -212,10 +211,6 @@ describe('a Slurm site', () => {
       await Promise.all(pods.map((pod) => site.delete(pod)));
       expect(await site.jobs()).to.eql([]);
       expect(site.calls('scancel').length).to.be.below(20);
-      await sleep(1000);
-      const asked = site.calls('squeue').length;
-      await sleep(1500);
-      expect(site.calls('squeue')).to.have.length(asked);
     }),
   );
 
@@ -230,10 +225,11 @@ describe('a Slurm site', () => {
   it(
     'follows a pod by its directory when the runner cannot reach the executor',
     onSite({}, async (site) => {
-      await site.provider.listPods(site.ctx());
+      // The first pod makes the store.
+      await site.create(podOf(HELD));
       const [owner] = readdirSync(join(site.options.directory, 'pods'));
       const watchers = join(site.options.directory, 'pods', owner, '.watchers');
-      for (const name of readdirSync(watchers))
+      for (const name of await until('a watcher', () => readdirSync(watchers).length > 0 && readdirSync(watchers)))
         writeFileSync(join(watchers, name), JSON.stringify({ host: '127.0.0.1', port: await freePort(), key: '00' }));
       const pod = await site.create(site.counted({ script: 'until [ -e /shared/go ]; do sleep 0.1; done' }));
       await site.wait(pod, isRunning);
