@@ -3,11 +3,13 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { Duplex } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
 import { callerKey } from '#lib/common/network/caller-key.js';
 import { NetworkSession } from '#lib/common/network/session.js';
-import { connectTcp, readLine, reset } from '#lib/common/network/streams.js';
+import { connectTcp, readLine, reset, splice } from '#lib/common/network/streams.js';
 import { dialDirect, serveDirect } from '#lib/runner/network/direct.js';
+import { RelaySocket } from '#lib/runner/network/relay-socket.js';
 import { Router } from '#lib/runner/network/router.js';
 import { freePort } from '../support/index.js';
 
@@ -50,6 +52,24 @@ describe("pods' connections", () => {
     await once(server.on('data', (chunk) => chunks.push(chunk)).resume(), 'end');
     server.end(Buffer.concat(chunks));
     expect((await buffer(caller)).equals(data)).to.equal(true);
+  });
+
+  it('pass whole through a reused buffer, to a reader that comes and goes', async () => {
+    const [[writer, inbound], [outbound, reader]] = await Promise.all([socketPair(), socketPair()]);
+    const relays = [inbound, outbound].map((socket) => RelaySocket.replace(socket));
+    expect(relays.every((relay) => relay instanceof RelaySocket)).to.equal(true);
+    const data = randomBytes(48 << 20);
+    writer.write('{}\n');
+    writer.end(data);
+    await readLine(relays[0]);
+    splice(...relays);
+    const chunks = [];
+    for await (const chunk of reader.iterator({ destroyOnReturn: false })) {
+      if (chunks.push(chunk) % 20 === 1) await sleep(10);
+    }
+    expect(Buffer.concat(chunks).equals(data)).to.equal(true);
+    reader.end('thanks');
+    expect(String(await buffer(writer))).to.equal('thanks');
   });
 
   it('are reset, and do not seem complete, when their session breaks', async () => {

@@ -15,6 +15,7 @@ import { Gateway } from './gateway.js';
 import { PortWatcher } from './listening-ports.js';
 import { NodeConnection } from './node-connection.js';
 import { PodDns } from './pod-dns.js';
+import { RelaySocket } from './relay-socket.js';
 import { Router } from './router.js';
 
 /** The job holds its allocation meanwhile, so it does not wait for ever. */
@@ -196,7 +197,8 @@ export class ClusterNetwork implements PodNetwork {
   }
 
   /** Keeps the pod's end of a connection where a bar can cut it. */
-  #track(connection: Duplex): Duplex {
+  #track(socket: Socket): Duplex {
+    const connection = RelaySocket.replace(socket);
     if (this.#standing.is === 'barred') reset(connection);
     if (!connection.destroyed)
       this.#connections.add(connection.once('close', () => this.#connections.delete(connection)));

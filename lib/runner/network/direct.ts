@@ -7,9 +7,12 @@ import type { Duplex } from 'node:stream';
 import { callerKey } from '../../common/network/caller-key.js';
 import type { DirectRoute } from '../../common/network/protocol.js';
 import { connectTcp, readLine, splice, writeLine } from '../../common/network/streams.js';
+import { RelaySocket } from './relay-socket.js';
 
 const CONNECT_MS = 3000;
 const GREETING_MS = 10_000;
+/** So that a connection to a compute node that has died does not stay for ever. */
+const KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 30_000 };
 
 export interface DirectCall {
   from: string;
@@ -53,7 +56,7 @@ async function greet<T>(socket: Socket, exchange: () => Promise<T>): Promise<T> 
 
 /** Calls a port of another pod at the site. Throws if its runner cannot be reached. */
 export async function dialDirect({ host, port, key }: DirectRoute, call: DirectCall): Promise<DirectVerdict> {
-  const socket = await connectTcp({ host, port, keepAlive: true, keepAliveInitialDelay: 30_000 }, CONNECT_MS);
+  const socket = RelaySocket.replace(await connectTcp({ host, port, ...KEEP_ALIVE }, CONNECT_MS));
   return greet(socket, async () => {
     const theirs = (await readLine<Greeting>(socket)).nonce;
     const nonce = newNonce();
@@ -89,13 +92,10 @@ export async function serveDirect(
     if (typeof taken === 'string') socket.destroySoon();
     else splice(socket, taken);
   };
-  const server = createServer(
-    { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 },
-    (socket) => {
-      socket.on('error', () => undefined);
-      greet(socket, () => answer(socket)).catch(() => undefined);
-    },
-  );
+  const server = createServer({ allowHalfOpen: true, noDelay: true, ...KEEP_ALIVE }, (accepted) => {
+    const socket = RelaySocket.replace(accepted.on('error', () => undefined));
+    greet(socket, () => answer(socket)).catch(() => undefined);
+  });
   await once(server.listen({ host, port: 0, backlog: 4096 }), 'listening');
   server.on('error', () => undefined);
   const { port } = server.address() as AddressInfo;

@@ -9,6 +9,7 @@ import { GATEWAY_ADDRESS } from './devices.js';
 import { type DirectCall, dialDirect } from './direct.js';
 import type { NodeConnection } from './node-connection.js';
 import type { PodDns } from './pod-dns.js';
+import { RelaySocket } from './relay-socket.js';
 
 /** How long a route to another pod is used without asking the node again, and how long one that failed is left out. */
 const ROUTE_MS = 30_000;
@@ -50,7 +51,7 @@ export class Router {
     const isSiteDns = address === GATEWAY_ADDRESS && port === DNS_PORT;
     if (isSiteDns) return connectTcp({ host: this.#options.dns.siteServers[0], port });
     if (address === GATEWAY_ADDRESS || isUnroutable(address)) throw new Error(`${address} is no address to call`);
-    return connectTcp({ host: address, port });
+    return RelaySocket.replace(await connectTcp({ host: address, port }));
   }
 
   async #dialInCluster({ from, to: address, port }: DirectCall): Promise<Duplex> {
