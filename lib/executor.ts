@@ -21,7 +21,10 @@ export const serveOptionsSchema = z
   .strictObject({ ...listenShape, interlink: z.boolean().default(false) })
   .check(...listenChecks);
 
-const objectsSchema = z.object({ provider: objectWithMethods<Provider>('createPod', 'deletePod', 'listPods'), logger: loggerOption });
+const objectsSchema = z.object({
+  provider: objectWithMethods<Provider>('createPod', 'deletePod', 'listPods'),
+  logger: loggerOption,
+});
 
 /**
  * Offers a provider to `RemoteProvider`s, and resolves once it listens.

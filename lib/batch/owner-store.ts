@@ -5,7 +5,7 @@ import { type Owner, ProviderError } from '../provider/index.js';
 import { OwnerPods, type OwnerSite } from './owner-pods.js';
 import { noteAsked } from './store/inventory.js';
 import { PodStore } from './store/pod-store.js';
-import type { Presence } from './store/store-identity.js';
+import type { FoundStore } from './store/store-identity.js';
 
 const ASKED_NOTED_EVERY_MS = 60_000;
 
@@ -35,7 +35,7 @@ export class OwnerStore {
   }
 
   /** Throws unless the store can be used, and is `backend` if that is given. With `make`, it then exists. */
-  async enter(backend: string | undefined, { make = false } = {}): Promise<Presence> {
+  async enter(backend: string | undefined, { make = false } = {}): Promise<FoundStore> {
     const { id, exists } = await this.#check();
     if (backend !== undefined && backend !== id) throw this.#refuse(backend, { id, exists });
     if (!exists && make) {
@@ -59,7 +59,7 @@ export class OwnerStore {
     await (await this.#listener)?.close();
   }
 
-  async #check(): Promise<Presence> {
+  async #check(): Promise<FoundStore> {
     const { logger } = this.#site;
     try {
       const presence = await this.#store.identity.check();
@@ -73,7 +73,7 @@ export class OwnerStore {
     }
   }
 
-  #refuse(backend: string, { id, exists }: Presence): Error {
+  #refuse(backend: string, { id, exists }: FoundStore): Error {
     const found = exists ? `holds the store ${id}` : 'holds no store';
     const clash = `the call is for the store ${backend}, but ${this.#store.path} ${found}`;
     const message = `${clash}: check the setting "directory"`;

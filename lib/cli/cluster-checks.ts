@@ -8,7 +8,7 @@ import {
   neededPermissions,
   type Permission,
 } from '../node/kube/permissions.js';
-import { preflight, type Settings } from '../node/preflight.js';
+import { preflight, type NodeFileSettings } from '../node/preflight.js';
 import type { Finding } from '../provider/index.js';
 
 const NODE_USER = 'system:node:';
@@ -51,7 +51,7 @@ function checkNodeIdentity(user: string, name: string): Finding {
 
 async function checkRights(
   client: KubeClient,
-  { name, namespaces, server, provisionVolumes }: Settings,
+  { name, namespaces, server, provisionVolumes }: NodeFileSettings,
   user: string,
 ): Promise<Finding[]> {
   const needed = neededPermissions({ name, namespaces, requestsCertificate: server.requestCertificate });
@@ -66,7 +66,7 @@ async function checkRights(
 }
 
 /** Whatever else would make the node refuse to start. */
-function checkStart(client: KubeClient, node: Settings): Promise<Finding> {
+function checkStart(client: KubeClient, node: NodeFileSettings): Promise<Finding> {
   const check = 'node settings';
   const { signal } = new AbortController();
   setMaxListeners(0, signal);
@@ -77,7 +77,9 @@ function checkStart(client: KubeClient, node: Settings): Promise<Finding> {
 }
 
 /** Checks the API server and each right of the node. Also gives the server's URL, if the credentials name one. */
-export async function checkCluster(node: Settings): Promise<{ findings: Finding[]; server: string | undefined }> {
+export async function checkCluster(
+  node: NodeFileSettings,
+): Promise<{ findings: Finding[]; server: string | undefined }> {
   const { kubeconfig, context, requestTimeoutSeconds } = node;
   const client = new KubeClient({ kubeconfig, context, requestTimeoutSeconds });
   const check = 'API server';

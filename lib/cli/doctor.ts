@@ -3,7 +3,7 @@ import { isIPv6 } from 'node:net';
 import { messageOf } from '../common/logger.js';
 import { decodeText } from '../common/text.js';
 import { withDeadline } from '../common/time.js';
-import type { Settings } from '../node/preflight.js';
+import type { NodeFileSettings } from '../node/preflight.js';
 import type { Finding, Logger } from '../provider/index.js';
 import { type ListenSettings, objectionTo } from '../link/executor/options.js';
 import { checkCluster } from './cluster-checks.js';
@@ -74,7 +74,7 @@ async function checkProvider(
   }
 }
 
-function addressForPods(node: Settings | undefined): string | undefined {
+function addressForPods(node: NodeFileSettings | undefined): string | undefined {
   const { host, port } = node?.podApiServer ?? {};
   return host && `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
 }

@@ -3,7 +3,7 @@ import { KubeClient } from '../node/kube/client.js';
 import { collectionPath } from '../node/kube/objects.js';
 import { LEASE_NAMESPACE } from '../node/kube/permissions.js';
 import { conditionOf, HANDED_OVER } from '../node/pods/conditions.js';
-import type { Settings } from '../node/preflight.js';
+import type { NodeFileSettings } from '../node/preflight.js';
 import type { Pod } from '../provider/index.js';
 import { isLongAgo, type StatusRow } from './status-rows.js';
 
@@ -40,7 +40,7 @@ async function lastRenewal(client: KubeClient, node: string): Promise<string | u
 }
 
 /** The node's pods, read with the node's own credentials. */
-export async function rowsInCluster(node: Settings): Promise<StatusRow[]> {
+export async function rowsInCluster(node: NodeFileSettings): Promise<StatusRow[]> {
   const { name, namespaces = [undefined], kubeconfig, context, requestTimeoutSeconds } = node;
   const client = new KubeClient({ kubeconfig, context, requestTimeoutSeconds });
   const query = new URLSearchParams({ fieldSelector: `spec.nodeName=${name}` }).toString();

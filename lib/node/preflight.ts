@@ -18,8 +18,8 @@ import type { Service } from './resolve/services.js';
 import type { nodeOptionsSchema } from './virtual-node-options.js';
 
 /** A node's settings, as a configuration file gives them. */
-export type Settings = z.output<typeof nodeOptionsSchema>;
-type CheckedSettings = Omit<Settings, 'kubeconfig'>;
+export type NodeFileSettings = z.output<typeof nodeOptionsSchema>;
+type CheckedSettings = Omit<NodeFileSettings, 'kubeconfig'>;
 
 const RETRY = { retries: 5, firstMs: 300, maxMs: 4000 };
 

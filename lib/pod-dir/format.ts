@@ -47,7 +47,7 @@ export interface PodRecord {
 }
 
 /** Who has the one right to run the pod. */
-export interface Claim {
+export interface RunClaim {
   by: 'runner' | 'executor';
   /** Tells claimants apart. */
   id: string;

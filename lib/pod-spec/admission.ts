@@ -3,7 +3,7 @@ import {
   CONTAINER,
   type FieldRule,
   INIT_CONTAINER,
-  type Outcome,
+  type FieldOutcome,
   POD_SPEC,
   PROJECTED_KINDS,
   VOLUME_FEATURES,
@@ -18,7 +18,7 @@ export const DEFAULT_FEATURES: readonly Feature[] = ['files', 'emptyDir', 'initC
 /** A field that a pod uses, the feature that honours it if any does, and what happens without that feature. */
 interface Use {
   field: string;
-  otherwise: Outcome;
+  otherwise: FieldOutcome;
   feature?: Feature;
 }
 
@@ -88,7 +88,7 @@ function usesOf(pod: Pod): Use[] {
   return uses;
 }
 
-function unmet(uses: Use[], outcome: Outcome, features: readonly Feature[]): string[] {
+function unmet(uses: Use[], outcome: FieldOutcome, features: readonly Feature[]): string[] {
   const isMet = ({ feature }: Use): boolean => feature !== undefined && features.includes(feature);
   const fields = uses.filter((use) => use.otherwise === outcome && !isMet(use)).map(({ field }) => field);
   return [...new Set(fields)];

@@ -3,7 +3,7 @@ import { divideRoundingUp, quantityInNanos } from './quantity.js';
 import type { Pod } from '../provider/index.js';
 
 /** What a pod can be told of the place where it runs. */
-export interface Placement {
+export interface HostFacts {
   hostIP: string;
   /** The address, or the marker that stands for it. */
   podIP: string;
@@ -44,7 +44,7 @@ const formatMap = (map: Record<string, string> = {}): string =>
     .join('\n');
 
 /** The value of a `fieldRef`. */
-export function fieldValue({ metadata, spec }: Pod, fieldPath: string, placement: Placement): string {
+export function fieldValue({ metadata, spec }: Pod, fieldPath: string, placement: HostFacts): string {
   const [, mapName, key] = /^metadata\.(labels|annotations)(?:\['(.*)'\])?$/.exec(fieldPath) ?? [];
   if (mapName !== undefined) {
     const map = metadata[mapName as 'labels' | 'annotations'] ?? {};
@@ -81,7 +81,7 @@ const firstNonZero = (...quantities: (string | undefined)[]): bigint =>
 export function resourceValue(
   pod: Pod,
   ref: { containerName?: string; resource: string; divisor?: string },
-  placement: Placement,
+  placement: HostFacts,
 ): string {
   const container = allContainers(pod).find(({ name }) => name === ref.containerName);
   if (!container) throw new Error(`container ${ref.containerName} not found`);

@@ -2,11 +2,11 @@
 import type { Feature } from '../provider/index.js';
 
 /** What happens to a pod that uses a field which its provider cannot honour. */
-export type Outcome = 'warn' | 'refuse';
+export type FieldOutcome = 'warn' | 'refuse';
 
 export interface FieldRule {
   /** Absent for a field that every provider honours, or that Kubernetes itself acts on. */
-  otherwise?: Outcome;
+  otherwise?: FieldOutcome;
   /** The feature that honours the field. Absent if none does. */
   feature?: Feature;
   /** Whether this value asks for anything. Default: all but `false` and what is empty. */
@@ -16,7 +16,7 @@ export interface FieldRule {
   /** The rules for an object's fields, or for those of each object in a list. */
   fields?: FieldRules;
   /** What happens for a field that `fields` lacks. Default: a warning. */
-  others?: Outcome;
+  others?: FieldOutcome;
 }
 
 export type FieldRules = Record<string, FieldRule | FieldRule[]>;

@@ -3,7 +3,7 @@ import { allContainers } from './pods.js';
 import { DEFAULT_FILE_MODE, type Projection, projectFiles, type SourceKind, type SourceReader } from './projection.js';
 import { parseQuantity } from './quantity.js';
 import type { Pod, ResolvedVolume, VolumeFile } from '../provider/index.js';
-import { fieldValue, type Placement, resourceValue } from './downward.js';
+import { fieldValue, type HostFacts, resourceValue } from './downward.js';
 
 type ProjectedSource = NonNullable<NonNullable<Volume['projected']>['sources']>[number];
 export type TokenProjection = NonNullable<ProjectedSource['serviceAccountToken']>;
@@ -15,7 +15,7 @@ const OWNER_ONLY = 0o600;
 export interface VolumeInputs {
   pod: Pod;
   sources: SourceReader;
-  placement: Placement;
+  placement: HostFacts;
   token(projection: TokenProjection): Promise<{ token: string; expiresAt: Date }>;
 }
 

@@ -65,7 +65,10 @@ describe("an author's mistake is named:", () => {
     ['provider: expected an object with the methods deletePod, listPods', () => serveProvider({ createPod() {} })],
     ['host: expected a host without a port', () => serveProvider(new MemoryProvider(), { host: 'localhost:80' })],
     ['logger: expected an object with the methods', () => new RemoteProvider({ url: 'http://a', logger: () => {} })],
-    ['dir: unknown key; did you mean "directory"?', () => parseOptions(z.strictObject({ directory: z.any() }), { dir: 1 }, 'x')],
+    [
+      'dir: unknown key; did you mean "directory"?',
+      () => parseOptions(z.strictObject({ directory: z.any() }), { dir: 1 }, 'x'),
+    ],
     ['sharedDirectory: unknown key', () => behavesLikeAProvider(() => ({}), { sharedDirectory: '/x' })],
     ['container: unknown key; did you mean "containers"?', () => buildPod({ container: [] })],
   ];

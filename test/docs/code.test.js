@@ -38,7 +38,8 @@ function blocksOf(page) {
 function writeProject(dir, blocks) {
   mkdirSync(join(dir, 'node_modules'));
   symlinkSync(ROOT, join(dir, 'node_modules/podferry'));
-  for (const name of ['@kubernetes', '@types', 'zod']) symlinkSync(join(ROOT, 'node_modules', name), join(dir, 'node_modules', name));
+  for (const name of ['@kubernetes', '@types', 'zod'])
+    symlinkSync(join(ROOT, 'node_modules', name), join(dir, 'node_modules', name));
   writeFileSync(join(dir, 'package.json'), JSON.stringify({ type: 'module' }));
   writeFileSync(join(dir, 'tsconfig.json'), JSON.stringify({ compilerOptions: COMPILER_OPTIONS }));
   for (const { file, code } of blocks) {

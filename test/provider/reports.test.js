@@ -73,7 +73,9 @@ describe('a report of any shape', () => {
           return namesOf(await t.wait(ready, name));
         };
         const [healthy, named, ...damaged] = await Promise.all(['healthy', 'named', ...DAMAGED_PODS].map(run));
-        const samples = damaged.map((names, seed) => fc.sample(damagedReports(names), { seed, numRuns: REPORTS_PER_POD }));
+        const samples = damaged.map((names, seed) =>
+          fc.sample(damagedReports(names), { seed, numRuns: REPORTS_PER_POD }),
+        );
         for (let round = 0; round < REPORTS_PER_POD; round += 1) {
           damaged.forEach(({ uid }, index) => script.set(uid, samples[index][round]));
           const listed = script.lists;
@@ -87,7 +89,9 @@ describe('a report of any shape', () => {
         script.set(healthy.uid, inState(healthy, { terminated: { exitCode: 0 }, running: null }));
         expect((await t.wait(ended, 'healthy')).status.phase).to.equal('Succeeded');
         const warningsOf = async (name) =>
-          (await t.events()).filter(({ involvedObject, message }) => involvedObject.name === name && /not valid/.test(message));
+          (await t.events()).filter(
+            ({ involvedObject, message }) => involvedObject.name === name && /not valid/.test(message),
+          );
         const [warning, ...more] = await until('the warning', async () => {
           const warnings = await warningsOf('named');
           return warnings.length > 0 && warnings;

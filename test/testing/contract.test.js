@@ -44,7 +44,10 @@ describe('the contract is kept by', () => {
   const providers = {
     memory: [() => memory, { runsCommands: false, hooks: SIMULATED_HOOKS }],
     process: [() => processProvider({ directory: processDir }, silentLogger), { sharedDir, hooks: ALL_HOOKS }],
-    Slurm: [() => slurmProvider(slurmOptions, silentLogger), { sharedDir, image: IMAGE, hooks: [...ALL_HOOKS, 'createVolume'] }],
+    Slurm: [
+      () => slurmProvider(slurmOptions, silentLogger),
+      { sharedDir, image: IMAGE, hooks: [...ALL_HOOKS, 'createVolume'] },
+    ],
   };
   for (const [name, [makeProvider, options]] of Object.entries(providers)) {
     for (const [way, make] of Object.entries({ directly: makeProvider, 'over the link': overTheLink(makeProvider) })) {

@@ -8,7 +8,7 @@ import { computeNodeOf, flavorFlags, namespaceFlags } from '../placement.js';
 import { fixForStart, fixForSubmission, USER_NAMESPACES_FIX } from './fixes.js';
 import type { NodeCheck } from './node-check.js';
 import { hasProgramFor, withTinyImage, writeTinyImage } from './tiny-image.js';
-import { OTHER_USER, runTrial, type Trial, TRIAL_NAME, trialPod } from './trial-pod.js';
+import { OTHER_USER, runTrial, type TrialResult, TRIAL_NAME, trialPod } from './trial-pod.js';
 
 const NODE_CHECK = new URL('node-check.js', import.meta.url);
 const RUNNER = new URL('../../../lib/runner/runner.cjs', import.meta.url);
@@ -21,7 +21,7 @@ const JOB_FIX =
   'Check `node` and `prologue`. Compute nodes must have Node, and mount `directory`, writable, under the same path.';
 
 /** One visit to a partition, or without one to where pods go by default. */
-export interface Visit {
+export interface PartitionVisit {
   partition: string | undefined;
   /** A new folder inside the shared one, for all that the visit writes. */
   folder: string;
@@ -31,7 +31,7 @@ export interface Visit {
 }
 
 /** The site's settings, made to keep the trial apart from real pods, and to send it to the partition. */
-function trialSettings(settings: Settings, { partition, folder }: Visit): Settings {
+function trialSettings(settings: Settings, { partition, folder }: PartitionVisit): Settings {
   const rule = settings.namespaces['*'];
   return {
     ...settings,
@@ -49,7 +49,7 @@ function computeNodeFor(settings: Settings): ComputeNode {
   return computeNodeOf(valueOf(flags, 'partition'), settings);
 }
 
-function jobFinding({ report, setback }: Trial, waitSeconds: number): Finding {
+function jobFinding({ report, setback }: TrialResult, waitSeconds: number): Finding {
   const failed = (detail: string, fix: string): Finding => ({ check: JOB, ok: false, detail, fix });
   const refusal = setback ?? (report?.failure?.reason === 'SubmissionRejected' ? report.failure : undefined);
   if (refusal) return failed(refusal.message ?? '', fixForSubmission(refusal.message ?? ''));
@@ -73,7 +73,7 @@ function startFinding(report: PodReport, container: string, user: number): Findi
 }
 
 /** Runs a pod there as the executor would. Its job first looks at the compute node, so that it queues only once. */
-export async function checkPartition(site: Settings, visit: Visit): Promise<Finding[]> {
+export async function checkPartition(site: Settings, visit: PartitionVisit): Promise<Finding[]> {
   const { folder, apiServer, waitSeconds, logger } = visit;
   const settings = trialSettings(site, visit);
   const node = computeNodeFor(settings);
@@ -100,7 +100,7 @@ export async function checkPartition(site: Settings, visit: Visit): Promise<Find
   const inspection = [node.node ?? process.execPath, program, JSON.stringify(nodeCheck)];
   // A short job gets through the queue sooner.
   const annotations = { 'slurm-job.vk.io/flags': '--time=5' };
-  const tryImage = (image: string, own: Settings): Promise<Trial> =>
+  const tryImage = (image: string, own: Settings): Promise<TrialResult> =>
     runTrial(trialPod(image, annotations), own, { inspection, waitSeconds, logger });
 
   const findings: Finding[] = [];

@@ -37,7 +37,7 @@ export function trialPod(image: string, annotations: Record<string, string>, gpu
 }
 
 /** How far a pod got. */
-export interface Trial {
+export interface TrialResult {
   report: PodReport | undefined;
   /** What it was found waiting for, in vain. */
   setback?: Partial<Cause>;
@@ -83,7 +83,7 @@ export async function runTrial(
   pod: ResolvedPod,
   settings: Settings,
   { inspection, waitSeconds, logger }: TrialOptions,
-): Promise<Trial> {
+): Promise<TrialResult> {
   const provider = new BatchProvider(
     new InspectingSlurm(settings, inspection),
     batchOptionsOf(settings, quieter(logger)),

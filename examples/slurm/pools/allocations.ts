@@ -6,7 +6,7 @@ import type { Settings } from '../options.js';
 import type { Slurm } from '../slurm.js';
 import { type JobRow, toBatchJob } from '../states.js';
 import { allocationRequestOf } from './allocation-request.js';
-import type { Demand } from './demand.js';
+import type { Backlog } from './demand.js';
 import type { AllocationStart, End } from './format.js';
 import type { AllocationState } from './pool-state.js';
 import type { RecordFolder } from './record-folder.js';
@@ -54,7 +54,7 @@ export class Allocations {
   }
 
   /** Does nothing if another executor has taken the name. Its errors are those of `BatchSystem.submit`. */
-  async submit(name: string, { waiting }: Demand, signal: AbortSignal): Promise<void> {
+  async submit(name: string, { waiting }: Backlog, signal: AbortSignal): Promise<void> {
     const { slurm, settings, storeAgent } = this.#site;
     const { node, commands } = waiting[0].recipe;
     const { flags, plan } = allocationRequestOf(waiting, settings);

@@ -7,7 +7,7 @@ import { type AllocationState, endOf, isWaiting, type PoolState, type TicketStat
 const TAKING_MS = 2000;
 
 /** The tickets of one key that wait, and the allocations that could serve them. */
-export interface Demand {
+export interface Backlog {
   waiting: [Ticket, ...Ticket[]];
   live: AllocationState[];
 }
@@ -16,17 +16,17 @@ export const waitingWith = (key: string, { tickets }: PoolState): TicketState[] 
   tickets.filter((each) => isWaiting(each) && each.ticket.key === key);
 
 /** That of the oldest ticket comes first. An incomplete group has none. */
-export function demandsOf(state: PoolState): Demand[] {
+export function demandsOf(state: PoolState): Backlog[] {
   const keys = new Set(state.tickets.filter(isWaiting).map(({ ticket }) => ticket.key));
   const demands = [...keys].map((key) => ({
-    waiting: waitingWith(key, state).map(({ ticket }) => ticket) as Demand['waiting'],
+    waiting: waitingWith(key, state).map(({ ticket }) => ticket) as Backlog['waiting'],
     live: state.allocations.filter(({ plan, end }) => plan.key === key && !end),
   }));
   return demands.filter(({ waiting }) => waiting.length >= (waiting[0].recipe.groupSize ?? 1));
 }
 
 /** How many more allocations the waiting tickets could fill. */
-export function shortfallOf({ waiting, live }: Demand, now: number): number {
+export function shortfallOf({ waiting, live }: Backlog, now: number): number {
   const [{ recipe }] = waiting;
   const isServed = live.some(({ phase }) => phase === 'ready');
   const left = isServed ? waiting.filter(({ madeAt }) => Math.abs(now - madeAt) > TAKING_MS) : waiting;
@@ -52,7 +52,7 @@ export function unwantedAllocations(state: PoolState): AllocationState[] {
 }
 
 /** The tickets whose only allocation failed before it could start a pod, as another would. */
-export function failureOf(demand: Demand, state: PoolState): { tickets: TicketState[]; end: End } | undefined {
+export function failureOf(demand: Backlog, state: PoolState): { tickets: TicketState[]; end: End } | undefined {
   const [{ key }] = demand.waiting;
   const end = state.allocations.findLast(({ plan }) => plan.key === key)?.end;
   if (!end?.cause || demand.live.length > 0) return undefined;

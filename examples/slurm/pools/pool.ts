@@ -7,7 +7,7 @@ import type { BatchJob } from 'podferry/runner';
 import type { JobRow } from '../states.js';
 import { Allocations, nextName, type PoolSite } from './allocations.js';
 import {
-  type Demand,
+  type Backlog,
   demandsOf,
   failureOf,
   queuedAllocations,
@@ -208,7 +208,7 @@ export class Pool {
   }
 
   /** Does one thing towards a demand, if any is due, and tells whether it did. */
-  async #meet(demand: Demand, state: PoolState): Promise<boolean> {
+  async #meet(demand: Backlog, state: PoolState): Promise<boolean> {
     const { key, recipe } = demand.waiting[0];
     const failure = failureOf(demand, state);
     if (failure) return this.#refuse(failure.tickets, failure.end);

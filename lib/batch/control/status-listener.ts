@@ -6,7 +6,7 @@ import type { Duplex } from 'node:stream';
 import { pause, withDeadline } from '../../common/time.js';
 import { errnoOf, uniqueSuffix, writeAtomically } from '../../pod-dir/files.js';
 import { jsonOf, readFrames } from '../../pod-dir/control/frames.js';
-import type { StatusMessage, Watcher } from '../../pod-dir/control/messages.js';
+import type { StatusMessage, StatusSubscriber } from '../../pod-dir/control/messages.js';
 import { listen } from '../../pod-dir/control/secure-socket.js';
 
 /** An executor rewrites its file this often, and one that has not for three times as long is dead. */
@@ -43,7 +43,7 @@ const briefly = (work: () => Promise<unknown>): Promise<unknown> =>
   withDeadline(DISK_MS, undefined, work).catch(() => undefined);
 
 /** Never makes the store itself, which would be made on the bare mount point of a disk that is away. */
-async function announce(folder: string, file: string, watcher: Watcher): Promise<void> {
+async function announce(folder: string, file: string, watcher: StatusSubscriber): Promise<void> {
   await mkdir(folder, { mode: 0o700 }).catch((error: unknown) => {
     if (errnoOf(error) !== 'EEXIST') throw error;
   });
@@ -59,7 +59,7 @@ export async function listenForStatus(
 ): Promise<{ close(): Promise<void> }> {
   const key = randomBytes(32).toString('hex');
   const server = await listen(address, key, (socket) => void receive(socket, onMessage));
-  const watcher: Watcher = { host: address ?? hostname(), port: server.port, key };
+  const watcher: StatusSubscriber = { host: address ?? hostname(), port: server.port, key };
   const file = join(folder, `${uniqueSuffix()}.json`);
   const closed = new AbortController();
   const tryToAnnounce = (): Promise<boolean> =>

@@ -4,7 +4,7 @@ import type { Duplex, Readable } from 'node:stream';
 import { withDeadline } from '../../common/time.js';
 import { ifAbsent, ifDamaged, readText, uniqueSuffix, writeAtomically, writeOnce } from '../../pod-dir/files.js';
 import {
-  type Claim,
+  type RunClaim,
   fileName,
   FILES,
   type PodRecord,
@@ -110,15 +110,15 @@ export class PodDirectory {
   }
 
   /** Who has the right to run the pod, if anyone has yet. A damaged claim may be a runner's. */
-  claimant(): Promise<Claim | undefined> {
-    return readFresh<Claim>(this.path, FILES.claim).catch(
-      (error: unknown): Claim => ifDamaged(error) ?? { by: 'runner', id: '' },
+  claimant(): Promise<RunClaim | undefined> {
+    return readFresh<RunClaim>(this.path, FILES.claim).catch(
+      (error: unknown): RunClaim => ifDamaged(error) ?? { by: 'runner', id: '' },
     );
   }
 
   /** Makes sure that no runner starts from now on. False means that one has started already. */
   async preventStart(): Promise<boolean> {
-    const own: Claim = { by: 'executor', id: uniqueSuffix() };
+    const own: RunClaim = { by: 'executor', id: uniqueSuffix() };
     const winner = await this.confirm(async () => {
       const earlier = await this.claimant();
       if (!earlier) await writeOnce(join(this.path, FILES.claim), JSON.stringify(own)).catch(ifAbsent);

@@ -11,7 +11,7 @@ import type { Owner } from '../../provider/index.js';
 import { storageUnavailable } from './storage-guard.js';
 
 /** Which store is at a path. One that does not exist yet has the id that it will be made with. */
-export interface Presence {
+export interface FoundStore {
   id: string;
   exists: boolean;
 }
@@ -57,7 +57,7 @@ export class StoreIdentity {
   }
 
   /** Throws while the store is away, hangs or is another. It makes no folder. */
-  async check(): Promise<Presence> {
+  async check(): Promise<FoundStore> {
     try {
       return await withDeadline(PATIENCE_MS, undefined, this.#look);
     } catch (error) {
@@ -75,7 +75,7 @@ export class StoreIdentity {
     return (await this.check()).id;
   }
 
-  async #identify(): Promise<Presence> {
+  async #identify(): Promise<FoundStore> {
     const id = await this.#readOrAdopt();
     if (this.#id !== undefined && id !== this.#id) {
       const found = id === undefined ? `its marker ${MARKER} is not there` : `it is now another store, ${id}`;

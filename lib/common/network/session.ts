@@ -9,11 +9,11 @@ const HEARTBEAT_SECONDS = 15;
 const SHARED_WINDOW_BYTES = 16 * 1024 * 1024;
 
 /** A reply, with the connection that the call opened, if it did. */
-export interface Outcome extends Pick<NetworkReply, 'direct' | 'answer'> {
+export interface CallOutcome extends Pick<NetworkReply, 'direct' | 'answer'> {
   connection?: Duplex;
 }
 
-export type CallHandler = (call: NetworkCall) => Promise<Outcome>;
+export type CallHandler = (call: NetworkCall) => Promise<CallOutcome>;
 
 /** Calls and connections in both directions over one stream, between the node and a runner or a stand-in. */
 export class NetworkSession {
@@ -36,7 +36,7 @@ export class NetworkSession {
   }
 
   /** Throws what the other end's handler threw. */
-  async call(call: NetworkCall): Promise<Outcome> {
+  async call(call: NetworkCall): Promise<CallOutcome> {
     const stream = this.#multiplexer.open();
     writeLine(stream, call);
     const reply = await readLine<NetworkReply>(stream).catch((error: unknown): NetworkReply => ({
@@ -67,7 +67,7 @@ async function answer(caller: Duplex, handle: CallHandler): Promise<void> {
 }
 
 /** The connection of a call that must have opened one. */
-export function connectionOf({ connection }: Outcome): Duplex {
+export function connectionOf({ connection }: CallOutcome): Duplex {
   if (!connection) throw new Error('the call opened no connection');
   return connection;
 }

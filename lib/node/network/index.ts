@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../../common/logger.js';
-import { NetworkSession, type Outcome, unknownCall } from '../../common/network/session.js';
+import { NetworkSession, type CallOutcome, unknownCall } from '../../common/network/session.js';
 import { connectTcp } from '../../common/network/streams.js';
 import { retry } from '../../common/retry.js';
 import { pause, untilAborted, whenAborted } from '../../common/time.js';
@@ -177,7 +177,7 @@ export class NodeNetwork {
     return session;
   }
 
-  async #answer(pod: Pod, session: NetworkSession, call: RunnerCall): Promise<Outcome> {
+  async #answer(pod: Pod, session: NetworkSession, call: RunnerCall): Promise<CallOutcome> {
     if (call.do === 'api') return { connection: await this.#dialApiServer() };
     if (!this.#membership) throw call.do === 'join' ? new Error('the node no longer offers it') : unknownCall(call);
     return this.#membership.answer(pod, session, call);

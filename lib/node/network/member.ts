@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import type { Duplex } from 'node:stream';
 import type { DirectRoute, NetworkCall, Standing } from '../../common/network/protocol.js';
-import { NetworkSession, type Outcome } from '../../common/network/session.js';
+import { NetworkSession, type CallOutcome } from '../../common/network/session.js';
 import type { Pod } from '../../provider/index.js';
 import { type StandInCall, parseStandInCall } from './calls.js';
 
@@ -76,7 +76,7 @@ export class Member {
     await once(this.#events, 'settled', { signal: AbortSignal.timeout(STAND_IN_WAIT_MS) }).catch(() => undefined);
   }
 
-  callStandIn(call: NetworkCall): Promise<Outcome> {
+  callStandIn(call: NetworkCall): Promise<CallOutcome> {
     if (!this.standIn || this.standing.is !== 'attached') throw new Error('the pod has no stand-in at present');
     return this.standIn.session.call(call);
   }
@@ -91,7 +91,7 @@ export class Member {
   }
 
   /** Whatever a stand-in says, it reaches only its own pod. */
-  async #answerStandIn(call: StandInCall): Promise<Outcome> {
+  async #answerStandIn(call: StandInCall): Promise<CallOutcome> {
     if (!this.runner || this.standing.is !== 'attached') throw new Error('the pod cannot be reached at present');
     return this.runner.session.call(call);
   }

@@ -2,14 +2,14 @@ import { isIPv4 } from 'node:net';
 import { callerKey } from '../../common/network/caller-key.js';
 import { type DirectTarget, NETWORK_VERSION, type Standing } from '../../common/network/protocol.js';
 import { inRanges } from '../../common/network/ranges.js';
-import { type NetworkSession, type Outcome, unknownCall } from '../../common/network/session.js';
+import { type NetworkSession, type CallOutcome, unknownCall } from '../../common/network/session.js';
 import type { Logger, Pod, PodReport } from '../../provider/index.js';
 import type { KubeClient } from '../kube/client.js';
 import type { EventRecorder } from '../kube/events.js';
 import type { RunnerCall } from './calls.js';
 import { Member } from './member.js';
 import { Policies } from './policies.js';
-import { type Endpoint, ServiceEndpoints } from './service-endpoints.js';
+import { type ServiceEndpoint, ServiceEndpoints } from './service-endpoints.js';
 import { ownerOf, standInLabels } from './stand-in-pod.js';
 import { StandInServer, type StandInTaker } from './stand-in-server.js';
 import { StandIns } from './stand-ins.js';
@@ -118,7 +118,7 @@ export class Membership {
   }
 
   /** Answers a call of the pod's runner. */
-  async answer(pod: Pod, session: NetworkSession, call: RunnerCall): Promise<Outcome> {
+  async answer(pod: Pod, session: NetworkSession, call: RunnerCall): Promise<CallOutcome> {
     if (call.do === 'join') return this.#join(pod, session, call);
     const member = this.#members.get(pod.metadata.uid);
     if (!member) throw new Error('the pod has not joined the cluster network');
@@ -136,7 +136,7 @@ export class Membership {
     }
   }
 
-  #join(pod: Pod, session: NetworkSession, { version, direct }: RunnerCall & { do: 'join' }): Outcome {
+  #join(pod: Pod, session: NetworkSession, { version, direct }: RunnerCall & { do: 'join' }): CallOutcome {
     if (version !== NETWORK_VERSION) throw new Error(`the node speaks version ${NETWORK_VERSION} of the network`);
     session.ended.throwIfAborted();
     const member = this.#members.get(pod.metadata.uid) ?? new Member(pod);
@@ -147,7 +147,7 @@ export class Membership {
     return {};
   }
 
-  async #dial(member: Member, { address, port, mayGoDirect }: RunnerCall & { do: 'dial' }): Promise<Outcome> {
+  async #dial(member: Member, { address, port, mayGoDirect }: RunnerCall & { do: 'dial' }): Promise<CallOutcome> {
     await member.awaitStandIn();
     const endpoints = mayGoDirect ? (this.#services.behind({ address, port }) ?? [{ address, port }]) : [];
     const chosen = endpoints[Math.floor(Math.random() * endpoints.length)];
@@ -157,7 +157,7 @@ export class Membership {
     return direct ? { direct } : member.callStandIn({ do: 'dial', address, port });
   }
 
-  async #directTarget(caller: Member, { address, port }: Endpoint): Promise<DirectTarget | undefined> {
+  async #directTarget(caller: Member, { address, port }: ServiceEndpoint): Promise<DirectTarget | undefined> {
     const peer = this.#byAddress.get(address);
     await peer?.awaitStandIn();
     if (caller.standing.is !== 'attached' || peer?.standing.is !== 'attached' || !peer.runner) return undefined;

@@ -13,7 +13,7 @@ const PROXIED = '!service.kubernetes.io/headless,!service.kubernetes.io/service-
 type Service = Wire<V1Service>;
 type Slice = Wire<V1EndpointSlice>;
 
-export interface Endpoint {
+export interface ServiceEndpoint {
   address: string;
   port: number;
 }
@@ -34,7 +34,7 @@ interface View<T> {
 const isTcp = ({ protocol = 'TCP' }: { protocol?: string }): boolean => protocol === 'TCP';
 
 /** The ready endpoints of a Service's port. There are none where kube-proxy would not simply pick one at random. */
-export function readyEndpoints({ metadata, spec }: Service, port: number, slices: Slice[]): Endpoint[] {
+export function readyEndpoints({ metadata, spec }: Service, port: number, slices: Slice[]): ServiceEndpoint[] {
   const servicePort = spec?.ports?.find((each) => isTcp(each) && each.port === port);
   if (!servicePort || spec?.sessionAffinity === 'ClientIP' || spec?.internalTrafficPolicy === 'Local') return [];
   const isOwn = (slice: Slice): boolean =>
@@ -74,7 +74,7 @@ export class ServiceEndpoints {
   }
 
   /** Undefined unless the address is known to be a Service's. */
-  behind({ address, port }: Endpoint): Endpoint[] | undefined {
+  behind({ address, port }: ServiceEndpoint): ServiceEndpoint[] | undefined {
     for (const { services, slices } of this.#scopes) {
       if (!services.isCurrent || !slices.isCurrent) continue;
       const service = [...services.objects.values()].find(({ spec }) => spec?.clusterIPs?.includes(address));

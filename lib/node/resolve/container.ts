@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import type { Volume } from '../../pod-spec/admission.js';
-import { fieldValue, type Placement, resourceValue } from '../../pod-spec/downward.js';
+import { fieldValue, type HostFacts, resourceValue } from '../../pod-spec/downward.js';
 import { expand } from '../../pod-spec/expand.js';
 import { resolveMounts } from '../../pod-spec/mounts.js';
 import type { Source, SourceKind, SourceReader } from '../../pod-spec/projection.js';
@@ -17,7 +17,7 @@ export interface ContainerInputs {
   pod: Pod;
   sources: SourceReader;
   serviceVariables: Variables;
-  placement: Placement;
+  placement: HostFacts;
   /** The volumes that the provider will get. */
   volumes: Volume[];
 }

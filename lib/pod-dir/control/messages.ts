@@ -34,6 +34,6 @@ export interface StatusMessage {
 }
 
 /** The file by which an executor asks runners for their statuses. */
-export interface Watcher extends Endpoint {
+export interface StatusSubscriber extends Endpoint {
   key: string;
 }

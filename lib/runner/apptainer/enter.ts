@@ -3,7 +3,7 @@ import { messageOf } from '../../common/logger.js';
 import { PR } from '../kernel/abi.js';
 import { SyscallProcess } from '../kernel/syscall-process.js';
 import { leadSession, openTerminal } from '../kernel/terminal.js';
-import { type Finding, checkProgram, placesOf } from '../process/command-line.js';
+import { type ProgramStatus, checkProgram, placesOf } from '../process/command-line.js';
 import type { HelperShell } from '../process/helper-shell.js';
 import type { Process, Wiring } from '../process/launcher.js';
 import { type Privileges, restrict } from './privileges.js';
@@ -31,7 +31,7 @@ export interface ContainerEntry {
 /** Where a program is looked for. */
 export type ProgramSearch = Pick<ContainerEntry, 'env' | 'cwd'>;
 
-async function look(target: SyscallProcess, path: string): Promise<Finding> {
+async function look(target: SyscallProcess, path: string): Promise<ProgramStatus> {
   if (!(await target.mayAccess(path))) return 'absent';
   const [isExecutable, isFolder] = await Promise.all([
     target.mayAccess(path, constants.X_OK),

@@ -21,7 +21,7 @@ const KEPT_CHARACTERS = 4096;
 const { SIGHUP, SIGINT, SIGTERM } = constants.signals;
 
 /** What Apptainer is to mount. */
-export interface ImageRequest {
+export interface MountRequest {
   settings: ApptainerPlan;
   userNamespace: string;
   folder: string;
@@ -60,7 +60,7 @@ export class MountedImage {
   }
 
   /** Runs Apptainer until `enter` has taken a copy of its mount namespace. Only its FUSE helpers stay after that. */
-  async mount(request: ImageRequest, enter: (namespace: string) => Promise<void>): Promise<void> {
+  async mount(request: MountRequest, enter: (namespace: string) => Promise<void>): Promise<void> {
     const { folder, settings, image, writable } = request;
     const { argv, env } = apptainerCommand(folder, settings, image, writable);
     await this.#stage(request);
@@ -78,7 +78,7 @@ export class MountedImage {
     this.#helper.process.kill();
   }
 
-  async #stage({ folder, userNamespace, mounts }: ImageRequest): Promise<void> {
+  async #stage({ folder, userNamespace, mounts }: MountRequest): Promise<void> {
     const { scripts, empty } = RUN_FOLDER;
     for (const name of [scripts, empty]) mkdirSync(join(folder, name), { recursive: true });
     writeFileSync(join(folder, scripts, '00-podferry.sh'), WAIT_SCRIPT);

@@ -2,7 +2,7 @@ import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { jsonFrame } from '../../pod-dir/control/frames.js';
-import type { StatusMessage, Watcher } from '../../pod-dir/control/messages.js';
+import type { StatusMessage, StatusSubscriber } from '../../pod-dir/control/messages.js';
 import { dial } from '../../pod-dir/control/secure-socket.js';
 import { readJson } from '../../pod-dir/files.js';
 import { waitAtMost } from '../supervisor/waiting.js';
@@ -19,7 +19,7 @@ const FAREWELL_MS = 1000;
 export class StatusSender {
   readonly #folder: string;
   /** By the name of the executor's file. They are remembered for when the folder is away. */
-  #watchers = new Map<string, Watcher>();
+  #watchers = new Map<string, StatusSubscriber>();
   #looking: Promise<void> | undefined;
   readonly #connections = new Map<string, Promise<Duplex | undefined>>();
 
@@ -50,16 +50,16 @@ export class StatusSender {
   }
 
   async #findWatchers(): Promise<void> {
-    const found = new Map<string, Watcher>();
+    const found = new Map<string, StatusSubscriber>();
     for (const name of (await readdir(this.#folder)).filter((each) => each.endsWith('.json'))) {
       const known = this.#watchers.get(name);
-      const watcher = known ?? (await readJson<Watcher>(join(this.#folder, name)).catch(() => undefined));
+      const watcher = known ?? (await readJson<StatusSubscriber>(join(this.#folder, name)).catch(() => undefined));
       if (watcher) found.set(name, watcher);
     }
     this.#watchers = found;
   }
 
-  async #connect(name: string, watcher: Watcher): Promise<Duplex | undefined> {
+  async #connect(name: string, watcher: StatusSubscriber): Promise<Duplex | undefined> {
     const forget = (): void => void this.#connections.delete(name);
     try {
       const socket = await dial(watcher, watcher.key);

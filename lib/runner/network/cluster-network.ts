@@ -4,7 +4,7 @@ import type { Duplex } from 'node:stream';
 import { messageOf } from '../../common/logger.js';
 import { parseResolvConf } from '../../common/network/dns.js';
 import { type Attachment, NETWORK_VERSION, type NetworkCall, type Standing } from '../../common/network/protocol.js';
-import { type Outcome, unknownCall } from '../../common/network/session.js';
+import { type CallOutcome, unknownCall } from '../../common/network/session.js';
 import { reset, splice } from '../../common/network/streams.js';
 import { Alarm, untilAborted, withDeadline } from '../../common/time.js';
 import { podHostname } from '../apptainer/pod-files.js';
@@ -175,7 +175,7 @@ export class ClusterNetwork implements PodNetwork {
     this.#news.ring();
   }
 
-  async #answer(call: NetworkCall): Promise<Outcome> {
+  async #answer(call: NetworkCall): Promise<CallOutcome> {
     if (call.do === 'accept') return { connection: await this.#connectIn(call.port, call.from) };
     if (call.do !== 'configure') throw unknownCall(call);
     this.#configure(call.standing);

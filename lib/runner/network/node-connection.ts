@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import type { Duplex } from 'node:stream';
 import type { NetworkCall } from '../../common/network/protocol.js';
-import { type CallHandler, NetworkSession, type Outcome } from '../../common/network/session.js';
+import { type CallHandler, NetworkSession, type CallOutcome } from '../../common/network/session.js';
 
 /** How long a call waits for a node or an executor that is restarting. */
 const SESSION_WAIT_MS = 30_000;
@@ -26,7 +26,7 @@ export class NodeConnection {
     this.#events.emit('session');
   }
 
-  async call(call: NetworkCall): Promise<Outcome> {
+  async call(call: NetworkCall): Promise<CallOutcome> {
     if (!this.isOpen)
       await once(this.#events, 'session', { signal: AbortSignal.timeout(SESSION_WAIT_MS) }).catch(() => undefined);
     if (!this.#session || !this.isOpen) throw new Error('the node has no connection to this pod');

@@ -32,7 +32,7 @@ export function siteEnv({ env, passEnv = [] }: RunPlan): Record<string, string> 
 }
 
 /** What is at a place where a program may be. */
-export type Finding = 'runnable' | 'present' | 'absent';
+export type ProgramStatus = 'runnable' | 'present' | 'absent';
 
 /** Where a process would look for a program. */
 export function placesOf(program: string, path: string, cwd: string): string[] {
@@ -41,7 +41,7 @@ export function placesOf(program: string, path: string, cwd: string): string[] {
 }
 
 /** Throws, in a container runtime's words, unless the program can be started from one of its places. */
-export function checkProgram(program: string, findings: Finding[]): void {
+export function checkProgram(program: string, findings: ProgramStatus[]): void {
   if (findings.includes('runnable')) return;
   const byPath = findings.includes('present') ? 'permission denied' : `stat ${program}: no such file or directory`;
   const cause = program.includes('/') ? byPath : 'executable file not found in $PATH';

@@ -1,14 +1,14 @@
 import { existsSync, mkdtempSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { RunPlan } from '../../pod-dir/plan.js';
-import { DEFAULT_PATH, type Finding, argvOf, checkProgram, placesOf, siteEnv } from './command-line.js';
+import { DEFAULT_PATH, type ProgramStatus, argvOf, checkProgram, placesOf, siteEnv } from './command-line.js';
 import type { HelperShell } from './helper-shell.js';
 import { type Launcher, type Process, type Wiring, wiringOf } from './launcher.js';
 import { findDescendant, signalIfAlive } from './process-tree.js';
 import { startProcess } from './spawn.js';
 import { onTerminal } from './terminal.js';
 
-function look(path: string): Finding {
+function look(path: string): ProgramStatus {
   const found = existsSync(path) && statSync(path);
   if (!found) return 'absent';
   return found.isFile() && (found.mode & 0o111) !== 0 ? 'runnable' : 'present';

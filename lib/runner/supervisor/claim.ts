@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { pause } from '../../common/time.js';
 import { readText, uniqueSuffix, writeOnce } from '../../pod-dir/files.js';
-import { type Claim, FILES } from '../../pod-dir/format.js';
+import { type RunClaim, FILES } from '../../pod-dir/format.js';
 import { isRemoved } from '../../pod-dir/marker.js';
 
 const REMOVAL_POLL_MS = 2000;
@@ -9,7 +9,7 @@ const REMOVAL_POLL_MS = 2000;
 /** Gives a function that tries to take the one right to run the pod. It can be called again after a failure. */
 export function claimant(directory: string, host: string): () => Promise<boolean> {
   const path = join(directory, FILES.claim);
-  const own = JSON.stringify({ by: 'runner', id: uniqueSuffix(), host, pid: process.pid } satisfies Claim);
+  const own = JSON.stringify({ by: 'runner', id: uniqueSuffix(), host, pid: process.pid } satisfies RunClaim);
   return async () => {
     try {
       return (await writeOnce(path, own)) === own;

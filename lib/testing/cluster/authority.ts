@@ -4,7 +4,7 @@ const HOUR_MS = 3_600_000;
 const YEAR_MS = 365 * 24 * HOUR_MS;
 
 /** Whom a certificate is for. With `hosts` it is a serving certificate, else a client's. */
-export interface Subject {
+export interface CertificateHolder {
   user: string;
   groups?: string[];
   hosts?: string[];
@@ -12,7 +12,7 @@ export interface Subject {
 
 /** A certificate authority that lives as long as one cluster. */
 export interface Authority extends KeyPair {
-  issue(subject: Subject): Promise<KeyPair>;
+  issue(subject: CertificateHolder): Promise<KeyPair>;
 }
 
 export async function createAuthority(): Promise<Authority> {
@@ -35,7 +35,7 @@ export async function createAuthority(): Promise<Authority> {
     ],
   });
 
-  async function issue({ user, groups = [], hosts }: Subject): Promise<KeyPair> {
+  async function issue({ user, groups = [], hosts }: CertificateHolder): Promise<KeyPair> {
     const {
       keys: { publicKey },
       key,

@@ -14,7 +14,7 @@ import { ADMIN_GROUPS, POD_NETWORK_FLAGS, prepareFlags } from './flags.js';
 const TOKEN_SECONDS = 365 * 24 * 3600;
 
 /** A user with a client certificate, or a ServiceAccount that exists. */
-export type Identity = { user: string; groups?: string[] } | { serviceAccount: string; namespace: string };
+export type ClusterUser = { user: string; groups?: string[] } | { serviceAccount: string; namespace: string };
 
 export interface ControlPlaneOptions {
   /** Added to the API server's flags; a repeated flag wins. */
@@ -39,7 +39,7 @@ export interface ControlPlane {
   /** Runs kubectl as the administrator and gives its output. */
   runKubectl(args: string[], input?: string): Promise<string>;
   /** Writes a kubeconfig and gives its path. */
-  kubeconfigFor(identity: Identity): Promise<string>;
+  kubeconfigFor(identity: ClusterUser): Promise<string>;
   /** Kills the API server. Its data and its port are kept. */
   stopApiServer(): Promise<void>;
   /** Resolves once it is ready again. */

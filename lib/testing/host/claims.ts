@@ -6,7 +6,7 @@ const PORTS = { from: 15_000, to: 30_000 };
 const PORT_TRIES = 200;
 
 /** Gives up a claim. */
-export type Release = () => void;
+export type ClaimRelease = () => void;
 
 function listen(options: ListenOptions): Promise<Server | undefined> {
   return new Promise((resolve, reject) => {
@@ -22,13 +22,13 @@ function listen(options: ListenOptions): Promise<Server | undefined> {
  * Claims a name for this process, or gives undefined if it is taken. The kernel frees it when the process dies, so none
  * goes stale.
  */
-export async function claim(name: string): Promise<Release | undefined> {
+export async function claim(name: string): Promise<ClaimRelease | undefined> {
   const server = await listen({ path: `\0podferry-${createHash('sha256').update(name).digest('hex')}` });
   return server && (() => void server.close());
 }
 
 /** A free port on loopback that no other test cluster will take, even while its server is down. */
-export async function claimPort(): Promise<{ port: number; release: Release }> {
+export async function claimPort(): Promise<{ port: number; release: ClaimRelease }> {
   for (let tries = 0; tries < PORT_TRIES; tries += 1) {
     const port = randomInt(PORTS.from, PORTS.to);
     const release = await claim(`port ${port}`);

@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { Writable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
-import { claimPort, type Release } from './claims.js';
+import { claimPort, type ClaimRelease } from './claims.js';
 import { Daemon } from './daemon.js';
 
 const JANITOR = fileURLToPath(new URL('janitor.js', import.meta.url));
@@ -19,7 +19,7 @@ const shortTmpdir = (): string => (/^[\w/.-]{1,40}$/.test(tmpdir()) ? tmpdir() :
 export class Workspace {
   readonly #janitor: ChildProcessByStdio<Writable, null, null>;
   readonly #daemons = new Set<Daemon>();
-  readonly #releases: Release[] = [];
+  readonly #releases: ClaimRelease[] = [];
   readonly #swept: Promise<unknown>;
 
   private constructor(

@@ -13,7 +13,7 @@ import { podferryImage } from '../network/node-images.js';
 import { REAL_NODE_NAME, type RealNode, startRealNode } from '../network/real-node.js';
 import { type Backend, startBackend } from './backends.js';
 import { SandboxFolder } from './folder.js';
-import type { Slurm } from './slurm.js';
+import type { TestSlurm } from './slurm.js';
 import { Supervised } from './supervised.js';
 import type { Sandbox, SandboxOptions, SandboxRole } from './types.js';
 
@@ -47,7 +47,7 @@ class Assembly {
   readonly #options: SandboxOptions;
   readonly #workspace: Workspace;
   readonly #folder: SandboxFolder;
-  readonly #clusters: (ControlPlane | Slurm | RealNode | undefined)[] = [];
+  readonly #clusters: (ControlPlane | TestSlurm | RealNode | undefined)[] = [];
   readonly #processes: Partial<Record<SandboxRole, Supervised>> = {};
   #account: Account | undefined;
   #namespace: ClusterNamespace | undefined;

@@ -8,7 +8,7 @@ import { findTools } from '../tools/index.js';
 import { DEBIAN_IMAGE, debianImage } from './debian-image.js';
 import type { SandboxFolder } from './folder.js';
 import { BUSYBOX_IMAGE, canMountSif, envForApptainer, type TestImage, testImages } from './images.js';
-import { type Slurm, type SlurmOptions, startSlurm } from './slurm.js';
+import { type TestSlurm, type TestSlurmOptions, startSlurm } from './slurm.js';
 
 export type ProviderName = 'slurm' | 'process' | 'memory';
 
@@ -20,13 +20,13 @@ export interface Backend {
   node?: object;
   /** Its entries in sandbox.json. */
   facts?: { slurmConf: string; slurmBin: string; apptainer: string; busyboxImage: string };
-  slurm?: Slurm;
+  slurm?: TestSlurm;
 }
 
 /** Slurm or Apptainer cannot be installed, or does not run on this machine. */
 export class BackendUnavailableError extends Error {}
 
-export interface BackendOptions extends SlurmOptions {
+export interface BackendOptions extends TestSlurmOptions {
   debianImage?: boolean;
 }
 

@@ -2,11 +2,11 @@ import { renameSync, writeFileSync } from 'node:fs';
 import { mkdir, realpath, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { removeTree } from '../../pod-dir/remove-tree.js';
-import { claim, type Release } from '../host/claims.js';
+import { claim, type ClaimRelease } from '../host/claims.js';
 
 /** The user's DIR. It may hold anything else, so only names that are plainly ours are ever removed. */
 export class SandboxFolder {
-  readonly #release: Release;
+  readonly #release: ClaimRelease;
   readonly factsFile: string;
   /** Kept from run to run. */
   readonly hostDir: string;
@@ -14,7 +14,7 @@ export class SandboxFolder {
   readonly stateDir: string;
   readonly logDir: string;
 
-  private constructor(dir: string, release: Release) {
+  private constructor(dir: string, release: ClaimRelease) {
     this.#release = release;
     this.factsFile = join(dir, 'sandbox.json');
     this.hostDir = join(dir, 'host');

@@ -16,7 +16,7 @@ import { NODE_NAMES, slurmConf } from './slurm-conf.js';
 
 const CANCEL_LIMIT_MS = 3000;
 
-export interface SlurmOptions {
+export interface TestSlurmOptions {
   /** Laid over the keys of slurm.conf. */
   settings?: Record<string, string | number>;
   /** An ordinary account that is to submit jobs too. */
@@ -26,7 +26,7 @@ export interface SlurmOptions {
 }
 
 /** A private Slurm on loopback. */
-export interface Slurm {
+export interface TestSlurm {
   /** The value for `SLURM_CONF`. */
   conf: string;
   /** The folder of its commands. */
@@ -77,7 +77,7 @@ async function startMunge(workspace: Workspace, munged: string, signal: AbortSig
   await workspace.start('munged', munged, args).until(() => existsSync(join(workspace.dir, 'munge.socket')), signal);
 }
 
-async function cancelJobs(slurm: Slurm, signal: AbortSignal): Promise<void> {
+async function cancelJobs(slurm: TestSlurm, signal: AbortSignal): Promise<void> {
   const env = { ...process.env, SLURM_CONF: slurm.conf };
   const listJobs = (): Promise<string> =>
     run(join(slurm.bin, 'squeue'), ['--noheader', '--format=%i'], { env, signal });
@@ -87,7 +87,7 @@ async function cancelJobs(slurm: Slurm, signal: AbortSignal): Promise<void> {
 }
 
 /** Starts munge, a controller and two nodes, and resolves once both nodes take jobs. */
-export async function startSlurm({ settings, account, logDir, signal }: SlurmOptions = {}): Promise<Slurm> {
+export async function startSlurm({ settings, account, logDir, signal }: TestSlurmOptions = {}): Promise<TestSlurm> {
   const tools = await findTools(['munged', 'slurmctld', 'slurmd', 'slurmstepd', 'sbatch'], signal);
   return (await Workspace.open('slurm', logDir)).orClose(async (workspace) => {
     const { dir } = workspace;
@@ -105,7 +105,7 @@ export async function startSlurm({ settings, account, logDir, signal }: SlurmOpt
 
     const env = { SLURM_CONF: conf };
     let controller: Daemon | undefined;
-    const slurm: Slurm = {
+    const slurm: TestSlurm = {
       conf,
       bin: dirname(tools.sbatch),
       run: (command, args, input) =>

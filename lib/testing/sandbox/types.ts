@@ -2,7 +2,7 @@ import type { ControlPlane } from '../cluster/control-plane.js';
 import type { Account } from '../host/account.js';
 import type { RealNode } from '../network/real-node.js';
 import type { Backend, ProviderName } from './backends.js';
-import type { Slurm, SlurmOptions } from './slurm.js';
+import type { TestSlurm, TestSlurmOptions } from './slurm.js';
 
 export type SandboxRole = 'node' | 'executor';
 
@@ -23,7 +23,7 @@ export interface SandboxOptions {
   /** These three are merged into what the sandbox sets; lists replace. */
   providerOptions?: object;
   nodeOptions?: object;
-  slurmSettings?: SlurmOptions['settings'];
+  slurmSettings?: TestSlurmOptions['settings'];
   /** Gives up the start. */
   signal?: AbortSignal;
   onRestart?(role: SandboxRole, ending: string): void;
@@ -45,7 +45,7 @@ type Facts = Partial<Backend['facts']> & {
 /** A running sandbox. Its process ids follow restarts. */
 export type Sandbox = Facts & {
   cluster: ControlPlane;
-  slurm: Slurm | undefined;
+  slurm: TestSlurm | undefined;
   providerOptions: object;
   logDir: string;
   /** Set with `network`. */
@@ -54,4 +54,3 @@ export type Sandbox = Facts & {
   account: Account | undefined;
   stop(): Promise<void>;
 };
-

@@ -3,7 +3,7 @@ import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { pause } from '../../common/time.js';
-import { claim, type Release } from '../host/claims.js';
+import { claim, type ClaimRelease } from '../host/claims.js';
 
 const COMPLETE = '.complete';
 const TURN_POLL_MS = 200;
@@ -18,7 +18,7 @@ const entryPath = (name: string): string => join(cacheFolder(), name);
 
 export const isCached = (name: string): boolean => existsSync(join(entryPath(name), COMPLETE));
 
-async function takeTurn(dir: string, signal?: AbortSignal): Promise<Release> {
+async function takeTurn(dir: string, signal?: AbortSignal): Promise<ClaimRelease> {
   for (let tries = 0; ; tries += 1) {
     signal?.throwIfAborted();
     const release = await claim(dir);

@@ -1,8 +1,8 @@
 import { run } from '../host/run.js';
-import type { Source } from './source.js';
+import type { ToolSource } from './source.js';
 
 /** Packages of conda-forge, in an environment of their own. */
-export function fromConda(name: string, packages: string[]): Source {
+export function fromConda(name: string, packages: string[]): ToolSource {
   return {
     entry: `${name}-conda`,
     title: `${packages.join(', ')} from conda-forge`,

@@ -3,7 +3,7 @@ import { mkdir, readdir, rm, symlink, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { quote } from 'shlex';
 import { run } from '../host/run.js';
-import type { Source } from './source.js';
+import type { ToolSource } from './source.js';
 
 const PROGRAM_FOLDERS = ['usr/bin', 'usr/sbin', 'bin', 'sbin'];
 
@@ -98,7 +98,7 @@ type Adjustment = (root: string) => Promise<void>;
 /**
  * Debian's packages, unpacked and not installed: no service starts, the system is not changed, and any user can do it.
  */
-export function fromDebian(name: string, packages: string[], adjust?: Adjustment): Source {
+export function fromDebian(name: string, packages: string[], adjust?: Adjustment): ToolSource {
   return {
     entry: `${name}-debian`,
     title: `${packages.join(', ')} from Debian's packages`,

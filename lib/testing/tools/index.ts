@@ -7,7 +7,7 @@ import { fromConda } from './conda.js';
 import { fromDebian } from './debian.js';
 import { relocatePmix } from './pmix.js';
 import { fromReleases, GO_ARCH } from './releases.js';
-import { installedPrograms, type Source } from './source.js';
+import { installedPrograms, type ToolSource } from './source.js';
 
 export const KUBERNETES = '1.34.3';
 const ETCD = '3.6.5';
@@ -17,7 +17,7 @@ const VERSION_LIMIT_MS = 30_000;
 interface Bundle {
   programs: string[];
   /** Tried in this order. */
-  sources: Source[];
+  sources: ToolSource[];
   /** Its programs work only in one version, so those on `PATH` count only if all are there. */
   allOrNone?: boolean;
 }
@@ -107,7 +107,7 @@ async function findInstalled(name: string, { programs, allOrNone }: Bundle): Pro
 }
 
 /** The cache's folder for a source, filled if it is not there yet. */
-export async function install(source: Source, signal?: AbortSignal): Promise<string> {
+export async function install(source: ToolSource, signal?: AbortSignal): Promise<string> {
   const [installer = ''] = source.needs.flatMap(installedPrograms);
   if (installer === '' && !isCached(source.entry)) throw new Error(`this needs ${source.needs.join(' or ')} on PATH`);
   return cached(source.entry, `installing ${source.title}`, (dir) => source.install(dir, installer, signal), signal);

@@ -6,7 +6,7 @@ import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { messageOf } from '../../common/logger.js';
 import { run } from '../host/run.js';
-import type { Source } from './source.js';
+import type { ToolSource } from './source.js';
 
 const SILENCE_LIMIT_MS = 60_000;
 
@@ -65,7 +65,7 @@ async function download(release: Release, bin: string, tar: string, signal?: Abo
 }
 
 /** Programs as their makers release them. `PODFERRY_RELEASES_MIRROR` names a server that has each address under it. */
-export function fromReleases(name: string, releases: Release[]): Source {
+export function fromReleases(name: string, releases: Release[]): ToolSource {
   return {
     entry: `${name}-release`,
     title: `${name} from its makers' releases`,

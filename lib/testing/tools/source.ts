@@ -2,7 +2,7 @@ import { accessSync, constants, statSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
 
 /** One way to get some programs. */
-export interface Source {
+export interface ToolSource {
   /** Its folder in the cache. */
   entry: string;
   /** What it installs and from where, for progress and errors. */

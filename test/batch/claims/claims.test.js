@@ -70,7 +70,7 @@ describe('claims on Slurm', () => {
         run('outside', { hostPath: { path: '/nonexistent' } }),
       ]);
       expect(await t.logs('main', [], 'host')).to.equal('already here');
- expect(await t.logs('main', [], 'local')).to.equal('already here');
+      expect(await t.logs('main', [], 'local')).to.equal('already here');
       expect(outside).to.include({ phase: 'Failed', reason: 'PathNotAllowed' });
     }),
   );
@@ -80,7 +80,10 @@ describe('claims on Slurm', () => {
     inSandbox(async (t) => {
       const labels = { app: 'db' };
       const script = `echo start $(hostname) >> /d/f; cat /d/f; ${IDLE}`;
-      const template = { metadata: { labels }, spec: t.spec({ ...using(script), volumes: [], restartPolicy: 'Always' }) };
+      const template = {
+        metadata: { labels },
+        spec: t.spec({ ...using(script), volumes: [], restartPolicy: 'Always' }),
+      };
       const sets = `/apis/apps/v1/namespaces/${t.name}/statefulsets`;
       const volumeClaimTemplates = [{ metadata: { name: 'd' }, spec: SPEC }];
       const spec = { replicas: 2, podManagementPolicy: 'Parallel', selector: { matchLabels: labels } };

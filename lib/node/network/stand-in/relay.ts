@@ -4,7 +4,7 @@ import type { Duplex } from 'node:stream';
 import { messageOf } from '../../../common/logger.js';
 import { askServers } from '../../../common/network/dns.js';
 import type { NetworkCall } from '../../../common/network/protocol.js';
-import { NetworkSession, type Outcome, connectionOf, unknownCall } from '../../../common/network/session.js';
+import { NetworkSession, type CallOutcome, connectionOf, unknownCall } from '../../../common/network/session.js';
 import { connectTcp, reset, splice } from '../../../common/network/streams.js';
 
 const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true, pauseOnConnect: true };
@@ -29,7 +29,7 @@ export class StandInRelay {
     this.#session.close();
   }
 
-  async #answer(call: NetworkCall): Promise<Outcome> {
+  async #answer(call: NetworkCall): Promise<CallOutcome> {
     switch (call.do) {
       case 'dial':
         return { connection: await connectTcp({ host: call.address, port: call.port }) };
