@@ -128,11 +128,13 @@ export class Follower implements QueueObserver {
   /** False if the job is still there, or there is no answer. */
   async #find(job: PodJob): Promise<boolean> {
     const { step } = job;
-    const { find } = this.#site.system;
-    if (step.do !== 'find' || !find) return true;
+    const { system } = this.#site;
+    if (step.do !== 'find' || !system.find) return true;
     const begunAt = performance.now();
     try {
-      const found = await this.queue.call((signal) => find({ id: step.id, directory: job.directory.path }, signal));
+      const found = await this.queue.call(async (signal) =>
+        system.find?.({ id: step.id, directory: job.directory.path }, signal),
+      );
       // A batch system that lost its state gives old ids to new jobs.
       const own = found && (found.directory === '' || found.directory.includes(job.ref.uid)) ? found : undefined;
       job.take({ saw: 'found', id: step.id, job: own, begunAt });

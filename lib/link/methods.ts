@@ -79,7 +79,7 @@ export interface Method<Name extends MethodName = MethodName> {
 const method = <Name extends MethodName, Params extends z.ZodType, T extends MethodTransport>(
   name: Name,
   row: Row<Name, Params, T>,
-): Method<Name> => ({ name, ...row }) as Method<Name>;
+): Method<Name> => ({ name, ...row });
 
 /** A `ResolvedPod` is a `PodRef` too, and its secrets must not travel with every call. */
 const refOnly = ({ uid, namespace, name, pod }: PodRef): PodRef => ({ uid, namespace, name, pod });

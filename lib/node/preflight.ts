@@ -36,10 +36,10 @@ export interface Preflight {
   shortfall: string | undefined;
 }
 
-async function readPodCa({ podApiServer }: CheckedSettings): Promise<string | undefined> {
+function readPodCa({ podApiServer }: CheckedSettings): string | undefined {
   const { ca, caFile } = podApiServer ?? {};
   const key = caFile === undefined ? 'podApiServer.ca' : 'podApiServer.caFile';
-  const pem = caFile === undefined ? ca : await readSetting(key, caFile);
+  const pem = caFile === undefined ? ca : readSetting(key, caFile);
   if (pem === undefined) return undefined;
   if (pem.includes('-----BEGIN CERTIFICATE-----') && !pem.includes('PRIVATE KEY-----')) return pem;
   throw new OptionsError(`${key}: expected PEM certificates and no key, since every pod gets a copy`);
@@ -79,7 +79,7 @@ async function checkRights(
 
 async function check(client: KubeClient, settings: CheckedSettings, signal: AbortSignal): Promise<Preflight> {
   const { name, clusterId, podApiServer } = settings;
-  const podCa = await readPodCa(settings);
+  const podCa = readPodCa(settings);
   const shortfall = await checkRights(client, settings, signal);
   // The Lease of a real kubelet must not be touched either.
   const node = await client.get<Node>(objectPath('nodes', undefined, name), { signal }).catch(undefinedIfAbsent);

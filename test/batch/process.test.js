@@ -12,7 +12,10 @@ describe('the process provider', () => {
   let directory, provider, pod;
   const reported = (test) => until('a report', async () => (await provider.listPods(ctx)).find(test));
 
-  beforeEach(() => (provider = createProvider({ directory: (directory = tempDir()) }, silentLogger)));
+  beforeEach(() => {
+    directory = tempDir();
+    provider = createProvider({ directory }, silentLogger);
+  });
   afterEach(async () => {
     await provider.deletePod(pod, ctx);
     await provider.close();

@@ -44,7 +44,8 @@ const flags = program
   )
   .option(
     '--rows <names>',
-    `some of ${Object.keys(ROWS).join(',')}, or none (default: all, with network only for root; with --node, burst,latency)`,
+    `some of ${Object.keys(ROWS).join(',')}, or none ` +
+      '(default: all, with network only for root; with --node, burst,latency)',
     rowNames,
   )
   .option('--rounds <count>', 'rounds of each row but churn', count, 3)

@@ -126,7 +126,7 @@ export async function namedNodes(stage, { node, beside, image }) {
 }
 
 /**
- * The bare loop and what is held against it: the nodes that the flags name, or else podferry in process and over the link.
+ * The bare loop and its rivals: the nodes that the flags name, or else podferry in process and over the link.
  */
 export async function contestants(stage, flags, { link = true } = {}) {
   const bareLoop = await stage.bareLoop();

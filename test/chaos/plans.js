@@ -34,7 +34,7 @@ function fateOf(seed, index) {
     return { fate: isLong ? 'runs for long' : 'ends by itself', exitCode, seconds, passesName, spec };
   }
   const [forced, early] = [random.chance(0.5), random.chance(0.5)];
-  // From 1 ms to 2 s, evenly by order of magnitude: the token request, the hand-over, sbatch and the queue all get their share.
+  // From 1 ms to 2 s, evenly by order of magnitude, so that each stage from the token to the queue gets its share.
   const deletion = { forced, early, afterMs: 2000 ** random.between(0, 1) };
   return {
     fate: `${forced ? 'force-deleted' : 'deleted'} ${early ? 'while being prepared' : 'while running'}`,

@@ -69,8 +69,11 @@ export class Workload {
   /** Asks the API server itself: a watch that is behind shows a short-lived pod as absent while it is still there. */
   async #gone(name) {
     const deadline = Date.now() + this.limitMs;
-    for (let pod; (pod = await this.#call('GET', `/${name}`)).metadata; await sleep(GONE_POLL_MS)) {
+    for (;;) {
+      const pod = await this.#call('GET', `/${name}`);
+      if (!pod.metadata) return;
       if (Date.now() > deadline) throw new TimedOut(`pod ${name} does not go, and is at ${JSON.stringify(pod.status)}`);
+      await sleep(GONE_POLL_MS);
     }
   }
 

@@ -42,7 +42,7 @@ export interface PodJobOptions {
   /** What the directory held, unless this process has just made it. */
   snapshot?: Snapshot;
   /** Called after each observation. `isNews` says that the report is no longer the same. */
-  onChange(job: PodJob, isNews: boolean): void;
+  onChange: (job: PodJob, isNews: boolean) => void;
 }
 
 const RUNNER_ANSWER_MS = 3000;

@@ -28,7 +28,7 @@ export class CallDispatcher {
 
   /** The names of the methods that the provider has. */
   offered(): string[] {
-    return METHODS.map(({ name }) => name).filter((name) => this.#provider[name]);
+    return METHODS.map(({ name }) => name).filter((name) => this.#provider[name] !== undefined);
   }
 
   /** Gives the provider's answer as it travels. */

@@ -49,7 +49,7 @@ export class Dispatcher {
     response.once('close', () => cancel());
   }
 
-  /** Until a route takes the socket over, it is answered like any other request. The connection then sees to cancelling. */
+  /** Until a route takes the socket over, it is answered like any request. The connection then sees to cancelling. */
   upgrade(request: IncomingMessage, head: Buffer): void {
     const { socket } = request;
     socket.on('error', () => socket.destroy()).unshift(head);

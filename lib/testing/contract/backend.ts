@@ -19,7 +19,7 @@ async function createVolume(trial: Trial, claim: VolumeRequest): Promise<string>
 }
 
 async function deleteVolume(trial: Trial, { uid }: VolumeRequest, handle: string): Promise<void> {
-  check(trial.provider.deleteVolume, 'a provider with createVolume needs deleteVolume too');
+  check(trial.provider.deleteVolume !== undefined, 'a provider with createVolume needs deleteVolume too');
   await trial.callPatiently('deleteVolume', (ctx) => trial.provider.deleteVolume?.({ uid, handle }, ctx));
 }
 

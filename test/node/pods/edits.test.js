@@ -1,7 +1,7 @@
 import { expect } from 'chai';
 import { IDLE, main, mount, ready, sh, together, until } from '../../support/index.js';
 import { exited, fileIn, running } from '../reliability/backend.js';
-import { fromSecret, IDLER, withNode } from '../reliability/harness.js';
+import { fromSecret, withNode } from '../reliability/harness.js';
 
 const updates = ({ backend }) => backend.asked('updatePod').map(([, update]) => update);
 const setImage = (t, image) => t.patch('pods', 'p', { spec: { containers: [{ name: 'main', image }] } });

@@ -75,7 +75,8 @@ describe('one process acts for a node', () => {
       const crashing = launchScript(
         `import { VirtualNode } from 'podferry';
         const provider = { createPod() {}, deletePod() {}, listPods: () => [] };
-        await new VirtualNode({ name: '${rig.name}', provider, leaseSeconds: ${FOR_EVER}, server: { port: 0 } }).start();
+        const options = { name: '${rig.name}', provider, leaseSeconds: ${FOR_EVER}, server: { port: 0 } };
+        await new VirtualNode(options).start();
         process.kill(process.pid, 'SIGKILL');`,
         { KUBECONFIG: rig.cluster.kubeconfig },
       );
