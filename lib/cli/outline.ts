@@ -13,8 +13,13 @@ export const NEVER_EMPTY = 'namespaces';
 export const isMapping = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype;
 
+/** Validators refuse formats that only zod knows, and the pattern says the same. */
+function dropFormat({ jsonSchema }: { jsonSchema: JsonSchema }): void {
+  if (jsonSchema.pattern !== undefined) delete jsonSchema.format;
+}
+
 export const jsonSchemaOf = (schema: z.ZodType): JsonSchema =>
-  z.toJSONSchema(schema, { io: 'input', unrepresentable: 'any', target: 'draft-7' });
+  z.toJSONSchema(schema, { io: 'input', unrepresentable: 'any', target: 'draft-7', override: dropFormat });
 
 const alternativesOf = (schema: unknown): JsonSchema[] => {
   if (!isMapping(schema)) return [];

@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { freePort, sharedCluster, sharedSandbox, together, uniqueName } from '../support/index.js';
+import { freePort, sharedCluster, sharedSandbox, tempDir, together, uniqueName } from '../support/index.js';
 import { workbench } from './podferry.js';
 
 const WITH_DOCTOR = `
@@ -48,9 +48,11 @@ describe('podferry doctor', () => {
 
   it('passes a working Slurm site, compute node included', async () => {
     const {
-      providerOptions: options,
+      providerOptions,
       cluster: { url },
     } = await sharedSandbox();
+    // The sandbox's own folders may belong to another account.
+    const options = { ...providerOptions, directory: tempDir(), volumesDirectory: tempDir() };
     const { code, stdout } = await doctor({ provider: { module: 'podferry/slurm', options } }, '--api-server', url);
     expect(code, stdout).to.equal(0);
     expect(stdout)
