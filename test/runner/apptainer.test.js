@@ -11,6 +11,7 @@ import {
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { procFile } from '#lib/runner/process/process-tree.js';
+import { run as runProgram } from '#lib/testing/host/run.js';
 import { canMountSif } from '#lib/testing/sandbox/images.js';
 import { IDLE, descendantsOf, isAlive, sh, tempDir, testImages, together, until } from '../support/index.js';
 import { customImage } from './apptainer-images.js';
@@ -343,5 +344,21 @@ describe('the runner in Apptainer', () => {
       () => !tree.some(isAlive),
     );
     expect(trial.leftovers).to.eql([]);
+  });
+
+  it('leaves no container running when the helper shell is killed with the runner', async () => {
+    const trial = await start({ containers: [sh(IDLE), sh(IDLE, { name: 'terminal', tty: true })] });
+    await Promise.all([trial.running('main'), trial.running('terminal')]);
+    const tree = descendantsOf(trial.runner.pid);
+    const wordsOf = (pid) => procFile(pid, 'cmdline').split('\0');
+    const shell = tree.find((pid) => wordsOf(pid).includes('podferry-helper'));
+    const folders = wordsOf(shell).slice(4, -1);
+    process.kill(shell, 'SIGKILL');
+    trial.runner.kill('SIGKILL');
+    await until(
+      () => `the end of ${tree.filter(isAlive)}`,
+      () => !tree.some(isAlive),
+    );
+    await runProgram('unshare', ['--map-root-user', 'rm', '-rf', '--', ...folders]);
   });
 });

@@ -87,6 +87,7 @@ export const MS = {
 
 /** Operations of `prctl`. */
 export const PR = {
+  SET_PDEATHSIG: 1,
   SET_DUMPABLE: 4,
   SET_SECCOMP: 22,
   CAPBSET_DROP: 24,

@@ -1,11 +1,12 @@
 import { constants } from 'node:fs';
+import { constants as osConstants } from 'node:os';
 import type { Duplex } from 'node:stream';
 import { getSystemErrorMap } from 'node:util';
 import { errnoOf } from '../../pod-dir/files.js';
 import type { HelperShell } from '../process/helper-shell.js';
 import type { Process } from '../process/launcher.js';
 import { type SpawnedProcess, startProcess } from '../process/spawn.js';
-import { AT_FDCWD, CLONE, O_CLOEXEC, type SyscallName, syscallNumber } from './abi.js';
+import { AT_FDCWD, CLONE, O_CLOEXEC, PR, type SyscallName, syscallNumber } from './abi.js';
 import { SYSCALL_PROGRAM } from './syscall-program.js';
 
 const READ_BYTES = 64 * 1024;
@@ -188,8 +189,12 @@ export class SyscallProcess {
     });
   }
 
-  /** A child takes over. With a terminal, the parent copies between it and the process's streams. */
+  /**
+   * A child takes over. With a terminal, the parent copies between it and the process's streams.
+   * The parent kills the child when the runner dies, since a batch system may kill the helper shell and miss the rest.
+   */
   async fork(terminal?: TerminalEnds): Promise<void> {
+    await this.call('prctl', PR.SET_PDEATHSIG, osConstants.signals.SIGPWR, 0, 0, 0);
     const ends = terminal ? [terminal.master, terminal.slave] : [];
     this.#pid = this.#checked('fork', await this.#send('fork', ends.map(String))).result;
   }
