@@ -66,7 +66,7 @@ describe("a container's root in Apptainer", () => {
 
   it('outlives a SIGTERM to every process of the job', async () => {
     const script = `
-      trap 'sleep 0.5; cp /etc/group /new && cat /new; exit' TERM
+      trap 'sleep 0.5; cp /etc/group /new && cat /new; exit $?' TERM
       echo up
       while :; do sleep 0.1; done 2>/dev/null`;
     const trial = await start({ containers: [sh(script)] }, { settings: await sif() });

@@ -60,7 +60,8 @@ export class LeaseController {
   #renewedAt: number | undefined;
   #waryRenewals = 0;
 
-  constructor({ election, ...options }: LeaseControllerOptions) {
+  constructor(input: LeaseControllerOptions) {
+    const { election, ...options } = input;
     this.#settings = parseOptions(schema, options, 'LeaseController');
     this.#election = election;
     this.#logger = options.logger ?? silentLogger;

@@ -86,7 +86,8 @@ export class NodeController {
   #mayTaint = true;
   #written = { at: 0, resources: [] as string[] };
 
-  constructor({ listener, ...options }: NodeControllerOptions) {
+  constructor(input: NodeControllerOptions) {
+    const { listener, ...options } = input;
     this.#settings = parseOptions(schema, options, 'NodeController');
     const { client, name, labels, backendStatus, logger = silentLogger } = this.#settings;
     this.#listener = listener;

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { closeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { constants } from 'node:os';
-import type { Duplex, Readable, Writable } from 'node:stream';
+import { type Duplex, PassThrough, pipeline, type Readable, type Writable } from 'node:stream';
 import type { HelperShell } from './helper-shell.js';
 import type { Process } from './launcher.js';
 import { descendants, signalIfAlive } from './process-tree.js';
@@ -44,9 +44,12 @@ function spawnWith({ argv, env, cwd, passFd, controlFd }: Command, standard: Str
   return spawn(program, args, { env, cwd, stdio, detached: true });
 }
 
+/** When a child exits, Node drops the output that nobody is reading yet. */
+const kept = (output: Readable | null): Readable => pipeline(output as Readable, new PassThrough(), () => undefined);
+
 function startOnSockets(command: Command, stdin: boolean): Started {
   const child = spawnWith(command, [stdin ? 'pipe' : 'ignore', 'pipe', 'pipe']);
-  return { child, stdin: child.stdin ?? undefined, stdout: child.stdout as Readable, stderr: child.stderr as Readable };
+  return { child, stdin: child.stdin ?? undefined, stdout: kept(child.stdout), stderr: kept(child.stderr) };
 }
 
 async function startOnPipes(helperShell: HelperShell, command: Command, stdin: boolean): Promise<Started> {
