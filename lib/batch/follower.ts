@@ -138,7 +138,7 @@ export class Follower implements QueueObserver {
       // A batch system that lost its state gives old ids to new jobs.
       const own = found && (found.directory === '' || found.directory.includes(job.ref.uid)) ? found : undefined;
       job.take({ saw: 'found', id: step.id, job: own, begunAt });
-      job.cancelUnwanted(own ? [own] : []);
+      job.cancelUnwanted(own ? [own] : [], begunAt);
       if (own?.state === 'ended') this.#advance(job);
       return !own || own.state === 'ended';
     } catch (error) {

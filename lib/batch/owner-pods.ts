@@ -139,7 +139,7 @@ export class OwnerPods {
       const own = byPod.get(job.ref.uid) ?? [];
       byPod.delete(job.ref.uid);
       if (job.step.do !== 'rest') job.take({ saw: 'listing', jobs: own, begunAt, canFind });
-      job.cancelUnwanted(own);
+      job.cancelUnwanted(own, begunAt);
     }
     for (const job of [...byPod.values()].flat()) if (job.state !== 'ended') void this.#cancelIfStray(job);
   }

@@ -44,6 +44,8 @@ class World {
 
   crash() {
     if (!this.isHealthy) return;
+    // With a duplicate in the queue, a pod whose own job died unstarted would rightly go on.
+    if (this.runner === 'absent') this.duplicate = 'forgotten';
     Object.assign(this, { job: 'ended', cause: FAILED, runner: this.runner === 'alive' ? 'dead' : 'absent' });
   }
 
@@ -75,8 +77,8 @@ class World {
     const jobs = rows.filter(Boolean);
     this.wait(1);
     this.#take({ saw: 'listing', jobs, begunAt: this.now, canFind: true });
-    for (const { id } of unwantedJobs(this.state, jobs)) {
-      if (id === DUPLICATE) this.duplicate = 'ended';
+    for (const { id } of unwantedJobs(this.state, jobs, this.now)) {
+      if (id === DUPLICATE) this.#cancelDuplicate();
       else expect(this.isHealthy, 'a healthy job was cancelled').to.equal(false);
     }
   }
@@ -98,6 +100,12 @@ class World {
     if (!['withdraw', 'conclude'].includes(nextStep(this.state).do)) return;
     expect(this.isHealthy, 'a healthy pod was ended').to.equal(false);
     this.#take({ saw: 'ending', ending: { failure: this.runner === 'done' ? undefined : FAILED } });
+  }
+
+  #cancelDuplicate() {
+    const couldWin = this.runner === 'absent' && !this.state.ending;
+    expect(couldWin, 'a duplicate was cancelled that could still run the pod').to.equal(false);
+    this.duplicate = 'ended';
   }
 
   #row() {
@@ -135,9 +143,7 @@ const moves = fc.oneof(
 describe("a batch pod's state", () => {
   it('never ends or cancels a healthy pod, whatever is answered, and ends any other once answers are true', () => {
     const property = fc.property(fc.boolean(), fc.array(moves, { maxLength: 80, size: 'max' }), (twice, played) => {
-      // With a duplicate in the queue, a pod whose own job died unstarted would rightly go on.
       const world = new World(twice);
-      if (twice) world.list('true');
       for (const [name, argument] of played) world[name](argument);
       for (let round = 0; round < 8; round++) {
         world.wait(30_000);

@@ -131,12 +131,16 @@ export function recoveryCases(it) {
   );
 
   it(
-    'when its job is queued twice: the duplicate is cancelled',
+    'when its job is queued twice: either may start, and the other is then cancelled',
     onSite({}, async (site) => {
       site.inject('sbatch', TWICE);
       const pod = await site.create(site.counted(HELD));
-      const [kept] = await until('one job to be left', () => site.jobs(pod).then((jobs) => jobs.length === 1 && jobs));
-      await site.slurm.run('scontrol', ['release', kept.id]);
+      await site.wait(pod, idOf);
+      const asked = site.calls('squeue').length;
+      await site.wait(pod, () => site.calls('squeue').length > asked + 2);
+      const jobs = await site.jobs(pod);
+      expect(jobs).to.have.length(2);
+      await site.slurm.run('scontrol', ['release', String(Math.max(...jobs.map(({ id }) => Number(id))))]);
       await expectOneRun(site, pod);
     }),
   );

@@ -68,15 +68,16 @@ export function urgencyOf(state: BatchPodState): Urgency {
 }
 
 /** Which of the jobs that a listing has for a pod must be cancelled. `state` has taken that listing in. */
-export function unwantedJobs(state: BatchPodState, jobs: BatchJob[]): BatchJob[] {
+export function unwantedJobs(state: BatchPodState, jobs: BatchJob[], begunAt: number): BatchJob[] {
   const queued = jobs.filter((job) => job.state === 'queued');
   // The job of a runner that has said its last word ends by itself.
   if (state.ending) return state.runner.is === 'done' ? queued : jobs.filter((job) => job.state !== 'ended');
-  const id = jobIdOf(state);
-  const own = jobs.find((job) => job.id === id);
-  // A duplicate goes only when the same answer shows the job that is kept, in a state that fits the runner's.
-  const isOwnSound = own?.state === 'running' || (own?.state === 'queued' && state.runner.is === 'absent');
-  return isOwnSound ? queued.filter((job) => job !== own) : [];
+  const { runner } = state;
+  const own = jobs.find((job) => job.id === jobIdOf(state));
+  // A cancellation takes time, in which a queued duplicate could start and win the claim. So it goes only once a
+  // runner had the claim before the listing, and the same answer shows the job that is kept.
+  const isDecided = runner.is !== 'absent' && runner.at < begunAt && own?.state === 'running';
+  return isDecided ? queued : [];
 }
 
 /** What is known of the shared disk while a job was starting. */

@@ -245,8 +245,11 @@ export class PodJob {
   }
 
   /** Cancels those of the jobs in its directory that must not run. */
-  cancelUnwanted(jobs: BatchJob[]): void {
-    for (const { id } of unwantedJobs(this.#state, jobs)) this.#site.queue.cancelSoon(id);
+  cancelUnwanted(jobs: BatchJob[], begunAt: number): void {
+    const { queue } = this.#site;
+    for (const { id } of unwantedJobs(this.#state, jobs, begunAt)) queue.cancelSoon(id);
+    // The pod may run and end between two listings, and leave a duplicate behind.
+    if (jobs.filter(({ state }) => state !== 'ended').length > 1) queue.lookOut();
   }
 
   /** What to ask the batch system's history, unless the job's output cannot be read at present. */

@@ -83,7 +83,7 @@ export const jobIdOf = ({ job }: BatchPodState): string | undefined => ('id' in 
 export const statusOf = ({ runner }: BatchPodState): RunnerStatus | undefined =>
   runner.is === 'absent' ? undefined : runner.status;
 
-/** Which of the jobs in one directory is the pod's. All executors pick the same queued one, as they cancel the rest. */
+/** Which of the jobs in one directory is the pod's. All executors pick the same queued one. */
 function chooseJob(state: BatchPodState, jobs: BatchJob[]): BatchJob | undefined {
   const id = jobIdOf(state);
   const isOwnListed = id === undefined || jobs.some((job) => job.id === id);
