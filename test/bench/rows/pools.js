@@ -16,12 +16,15 @@ const IN_POOL = { 'slurm-job.vk.io/pool': 'bench' };
 /** An sbatch whose jobs wait in the queue: it holds each, and releases it later. */
 async function queueingSbatch() {
   const sbatch = await findTool('sbatch');
-  const scontrol = join(dirname(sbatch), 'scontrol');
+  const [scontrol, squeue] = ['scontrol', 'squeue'].map((name) => join(dirname(sbatch), name));
   const file = join(tempDir(), 'sbatch');
   const script = [
     '#!/bin/sh',
-    `reply=$(${quote(sbatch)} --hold "$@") || exit`,
-    `(sleep ${QUEUE_SECONDS}; ${quote(scontrol)} release "\${reply%%;*}") </dev/null >/dev/null 2>&1 &`,
+    `release() { sleep ${QUEUE_SECONDS}; ${quote(scontrol)} release "$1"; }`,
+    `held() { ${quote(squeue)} --noheader --states=PENDING --format=%i | paste -sd,; }`,
+    // An sbatch that timed out on a busy controller may have made a job all the same, whose id nobody knows.
+    `reply=$(${quote(sbatch)} --hold "$@") || { (sleep 20; release "$(held)") >/dev/null 2>&1 & exit 1; }`,
+    '(release "${reply%%;*}") </dev/null >/dev/null 2>&1 &',
     'echo "$reply"',
   ];
   writeFileSync(file, `${script.join('\n')}\n`);
