@@ -64,7 +64,7 @@ describe('on Slurm, through the link', function () {
     await until('Slurm to forget their jobs', async () => (await jobs()).length === 0);
   });
 
-  it('queued, running and terminating pods run once to their true exit codes, despite kills and an outage', async () => {
+  it('queued, running and terminating pods run once to their exit codes, despite kills and an outage', async () => {
     await submit('running', `${AWAIT_RELEASE}; exit 3`);
     await submit(
       'terminating',
