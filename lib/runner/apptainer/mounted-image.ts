@@ -49,14 +49,18 @@ function untilMounted(apptainer: Process): Promise<number> {
 
 /** An image as Apptainer mounts it, with /dev, /sys, GPU libraries and the site's options, and the staged volumes. */
 export class MountedImage {
+  readonly #helperShell: HelperShell;
   readonly #helper: SyscallProcess;
+  /** The process group of Apptainer and its FUSE helpers, while any of them lives. */
+  #group: number | undefined;
 
-  constructor(helper: SyscallProcess) {
+  constructor(helperShell: HelperShell, helper: SyscallProcess) {
+    this.#helperShell = helperShell;
     this.#helper = helper;
   }
 
   static async create(helperShell: HelperShell): Promise<MountedImage> {
-    return new MountedImage(await SyscallProcess.start(helperShell, 'podferry: image', { stdin: true }));
+    return new MountedImage(helperShell, await SyscallProcess.start(helperShell, 'podferry: image', { stdin: true }));
   }
 
   /** Runs Apptainer until `enter` has taken a copy of its mount namespace. Only its FUSE helpers stay after that. */
@@ -64,7 +68,10 @@ export class MountedImage {
     const { folder, settings, image, writable } = request;
     const { argv, env } = apptainerCommand(folder, settings, image, writable);
     await this.#stage(request);
-    await this.#shieldFuseHelpers();
+    await this.#gatherFuseHelpers();
+    // A cancelled job's SIGTERM goes to all its processes, and the container needs its root while it shuts down. So
+    // the helpers inherit that signal as ignored, and cannot change it.
+    await skipCalls(this.#helper, ['rt_sigaction'], [SIGHUP, SIGINT, SIGTERM]);
     await this.#helper.execute(argv[0] ?? '', argv, env);
     const waiting = await untilMounted(this.#helper.process);
     await enter(`/proc/${waiting}/ns/mnt`);
@@ -75,7 +82,7 @@ export class MountedImage {
   /** Ends whatever still serves the image. */
   close(): void {
     this.#helper.close();
-    this.#helper.process.kill();
+    if (this.#group !== undefined) signalIfAlive(-this.#group, 'SIGKILL');
   }
 
   async #stage({ folder, userNamespace, mounts }: MountRequest): Promise<void> {
@@ -90,12 +97,18 @@ export class MountedImage {
   }
 
   /**
-   * A cancelled job's SIGTERM goes to all its processes, and the container needs its root while it shuts down. So the
-   * helpers inherit that signal as ignored, and cannot change it. They also stay below the runner when Apptainer goes.
+   * The helpers stay below the runner when Apptainer goes, and in one process group. To end them by any other
+   * means, the runner would have to read every process of the host.
    */
-  async #shieldFuseHelpers(): Promise<void> {
-    await skipCalls(this.#helper, ['rt_sigaction'], [SIGHUP, SIGINT, SIGTERM]);
-    await this.#helper.call('prctl', PR.SET_CHILD_SUBREAPER, 1, 0, 0, 0);
-    await this.#helper.fork();
+  async #gatherFuseHelpers(): Promise<void> {
+    const helper = this.#helper;
+    await helper.call('prctl', PR.SET_CHILD_SUBREAPER, 1, 0, 0, 0);
+    await helper.fork();
+    await Promise.all([helper.call('setpgid', 0, 0), skipCalls(helper, ['setpgid', 'setsid'])]);
+    this.#group = helper.pid;
+    this.#helperShell.guard(helper.pid, helper.process.exited);
+    void helper.process.exited.then(() => {
+      this.#group = undefined;
+    });
   }
 }

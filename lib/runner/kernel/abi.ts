@@ -31,6 +31,7 @@ const CALLS = {
   setgroups: [116, 159, 81],
   sethostname: [170, 161, 74],
   setns: [308, 268, 350],
+  setpgid: [109, 154, 57],
   setregid: [114, 143, 71],
   setresgid: [119, 149, 169],
   setresuid: [117, 147, 164],
