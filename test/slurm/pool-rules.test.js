@@ -17,6 +17,7 @@ const POOL = { cpu: 8, memory: '8064Mi', time: '60', partition: 'gpu', flags: ['
 const siteWith = (more) => settingsOf({ directory: '/shared', pools: { warm: POOL }, defaultPool: 'warm', ...more });
 const request = (pod, more) => stepRequestOf(podOf(pod), siteWith(more));
 const limits = (values) => ({ container: { resources: { limits: values } } });
+const wholeTicket = () => ({ ...request({}).ticket, madeAt: 0, directory: '/d', outputFile: '/d/out', command: [] });
 const flagged = (flags) => ({ annotations: { flags } });
 
 describe('the rules of pools', () => {
@@ -114,13 +115,15 @@ describe('the rules of pools', () => {
     const sweepTwice = async () => {
       for (let round = 0; round < 2; round++) await sweep(folder, await readPoolState(folder), new Map());
     };
+    const ticket = wholeTicket();
+    const { plan } = allocationRequestOf([ticket], siteWith());
     const longAgo = { state: 'COMPLETED', at: 0 };
-    for (const [name, value] of Object.entries({ plan: {}, id: '5', end: longAgo }))
+    for (const [name, value] of Object.entries({ plan, id: '5', end: longAgo }))
       await folder.jobs.write(`1.${name}`, value);
-    await folder.tickets.write('old.ticket');
+    await folder.tickets.write('old.ticket', ticket);
     await folder.tickets.write('old.0.taken', { allocation: '1' });
     await folder.tickets.write('old.0.end', longAgo);
-    await folder.tickets.write('new.ticket');
+    await folder.tickets.write('new.ticket', ticket);
     await sweepTwice();
     expect([readdirSync(folder.tickets.path), readdirSync(folder.jobs.path)]).to.eql([['new.ticket'], []]);
 
@@ -133,7 +136,7 @@ describe('the rules of pools', () => {
     const path = tempDir();
     const folder = openPoolFolder(path);
     for (const part of Object.values(folder)) mkdirSync(part.path);
-    await folder.tickets.write('b.ticket');
+    await folder.tickets.write('b.ticket', wholeTicket());
     writeFileSync(join(folder.tickets.path, 'a.ticket'), '');
     const take = (allocation) => openPoolFolder(path).tickets.write('b.0.taken', { allocation });
     expect((await Promise.all(['1', '2', '3'].map(take))).sort()).to.eql([false, false, true]);

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'chai';
@@ -75,6 +76,34 @@ describe('a pool', () => {
       ]);
       expect((await site.run(podOf())).exitCode).to.equal(0);
       expect([site.runs(first), site.runs(second), site.calls('sbatch').length]).to.eql([1, 1, 2]);
+    }),
+  );
+
+  it(
+    'gives an idle allocation back whose folder hangs',
+    onSite(withPool({ idleSeconds: 0 }), async (site) => {
+      const pod = await site.create(site.counted({ script: UNTIL_GO }));
+      await site.wait(pod, hasStep);
+      await site.provider.close();
+      const [{ path }] = await site.jobs();
+      // An idle agent reads this file, and a named pipe never answers.
+      execFileSync('mkfifo', [`${path}.yield`]);
+      go(site);
+      await noJobs(site);
+      expect(existsSync(`${path}.closed`)).to.equal(false);
+    }),
+  );
+
+  it(
+    'passes over a damaged ticket, in the executor and in the agent',
+    onSite(withPool(), async (site) => {
+      const { details } = await site.run(podOf());
+      const folder = join(site.options.directory, 'pools/v1/warm/tickets');
+      const whole = readdirSync(folder).find((name) => name.endsWith('.ticket'));
+      const { key } = JSON.parse(readFileSync(join(folder, whole), 'utf8'));
+      writeFileSync(join(folder, '0-damaged.ticket'), JSON.stringify({ key }));
+      const later = await site.run(podOf());
+      expect([later.exitCode, later.details['job-id']]).to.eql([0, details['job-id']]);
     }),
   );
 

@@ -1,12 +1,13 @@
 // The program of a pool's allocation, bundled into agent.cjs: `agent.cjs POOL_FOLDER ALLOCATION`.
 import { Agent } from './agent.js';
-import { type AllocationPlan, type AllocationStart, openPoolFolder } from './format.js';
+import { openPoolFolder } from './format.js';
+import type { AllocationPlan, AllocationStart } from './records.js';
 
 async function main([path = '', allocation = '']: string[]): Promise<void> {
   // Without a listener, SIGUSR1 would open Node's debugger to everyone on the host.
   process.on('SIGUSR1', () => undefined);
   const folder = openPoolFolder(path);
-  const plan = await folder.jobs.read<AllocationPlan>(`${allocation}.plan`);
+  const plan = await folder.jobs.read(allocation, 'plan');
   if (!plan) throw new Error(`cannot read the plan of allocation ${allocation} in ${path}`);
   const start: AllocationStart = { id: process.env.SLURM_JOB_ID, at: Date.now() };
   if (!(await folder.jobs.write(`${allocation}.start`, start))) {

@@ -2,15 +2,8 @@ import { type FSWatcher, watch } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { AllocationClock } from './allocation-clock.js';
 import { fits, sumOf } from './amounts.js';
-import {
-  type AllocationPlan,
-  type End,
-  namesWith,
-  offerOf,
-  type PoolFolder,
-  type Taker,
-  type Ticket,
-} from './format.js';
+import { namesWith, offerOf, type PoolFolder } from './format.js';
+import type { AllocationPlan, End, Taker, Ticket } from './records.js';
 import { Step, stoppingMs } from './step.js';
 
 /** File notifications do not cross a network file system. */
@@ -130,7 +123,7 @@ export class Agent {
     // Pods that this allocation cannot serve may be waiting for its place among the pool's jobs.
     const isInTheWay =
       offers.some(({ ticket }) => !this.#clock.hasTimeFor(ticket)) ||
-      (await this.#folder.jobs.read(`${this.#allocation}.yield`)) !== undefined;
+      (await this.#folder.jobs.read(this.#allocation, 'yield')) !== undefined;
     return isInTheWay || this.#idleMs() >= idleSeconds * 1000;
   }
 
@@ -142,7 +135,7 @@ export class Agent {
       const { offer } = offerOf(name, files);
       const isOpen = !files.has(`${offer}.taken`) && !files.has(`${name}.cancel`) && !this.#steps.has(name);
       if (!isOpen && !this.#uncertain.has(offer)) continue;
-      const ticket = await this.#folder.tickets.read<Ticket>(`${name}.ticket`);
+      const ticket = await this.#folder.tickets.read(name, 'ticket');
       if (ticket?.key === key && (!group || fits(ticket.needs, group.place))) offers.push({ name, offer, ticket });
     }
     return offers;

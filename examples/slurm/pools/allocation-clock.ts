@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import type { AllocationPlan, Ticket } from './format.js';
+import type { AllocationPlan, Ticket } from './records.js';
 
 const ASK_EVERY_MS = 10 * 60_000;
 const ASK_AGAIN_MS = 30_000;

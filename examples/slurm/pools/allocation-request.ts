@@ -6,7 +6,7 @@ import { inSiteSpelling, memoryText } from '../job-size.js';
 import type { Settings } from '../options.js';
 import { warningSeconds } from '../time-limit.js';
 import { type Amounts, isPort, largestOf, sumOf } from './amounts.js';
-import type { AllocationPlan, Ticket } from './format.js';
+import type { AllocationPlan, Ticket } from './records.js';
 import { secondsIn, sizeOptions } from './request.js';
 
 /** So long before its end, the agent is told to look at the clock, in case the end was brought forward. */

@@ -7,7 +7,7 @@ import type { Slurm } from '../slurm.js';
 import { type JobRow, toBatchJob } from '../states.js';
 import { allocationRequestOf } from './allocation-request.js';
 import type { Backlog } from './demand.js';
-import type { AllocationStart, End } from './format.js';
+import type { AllocationStart, End } from './records.js';
 import type { AllocationState } from './pool-state.js';
 import type { RecordFolder } from './record-folder.js';
 
@@ -117,7 +117,7 @@ export class Allocations {
   }
 
   async #failureToStart(allocation: AllocationState, row: JobRow | undefined): Promise<Partial<End>> {
-    if ((await this.#jobs.read(`${allocation.name}.start`)) !== undefined) return {};
+    if ((await this.#jobs.read(allocation.name, 'start')) !== undefined) return {};
     const output = await outputOf(allocation);
     if (row ? !OWN_FAULTS.includes(row.state) : output === '') return {};
     const message = `Slurm job ${allocation.id ?? row?.id} ended before it could start a pod`;

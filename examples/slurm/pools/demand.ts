@@ -1,6 +1,6 @@
 // Which allocations a pool's tickets call for. Nothing here writes.
 import { roomFor, sumOf } from './amounts.js';
-import type { End, Ticket } from './format.js';
+import type { End, Ticket } from './records.js';
 import { type AllocationState, endOf, isWaiting, type PoolState, type TicketState } from './pool-state.js';
 
 /** A running allocation that has room takes a ticket well within this time. */

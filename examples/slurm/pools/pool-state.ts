@@ -1,16 +1,7 @@
 // What a pool's folder holds at one moment.
 import { join } from 'node:path';
-import {
-  type AllocationPlan,
-  type AllocationStart,
-  type End,
-  namesWith,
-  offerOf,
-  type PoolFolder,
-  type StepStart,
-  type Taker,
-  type Ticket,
-} from './format.js';
+import { namesWith, offerOf, type PoolFolder } from './format.js';
+import type { AllocationPlan, End, RecordKind, RecordOf, StepStart, Ticket } from './records.js';
 import type { RecordFolder } from './record-folder.js';
 
 /** A ticket that so many allocations have taken and died with is not offered again. */
@@ -52,18 +43,18 @@ export interface PoolState {
 
 const readerOf =
   (folder: RecordFolder, files: Set<string>) =>
-  async <T>(name: string): Promise<T | undefined> =>
-    files.has(name) ? folder.read<T>(name) : undefined;
+  async <Kind extends RecordKind>(stem: string, kind: Kind): Promise<RecordOf<Kind> | undefined> =>
+    files.has(`${stem}.${kind}`) ? folder.read(stem, kind) : undefined;
 
 async function readAllocations(jobs: RecordFolder, files: Set<string>): Promise<AllocationState[]> {
   const read = readerOf(jobs, files);
   const allocations: AllocationState[] = [];
   for (const name of namesWith('.plan', files)) {
-    const plan = await read<AllocationPlan>(`${name}.plan`);
+    const plan = await read(name, 'plan');
     if (!plan) continue;
-    const start = await read<AllocationStart>(`${name}.start`);
-    const id = start?.id ?? (await read<string>(`${name}.id`));
-    const end = await read<End>(`${name}.end`);
+    const start = await read(name, 'start');
+    const id = start?.id ?? (await read(name, 'id'));
+    const end = await read(name, 'end');
     const reached = (['closed', 'ready'] as const).find((phase) => files.has(`${name}.${phase}`));
     const phase = end ? 'ended' : (reached ?? 'coming');
     const claimedBy = start && (start.id === undefined ? 'executor' : 'agent');
@@ -80,10 +71,10 @@ export async function readPoolState(folder: PoolFolder): Promise<PoolState> {
   const read = readerOf(folder.tickets, files);
   const tickets: TicketState[] = [];
   for (const name of namesWith('.ticket', files)) {
-    const ticket = await read<Ticket>(`${name}.ticket`);
+    const ticket = await read(name, 'ticket');
     if (!ticket) continue;
     const { offer, returns } = offerOf(name, files);
-    const taker = await read<Taker>(`${offer}.taken`);
+    const taker = await read(offer, 'taken');
     tickets.push({
       name,
       offer,
@@ -93,9 +84,9 @@ export async function readPoolState(folder: PoolFolder): Promise<PoolState> {
       isCancelled: files.has(`${name}.cancel`),
       hasStep: files.has(`${offer}.step`),
       allocation: allocations.find((each) => taker && 'allocation' in taker && taker.allocation === each.name),
-      step: await read<StepStart>(`${offer}.step`),
-      delay: await read<string>(`${offer}.delay`),
-      end: taker && 'end' in taker ? taker.end : await read<End>(`${offer}.end`),
+      step: await read(offer, 'step'),
+      delay: await read(offer, 'delay'),
+      end: taker && 'end' in taker ? taker.end : await read(offer, 'end'),
     });
   }
   return { allocations, tickets, files: { jobs: jobFiles, tickets: files } };

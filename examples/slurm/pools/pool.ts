@@ -15,7 +15,8 @@ import {
   unwantedAllocations,
   waitingWith,
 } from './demand.js';
-import { type End, offerOf, openPoolFolder, type PoolFolder, type Taker, type Ticket } from './format.js';
+import { offerOf, openPoolFolder, type PoolFolder } from './format.js';
+import type { End, Taker, Ticket } from './records.js';
 import { endOf, isStranded, type PoolState, readPoolState, type TicketState } from './pool-state.js';
 import { type Outlook, standingOf } from './standing.js';
 import { sweep } from './sweep.js';

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { link, open, readdir, readFile, rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import { type RecordKind, type RecordOf, RECORDS } from './records.js';
 
 /**
  * A folder of JSON files that are written once and never change, so that hosts can agree through it with no lock,
@@ -25,11 +26,15 @@ export class RecordFolder {
     return names;
   }
 
-  /** Gives nothing for a file that cannot be read just now, so that it holds up no other. */
-  async read<T>(name: string): Promise<T | undefined> {
+  /** Gives nothing for a file that is damaged or cannot be read just now, so that it holds up no other. */
+  async read<Kind extends RecordKind>(stem: string, kind: Kind): Promise<RecordOf<Kind> | undefined> {
+    const name = `${stem}.${kind}`;
     try {
-      if (!this.#known.has(name)) this.#known.set(name, JSON.parse(await readFile(join(this.path, name), 'utf8')));
-      return this.#known.get(name) as T;
+      if (!this.#known.has(name)) {
+        const text = await readFile(join(this.path, name), 'utf8');
+        this.#known.set(name, RECORDS[kind].parse(JSON.parse(text)));
+      }
+      return this.#known.get(name) as RecordOf<Kind>;
     } catch {
       return undefined;
     }

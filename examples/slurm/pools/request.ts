@@ -12,7 +12,7 @@ import type { Settings } from '../options.js';
 import { computeNodeOf, flavorFlags, namespaceFlags, placementOf } from '../placement.js';
 import { limitSeconds } from '../time-limit.js';
 import { type Amounts, excessOf, roomFor } from './amounts.js';
-import type { Recipe, Ticket } from './format.js';
+import type { Recipe, Ticket } from './records.js';
 
 const DEFAULT_POOL_MINUTES = 60;
 const TASK_FLAGS = ['nodes', 'ntasks', 'ntasks-per-node'];

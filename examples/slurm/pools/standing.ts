@@ -1,7 +1,7 @@
 import type { Cause } from 'podferry';
 import type { BatchJob } from 'podferry/runner';
 import { type JobRow, toBatchJob } from '../states.js';
-import type { Ticket } from './format.js';
+import type { Ticket } from './records.js';
 import { type AllocationState, isStranded, isWaiting, type PoolState, type TicketState } from './pool-state.js';
 
 /** What is known of a pool beyond its folder. */

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { INTRODUCTION } from '../job-script.js';
 import { isPassing } from '../refusals.js';
-import type { AllocationPlan, StepStart, Ticket } from './format.js';
+import type { AllocationPlan, StepStart, Ticket } from './records.js';
 import type { RecordFolder } from './record-folder.js';
 
 /** Time for the runner to report, beyond the pod's grace period. */
@@ -121,7 +121,7 @@ export class Step {
 
   /** Whether the step has begun. The pod's time counts from then. */
   async #readStart(): Promise<boolean> {
-    const start = await this.#tickets.read<StepStart>(`${this.#offer}.step`);
+    const start = await this.#tickets.read(this.#offer, 'step');
     if (start) this.#start ??= { ...start, at: Date.now() };
     return this.#start !== undefined;
   }
