@@ -2,9 +2,9 @@ import { join } from 'node:path';
 import { expect } from 'chai';
 import { settingsOf } from '#examples/slurm/settings.js';
 import { Slurm } from '#examples/slurm/slurm.js';
-import { together, until } from '../support/index.js';
-import { idOf, isDone, onSite, podOf, showJob } from './site.js';
-import { NEEDS_CLUSTER, WHOLE_NODES } from './wrappers.js';
+import { IDLE, together, until } from '../support/index.js';
+import { idOf, isDone, isRunning, onSite, podOf, showJob } from './site.js';
+import { FEDERATED, NEEDS_CLUSTER, SHARED_GPUS, WHOLE_NODES } from './wrappers.js';
 
 const HELD = { annotations: { flags: '--hold' } };
 const slurmOf = (site) => new Slurm(settingsOf(site.options));
@@ -67,6 +67,57 @@ describe('kinds of Slurm site', () => {
       expect(await slurmOf(site).capacity(soon())).to.include({ cpu: '128' });
       await site.delete(pod);
       await until('the job to go', async () => (await site.jobs()).length === 0);
+    }),
+  );
+
+  it(
+    'follows a job that a sibling cluster runs, and goes by that copy when it ends',
+    onSite({}, async (site) => {
+      site.inject('squeue', FEDERATED);
+      const pod = await site.create(podOf({ script: IDLE }));
+      const id = idOf(await site.wait(pod, isRunning));
+      const listed = (await slurmOf(site).rows(soon())).filter((row) => row.id === id);
+      expect(listed.map(({ state }) => state)).to.eql(['RUNNING']);
+      await site.slurm.run('scancel', [id]);
+      expect((await site.wait(pod, isDone)).failure).to.include({ reason: 'Cancelled', disruption: true });
+    }),
+  );
+
+  it(
+    'lets a share of a GPU stand for the GPU that a pod names',
+    onSite({ resources: { 'example.com/shard': 'shard' } }, async (site) => {
+      site.inject('sbatch', SHARED_GPUS);
+      const script = 'echo $CUDA_VISIBLE_DEVICES';
+      const sharing = (flags, resource) =>
+        site.run(podOf({ script, annotations: { flags }, container: { resources: { limits: { [resource]: '1' } } } }));
+      const reports = await Promise.all([
+        sharing('--gres=shard:1', 'nvidia.com/gpu'),
+        sharing('--gres=mps:50', 'nvidia.com/gpu'),
+        sharing('--gres=gpu:1', 'example.com/shard'),
+      ]);
+      for (const { log, failure } of reports) expect(log, failure?.message).to.match(/^[01]\n$/);
+    }),
+  );
+
+  it(
+    'gives each rank a GPU of its own, and leaves out for srun what only sbatch takes',
+    onSite({ defaults: { flags: ['--no-requeue'] } }, async (site) => {
+      const annotations = { flags: '--nodes=1 --ntasks=2 --gpus-per-task=1', 'mpi-flags': '--no-requeue --mpi=none' };
+      const container = { resources: { limits: { 'nvidia.com/gpu': '1' } } };
+      const { log, failure } = await site.run(podOf({ script: 'echo $CUDA_VISIBLE_DEVICES', annotations, container }));
+      expect(log?.trim().split('\n').sort(), failure?.message).to.eql(['0', '1']);
+    }),
+  );
+
+  it(
+    'counts ephemeral storage as memory on a partition whose scratch folder is memory',
+    onSite({ partitions: { gpu: { scratchOption: 'mem' } } }, async (site) => {
+      const container = { resources: { limits: { memory: '1Gi', 'ephemeral-storage': '2Gi' } } };
+      const memoryIn = async (partition) => {
+        const pod = await site.create(podOf({ annotations: { flags: `--hold --partition=${partition}` }, container }));
+        return (await showJob(site.slurm, idOf(await site.wait(pod, idOf)))).MinMemoryNode;
+      };
+      expect([await memoryIn('main'), await memoryIn('gpu')]).to.eql(['1152M', '3200M']);
     }),
   );
 

@@ -147,21 +147,41 @@ describe('images on Slurm', () => {
 
   it(
     'picks its architecture from an index, behind a token service, and converts in a job',
-    onSite({ images: { convertInJob: { time: '5' } } }, async (site) => {
+    onSite(
+      { defaults: { flags: ['--no-requeue'] }, images: { format: 'sif', convertInJob: { time: '5' } } },
+      async (site) => {
+        const [other, own] = [
+          await registry.push('token/multi', { tag: 'other', says: 'other' }),
+          await registry.push('token/multi', { tag: 'own', says: 'own' }),
+        ];
+        await registry.pushIndex('token/multi', '1', { mips: other, [GO_ARCH]: own });
+        const pullCredentials = [{ registry: registry.host, ...LOGIN }];
+        expect((await site.run(podFrom(`${registry.host}/token/multi:1`, 'Always', { pullCredentials }))).log).to.equal(
+          'own in /etc\n',
+        );
+        expect(site.calls('srun').join('\n'))
+          .to.include('--job-name=podferry-convert')
+          .and.to.include('--cpus-per-task=2')
+          .and.to.match(/--mem=(4G|4096M)/)
+          .and.to.include('-mem 1G')
+          .and.not.to.include(LOGIN.password);
+      },
+    ),
+  );
+
+  it(
+    "picks the architecture of the pod's partition",
+    onSite({ partitions: { gpu: { architecture: 'mips' } } }, async (site) => {
       const [other, own] = [
-        await registry.push('token/multi', { tag: 'other', says: 'other' }),
-        await registry.push('token/multi', { tag: 'own', says: 'own' }),
+        await registry.push('partitioned', { tag: 'other', says: 'other' }),
+        await registry.push('partitioned', { tag: 'own', says: 'own' }),
       ];
-      await registry.pushIndex('token/multi', '1', { mips: other, [GO_ARCH]: own });
-      const pullCredentials = [{ registry: registry.host, ...LOGIN }];
-      expect((await site.run(podFrom(`${registry.host}/token/multi:1`, 'Always', { pullCredentials }))).log).to.equal(
-        'own in /etc\n',
-      );
-      expect(site.calls('srun').join('\n'))
-        .to.include('--job-name=podferry-convert')
-        .and.to.include('--cpus-per-task=2')
-        .and.to.match(/--mem=(4G|4096M)/)
-        .and.not.to.include(LOGIN.password);
+      await registry.pushIndex('partitioned', '1', { mips: other, [GO_ARCH]: own });
+      const logIn = async (partition) => {
+        const annotations = { flags: `--partition=${partition}` };
+        return (await site.run(podFrom(`${registry.host}/partitioned:1`, 'IfNotPresent', { annotations }))).log;
+      };
+      expect([await logIn('main'), await logIn('gpu')]).to.eql(['own in /etc\n', 'other in /etc\n']);
     }),
   );
 
