@@ -52,16 +52,21 @@ describe("a container's root in Apptainer", () => {
     });
   }
 
-  it('is refused by name where the runtime makes no overlay', async () => {
+  it('is laid on the image where the runtime makes no overlay, and refused if the kernel makes none', async () => {
     const program = join(tempDir(), 'runtime');
     const apptainer = await findTool('apptainer');
     const withoutOverlay = `#!/bin/sh
       for word; do shift; case $word in --overlay|stage/overlay) ;; *) set -- "$@" "$word";; esac; done
       PATH=${dirname(apptainer)}:$PATH APPTAINER_UNDERLAY=1 exec ${apptainer} "$@"`;
     writeFileSync(program, withoutOverlay, { mode: 0o755 });
-    const { ends } = await run({ containers: [sh('true')] }, { settings: { program } });
+    const spec = { containers: [sh('rm -r /var && touch /bin/new && stat -f -c %t / /bin')] };
+    const settings = { program };
+    expect((await run(spec, { settings })).logs.main).to.equal('794c7630\n794c7630\n');
+
+    const scratch = tempDir();
+    const { ends } = await run(spec, { settings, scratch, before: onHostWhere('mount -t ramfs none "$1"', scratch) });
     expect(ends.main).to.include({ reason: 'StartError' });
-    expect(ends.main.message).to.match(/made no overlay.*SingularityCE/);
+    expect(ends.main.message).to.match(/made an overlay.*scratch folder/);
   });
 
   it('outlives a SIGTERM to every process of the job', async () => {

@@ -139,13 +139,23 @@ describe("the Slurm provider's doctor", () => {
   );
 
   it(
-    'names the settings for a node with an old Apptainer, no FUSE, and a fast network but little locked memory',
+    'names a container runtime that is too old, here and on compute nodes',
+    onSite({}, async (site) => {
+      const script = `[ "$1" != --version ] || exec echo singularity version 3.5.3; exec ${site.options.apptainer} "$@"`;
+      const fixes = await fixesAt(site, { apptainer: writeProgram(site, 'singularity', script) });
+      expect(fixes.Apptainer).to.match(/`apptainer`.*3\.5\.3", which cannot run pods/);
+      expect(fixes['Apptainer on a compute node']).to.match(/`apptainer`.*3\.5\.3 cannot run pods/);
+    }),
+  );
+
+  it(
+    'names the settings for a node with no FUSE, and a fast network but little locked memory',
     onSite({}, async (site) => {
       const resultFile = join(site.dir, 'findings.json');
       const request = {
         resultFile,
         runner: join(ROOT, 'dist/lib/runner/runner.cjs'),
-        apptainer: writeProgram(site, 'apptainer', 'echo apptainer version 1.2.5'),
+        apptainer: site.options.apptainer,
         mountsSif: true,
       };
       const script = 'mount -t tmpfs none /dev && mkdir /dev/infiniband && : > /dev/null && ulimit -l 64 && exec "$@"';
@@ -153,7 +163,6 @@ describe("the Slurm provider's doctor", () => {
       await run('unshare', ['-rm', 'sh', '-c', script, 'sh', ...program, JSON.stringify(request)]);
       const findings = JSON.parse(readFileSync(resultFile, 'utf8'));
       const fixFor = (name) => findings.find(({ check }) => check === `${name} on a compute node`).fix;
-      expect(fixFor('Apptainer')).to.include('`apptainer`');
       expect(fixFor('/dev/fuse')).to.include('`images.format`');
       expect(fixFor('limits')).to.include('--propagate=NONE');
     }),

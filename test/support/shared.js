@@ -3,6 +3,7 @@ import { startSandbox } from '#lib/testing/sandbox/assembly.js';
 import { debianImage } from '#lib/testing/sandbox/debian-image.js';
 import { testImages } from '#lib/testing/sandbox/images.js';
 import { findTool } from '#lib/testing/tools/index.js';
+import { findRuntime, OTHER_RUNTIMES } from './runtimes.js';
 
 const started = [];
 
@@ -43,6 +44,7 @@ export async function mochaGlobalSetup() {
   await Promise.allSettled([
     testImages(),
     debianImage(),
+    ...OTHER_RUNTIMES.map(findRuntime),
     ...['kubectl', 'helm', 'sbatch', 'docker-registry', 'sshd', 'promtool', 'newuidmap'].map((name) => findTool(name)),
   ]);
 }

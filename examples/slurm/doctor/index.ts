@@ -6,6 +6,7 @@ import { checkVolumesDirectory } from 'podferry/runner';
 import { run, runSlurm } from '../commands.js';
 import { GPU_RESOURCES } from '../gres.js';
 import type { Settings, SlurmOptions } from '../options.js';
+import { refuseOldRuntime } from '../runtime-version.js';
 import { settingsOf } from '../settings.js';
 import { Slurm } from '../slurm.js';
 import { check } from './check.js';
@@ -49,9 +50,14 @@ async function makeFolder(folder: string, { directory }: Settings): Promise<stri
 
 async function checkApptainer(settings: Settings): Promise<Finding[]> {
   if (settings.images.convertInJob !== false) return [];
-  const fix = 'Images are converted on this host: set `apptainer` to its path, or set `images.convertInJob`.';
+  const fix =
+    'Images are converted on this host: set `apptainer` to one that works here, or set `images.convertInJob`.';
   const program = settings.apptainer ?? 'apptainer';
-  return [await check('Apptainer', fix, (signal) => run(program, ['--version'], settings, { signal }))];
+  const look = (signal: AbortSignal): Promise<string> => {
+    refuseOldRuntime(settings);
+    return run(program, ['--version'], settings, { signal });
+  };
+  return [await check('Apptainer', fix, look)];
 }
 
 /**

@@ -21,6 +21,9 @@ export interface NodeCheck {
   /** Given where pools need it. */
   srun?: string;
   apiServer?: string;
+  /** Matches the versions of `apptainer` that do not work. */
+  oldRuntime: string;
+  runtimeFix: string;
   userNamespacesFix: string;
 }
 
@@ -95,9 +98,7 @@ function scratchFolder(): string {
 
 function apptainerVersion(): string {
   const version = outputOf(request.apptainer, '--version');
-  if (/^apptainer version 1\.[0-2]\./.test(version)) throw new Error(`${version} is older than 1.3`);
-  if (/^singularity(-ce)? version [23]\./.test(version))
-    throw new Error(`${version} makes no overlay without privilege`);
+  if (new RegExp(request.oldRuntime).test(version)) throw new Error(`${version} cannot run pods`);
   return version;
 }
 
@@ -158,11 +159,7 @@ const { apiServer, srun } = request;
 await check('Node', 'Set `node` to Node 20.19 or later, for the site or for this partition.', nodeVersion);
 await check('architecture', 'Set `architecture` for this partition, or `images.architecture`.', architecture);
 await check('scratch folder', 'Set `scratch` to a local folder that is not mounted noexec.', scratchFolder);
-await check(
-  'Apptainer',
-  'Set `apptainer` to Apptainer 1.3 or later, or load its module in `prologue`.',
-  apptainerVersion,
-);
+await check('Apptainer', request.runtimeFix, apptainerVersion);
 await check('Perl', 'Load a module for it in `prologue`.', () => outputOf('perl', '-e', 'print $^V'));
 await check('user namespaces', request.userNamespacesFix, userNamespaces);
 await check('subordinate ids', 'The account needs an entry in the user database there.', subordinateIds);

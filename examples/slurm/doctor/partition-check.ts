@@ -5,6 +5,7 @@ import { programOf } from '../commands.js';
 import { mergeFlags, valueOf } from '../flags.js';
 import type { ComputeNode, Settings } from '../options.js';
 import { computeNodeOf, flavorFlags, namespaceFlags } from '../placement.js';
+import { OLD_RUNTIME, RUNTIMES_THAT_WORK } from '../runtime-version.js';
 import { fixForStart, fixForSubmission, USER_NAMESPACES_FIX } from './fixes.js';
 import type { NodeCheck } from './node-check.js';
 import { hasProgramFor, withTinyImage, writeTinyImage } from './tiny-image.js';
@@ -95,6 +96,8 @@ export async function checkPartition(site: Settings, visit: PartitionVisit): Pro
     architecture,
     srun: Object.keys(settings.pools).length > 0 ? programOf('srun', settings) : undefined,
     apiServer,
+    oldRuntime: OLD_RUNTIME.source,
+    runtimeFix: `Set \`apptainer\` to ${RUNTIMES_THAT_WORK}, or load its module in \`prologue\`.`,
     userNamespacesFix: USER_NAMESPACES_FIX,
   };
   const inspection = [node.node ?? process.execPath, program, JSON.stringify(nodeCheck)];

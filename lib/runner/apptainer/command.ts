@@ -1,12 +1,18 @@
 import { accessSync, constants, existsSync, statSync } from 'node:fs';
-import { dirname, isAbsolute } from 'node:path';
+import { dirname, isAbsolute, join } from 'node:path';
 import { uniqueSuffix } from '../../pod-dir/files.js';
 import type { ApptainerPlan } from '../../pod-dir/plan.js';
 import { placesOf } from '../process/command-line.js';
 import type { Command } from '../process/spawn.js';
 
 /** The parts of a run's folder that Apptainer is given. */
-export const RUN_FOLDER = { stage: 'stage', scripts: 'scripts', empty: 'empty', overlay: 'stage/overlay' };
+export const RUN_FOLDER = {
+  stage: 'stage',
+  scripts: 'scripts',
+  empty: 'empty',
+  overlay: 'stage/overlay',
+  tmp: 'stage/tmp',
+};
 /** Where the container has the stage while it is being set up. No image can have a link of this name ready. */
 export const STAGE = `/.podferry-${uniqueSuffix()}`;
 
@@ -39,7 +45,7 @@ function envFor(program: string, folder: string, image: string): NodeJS.ProcessE
   const isKept = ([name]: [string, unknown]): boolean => !/^(APPTAINER|SINGULARITY)(ENV_|_BIND|_MOUNT)/.test(name);
   const PATH = [...(isAbsolute(program) ? [dirname(program)] : []), process.env.PATH].join(':');
   const settings = {
-    TMPDIR: folder,
+    TMPDIR: join(folder, RUN_FOLDER.tmp),
     NO_EVAL: '1',
     ...(mustUnpack(image) && { UNSQUASH: '1' }),
     ...(process.env.APPTAINER_NV && { NV: process.env.APPTAINER_NV }),

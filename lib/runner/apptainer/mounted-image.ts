@@ -12,6 +12,7 @@ import { copyOutput } from '../process/output.js';
 import { signalIfAlive } from '../process/process-tree.js';
 import { RUN_FOLDER, apptainerCommand } from './command.js';
 import { type CheckedMount, stageMounts } from './mounts.js';
+import { stageFolderImage } from './underlay.js';
 
 /** Apptainer runs this in place of the image's env scripts, with a shell of its own, once all its mounts are made. */
 const WAIT_SCRIPT = 'echo "<podferry: mounted by $$>"; read -r _; exit 1\n';
@@ -85,14 +86,15 @@ export class MountedImage {
     if (this.#group !== undefined) signalIfAlive(-this.#group, 'SIGKILL');
   }
 
-  async #stage({ folder, userNamespace, mounts }: MountRequest): Promise<void> {
-    const { scripts, empty } = RUN_FOLDER;
-    for (const name of [scripts, empty]) mkdirSync(join(folder, name), { recursive: true });
+  async #stage({ folder, userNamespace, image, mounts }: MountRequest): Promise<void> {
+    const { scripts, empty, tmp } = RUN_FOLDER;
+    for (const name of [scripts, empty, tmp]) mkdirSync(join(folder, name), { recursive: true });
     writeFileSync(join(folder, scripts, '00-podferry.sh'), WAIT_SCRIPT);
     await this.#helper.enter(userNamespace);
     await this.#helper.unshare('mnt');
     await changeMount(this.#helper, '/', MS.SLAVE | MS.REC);
     await stageMounts(this.#helper, join(folder, RUN_FOLDER.stage), mounts);
+    await stageFolderImage(this.#helper, folder, image);
     await this.#helper.call('chdir', folder);
   }
 

@@ -7,6 +7,7 @@ import { type MountEntry, bind, changeMount, makeReadOnly, mountsOf } from '../k
 import { type SyscallProcess, tolerate } from '../kernel/syscall-process.js';
 import { RUN_FOLDER, STAGE } from './command.js';
 import type { CheckedMount } from './mounts.js';
+import { STAGED_IMAGE, addedToUnderlay, revealImage } from './underlay.js';
 
 // The steps by which a container's first process turns Apptainer's mounts into the container's file system.
 
@@ -46,19 +47,23 @@ export async function copyMounts(init: SyscallProcess, namespace: string): Promi
   );
 }
 
+const isOverlay = (mount: MountEntry | undefined): boolean => mount?.type.includes('overlay') === true;
+
 /** Whether the root is an overlay, of the kernel or of FUSE. */
-export const isOnOverlay = (init: SyscallProcess): boolean => rootOf(mountsOf(init))?.type.includes('overlay') === true;
+export const isOnOverlay = (init: SyscallProcess): boolean => isOverlay(rootOf(mountsOf(init)));
 
 /**
  * Lays a kernel overlay over Apptainer's read-only root, and tells whether that worked. Apptainer's own writable
  * overlay goes through FUSE over a SIF, and over a folder it lacks `userxattr`, without which no folder can be removed.
  */
-export async function addWritableLayer(init: SyscallProcess): Promise<boolean> {
+export async function addWritableLayer(init: SyscallProcess, runFolder: string): Promise<boolean> {
   const layer = `${STAGE}/${LAYER}`;
-  if (!isOnOverlay(init)) return false;
+  const isUnderlay = !isOnOverlay(init);
+  if (isUnderlay && !(await revealImage(init, runFolder))) return false;
+  const lower = isUnderlay ? STAGED_IMAGE : '/';
   try {
     await init.call('setxattr', layer, 'user.podferry', '', 0, 0);
-    const options = `lowerdir=/,upperdir=${layer}/upper,workdir=${layer}/work,userxattr`;
+    const options = `lowerdir=${lower},upperdir=${layer}/upper,workdir=${layer}/work,userxattr`;
     await init.call('mount', 'overlay', NEW_ROOT, 'overlay', MS.NODEV, options);
   } catch (error) {
     if (errnoOf(error) === undefined || isDiskFull(error)) throw error;
@@ -76,11 +81,19 @@ async function mountProc(init: SyscallProcess, point: string): Promise<void> {
   await init.call('mount', 'proc', point, 'proc', MS.NOSUID | MS.NODEV | MS.NOEXEC, 0);
 }
 
-/** Makes the writable layer the root, with all that Apptainer mounted. The old root is then at `STAGE`. */
-async function pivotToLayer(init: SyscallProcess): Promise<void> {
+/** Gives what the runtime has mounted on the image, and sees that the new root has a place for each. */
+async function prepareRuntimeMounts(init: SyscallProcess): Promise<MountEntry[]> {
   const table = mountsOf(init);
   const root = rootOf(table);
-  const kept = table.filter(({ parent, point }) => parent === root?.id && point !== STAGE && point !== '/proc');
+  if (!root || isOverlay(root)) return table.filter(({ parent }) => parent === root?.id);
+  const added = addedToUnderlay(table, root);
+  for (const { point } of added) await makePath(init, NEW_ROOT + point, await init.mayAccess(`${point}/`));
+  return added;
+}
+
+/** Makes the writable layer the root, with all that Apptainer mounted. The old root is then at `STAGE`. */
+async function pivotToLayer(init: SyscallProcess): Promise<void> {
+  const kept = (await prepareRuntimeMounts(init)).filter(({ point }) => point !== STAGE && point !== '/proc');
   await Promise.all(kept.map(({ point }) => bind(init, point, NEW_ROOT + point)));
   await mountProc(init, `${NEW_ROOT}/proc`);
   await unmount(init, '/proc');

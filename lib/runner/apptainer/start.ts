@@ -24,8 +24,8 @@ import { LAYER, addWritableLayer, copyMounts, finishRoot, isOnOverlay } from './
 import { type EnterableContainer, killLeftoversAtExit, runningContainer } from './running.js';
 
 const NO_OVERLAY =
-  'the container runtime made no overlay for the root, as SingularityCE 3 does not without privilege: ' +
-  'use Apptainer 1.3 or later, with "enable overlay = yes" in its configuration';
+  'neither the kernel nor the container runtime made an overlay for the root: put the scratch folder on a local ' +
+  'disk, or use Apptainer with "enable overlay = yes" in its configuration';
 
 /** One run of a container. */
 export interface StartRequest {
@@ -146,7 +146,7 @@ export class ContainerStart {
   async #mountRoot(init: SyscallProcess, mounts: CheckedMount[]): Promise<boolean> {
     this.#warnings.push(...(await this.#makeLayer(join(RUN_FOLDER.stage, LAYER))));
     await this.#mountImage(init, mounts, false);
-    if (await addWritableLayer(init)) return true;
+    if (await addWritableLayer(init, this.#request.folder)) return true;
     await this.#makeLayer(RUN_FOLDER.overlay);
     await this.#mountImage(init, mounts, true);
     if (!isOnOverlay(init)) throw new Error(NO_OVERLAY);
