@@ -1,11 +1,11 @@
-import type { IncomingMessage } from 'node:http';
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import type { Configuration, KubeConfig } from '@kubernetes/client-node';
 import { z } from 'zod';
 import { readText } from '../../common/body.js';
 import { parseOptions } from '../../common/options.js';
 import { pause, withDeadline } from '../../common/time.js';
 import type { Clientset } from '../../provider/index.js';
-import { errorFromReply } from './api-error.js';
+import { type ApiError, errorFromReply } from './api-error.js';
 import { ApiConnection, type RawRequest } from './connection.js';
 import { CredentialSource } from './credentials.js';
 import { type Priority, Slots } from './slots.js';
@@ -140,7 +140,7 @@ export class KubeClient implements Clientset {
   async stream(path: string, signal: AbortSignal): Promise<IncomingMessage> {
     const reply = await this.#connection.send({ method: 'GET', path, signal });
     if (reply.statusCode === 200) return reply;
-    throw errorFromReply(reply.statusCode ?? 0, reply.headers, await readText(reply));
+    throw this.#refusal(reply.statusCode ?? 0, reply.headers, await readText(reply));
   }
 
   /** @internal The API server's address, and the PEM that vouches for it. */
@@ -168,8 +168,13 @@ export class KubeClient implements Clientset {
     const type = method === 'PATCH' ? 'application/strategic-merge-patch+json' : 'application/json';
     const content = object && { headers: { 'Content-Type': type }, body: JSON.stringify(object) };
     const { status, headers, text } = await this.#send({ method, path, ...content }, call);
-    if (status < 200 || status >= 300) throw errorFromReply(status, headers, text);
+    if (status < 200 || status >= 300) throw this.#refusal(status, headers, text);
     return parseReply<T>(text);
+  }
+
+  /** A server that is starting denies everything. Callers must try again, and not conclude that they lack a right. */
+  #refusal(status: number, headers: IncomingHttpHeaders, text: string): ApiError {
+    return errorFromReply(status === 403 && this.#connection.isStarting() ? 503 : status, headers, text);
   }
 
   /** A throttled call waits in its slot, which slows the others as the server asked. */

@@ -10,6 +10,8 @@ const CREDENTIALS_FRESH_MS = 10_000;
 const CREDENTIALS_TIMEOUT_MS = 60_000;
 /** Below the API server's own 90 s, so that a pooled socket is rarely found closed. */
 const IDLE_SOCKET_MS = 60_000;
+/** An API server that has just started takes calls before it has read its RBAC rules. */
+const STARTING_MS = 10_000;
 
 export interface RawRequest {
   method: string;
@@ -36,6 +38,8 @@ export class ApiConnection {
   #pool: Pool | undefined;
   #readAt = 0;
   #reading: Promise<Pool> | undefined;
+  #isDown = false;
+  #backAt = -Infinity;
 
   constructor(source: CredentialSource) {
     this.#source = source;
@@ -51,6 +55,11 @@ export class ApiConnection {
     if (reply.statusCode !== 401) return reply;
     reply.resume();
     return this.#sendOn(await this.#current(true), request);
+  }
+
+  /** Whether the API server has only just begun to answer, after refusing connections. */
+  isStarting(): boolean {
+    return performance.now() - this.#backAt < STARTING_MS;
   }
 
   /** When one connection has gone dead in silence, the idle ones probably have too. */
@@ -116,10 +125,13 @@ export class ApiConnection {
       let answered = false;
       outgoing.on('response', (reply) => {
         answered = true;
+        if (this.#isDown) this.#backAt = performance.now();
+        this.#isDown = false;
         resolve(reply);
       });
       outgoing.on('error', (error: NodeJS.ErrnoException) => {
         if (answered) return;
+        this.#isDown ||= error.code === 'ECONNREFUSED';
         const wasClosedWhilePooled = outgoing.reusedSocket && (error.code === 'ECONNRESET' || error.code === 'EPIPE');
         if (wasClosedWhilePooled) resolve(this.#sendOn(pool, request));
         else

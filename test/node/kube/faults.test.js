@@ -1,5 +1,6 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { install } from '@sinonjs/fake-timers';
 import { expect } from 'chai';
 import { KubeClient } from 'podferry';
 import { EventRecorder } from '#lib/node/kube/events.js';
@@ -54,6 +55,16 @@ describe('faults that a real API server does not give', () => {
       status: 502,
       message: 'the API server answered 502: <h1>Bad Gateway</h1>',
     });
+  });
+
+  it('a denial is a passing fault only from a server that has just come back', async () => {
+    const down = Object.assign(new Error('connect ECONNREFUSED'), { code: 'ECONNREFUSED' });
+    nock(SERVER).get('/x').reply(403, {}).get('/x').replyWithError(down).get('/x').times(2).reply(403, {});
+    const statusOfCall = () => client.get('/x').catch(({ status }) => status);
+    expect([await statusOfCall(), await statusOfCall(), await statusOfCall()]).to.eql([403, undefined, 503]);
+    const clock = install({ toFake: ['performance'] });
+    clock.tick(24 * 3600_000);
+    expect(await statusOfCall().finally(() => clock.uninstall())).to.equal(403);
   });
 
   it('repeats of an event are merged, and outlast a failed write', async () => {

@@ -92,6 +92,16 @@ describe('an API server in trouble', () => {
   );
 
   it(
+    'is waited for at the start while it has not read its access rules',
+    withNode({ started: false }, async (rig) => {
+      const message = 'selfsubjectreviews.authentication.k8s.io is forbidden';
+      rig.proxy.on(/selfsubjectreviews/, (call) => call.reply(403, { message }), 2);
+      await rig.start();
+      expect(rig.proxy.seen(/selfsubjectreviews/).map(({ status }) => status)).to.eql([undefined, undefined, 201]);
+    }),
+  );
+
+  it(
     'is named when it cannot be reached at the start',
     withNode({ started: false }, async (rig) => {
       await rig.proxy.stop();
