@@ -19,6 +19,8 @@ export interface PlannedImage {
   volumes?: string[];
   /** The image's `STOPSIGNAL` as it is written: `SIGQUIT`, `QUIT` or `3`. */
   stopSignal?: string;
+  /** Of a folder in the cache: how many files it must have, and when the executor last found them there. */
+  content?: { files: number; countedMs: number };
 }
 
 /** A host path that every container sees. The provider has checked that the pod may use it. */

@@ -138,13 +138,14 @@ export class ImageSource {
 
   async #pull(reference: Reference, request: ImageRequest): Promise<PlannedImage> {
     const architecture = request.architecture ?? this.#architecture;
-    const { path, id, config, platform } = await this.#puller.get(reference, { ...request, architecture });
+    const { path, id, config, platform, content } = await this.#puller.get(reference, { ...request, architecture });
     // As on a kubelet it is still run, since the node may emulate the other, or the label be wrong.
     if (platform?.architecture && rankOf(platform, architecture) === undefined) {
       const built = `Image ${canonical(reference)} is built for ${describePlatform(platform)}`;
       const message = `${built}, and may not run on this pod's compute nodes, which are linux/${architecture}`;
       request.warn?.({ reason: 'ImagePlatformMismatch', message });
     }
-    return { ...config, path: await realpath(path), id };
+    const counted = content && { content: { files: content.files, countedMs: Date.now() } };
+    return { ...config, ...counted, path: await realpath(path), id };
   }
 }

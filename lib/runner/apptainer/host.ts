@@ -1,48 +1,43 @@
 import { mkdirSync, mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
-import { IMAGE_MISSING } from '../../pod-dir/control/messages.js';
-import { errnoOf } from '../../pod-dir/files.js';
 import type { PlannedImage } from '../../pod-dir/plan.js';
 import { CannotCreate, type Launch } from '../process/launcher.js';
 import { outcomeOf } from '../process/output.js';
 import { startProcess } from '../process/spawn.js';
-import { statRealPath } from '../volumes/inside.js';
 import type { ApptainerContext } from './context.js';
 import { checkNonRoot } from './identity.js';
+import { ImageWatch } from './image-watch.js';
 import { asOwnerOf } from './user-namespaces.js';
 import type { EnterableContainer } from './running.js';
 import { ContainerStart } from './start.js';
 
 /** Each running Apptainer takes tens of megabytes of the job's memory. */
 const STARTS_AT_ONCE = 4;
-/** Time for a large pull. An image in a folder that compute nodes lack must not hold the allocation for days. */
-const IMAGE_WAIT_MINUTES = 30;
 
 /** Starts a pod's containers in Apptainer on this host. */
 export class ApptainerHost {
   /** The folder of each container's latest run. */
   readonly #folders = new Map<string, string>();
   readonly #latest = new Map<string, EnterableContainer>();
-  /** By path: when an image was first found gone. */
-  readonly #missingSinceMs = new Map<string, number>();
+  readonly #images = new ImageWatch();
   readonly #limit = pLimit(STARTS_AT_ONCE);
 
   constructor(readonly context: ApptainerContext) {}
 
   /** The image of a launch. Throws if the container must not run it. */
-  imageOf({ image: given, container, spec }: Launch): PlannedImage {
+  async imageOf({ image: given, container, spec }: Launch): Promise<PlannedImage> {
     const image = given ?? this.context.settings.images[container.name];
     if (!image) throw new Error(`the plan has no image for container ${container.name}`);
     checkNonRoot(this.context.pod, spec, image.user);
-    this.#checkPresent(image);
+    await this.#images.check(image);
     return image;
   }
 
   /** A `Launcher`. */
   async start(launch: Launch, signal: AbortSignal): Promise<EnterableContainer> {
     const { name } = launch.container;
-    const image = this.imageOf(launch);
+    const image = await this.imageOf(launch);
     const folder = await this.#nextFolder(name);
     const container = await this.#limit(() => {
       const request = { launch, image, folder, pidNamespace: this.#pidNamespaceOf(launch) };
@@ -50,21 +45,6 @@ export class ApptainerHost {
     });
     this.#latest.set(name, container);
     return container;
-  }
-
-  /** A scratch file system may purge an image while its job is queued, which must not cost the place in the queue. */
-  #checkPresent({ path }: PlannedImage): void {
-    try {
-      statRealPath(path);
-      this.#missingSinceMs.delete(path);
-    } catch (error) {
-      if (errnoOf(error) !== 'ENOENT') throw error;
-      const sinceMs = this.#missingSinceMs.get(path) ?? Date.now();
-      this.#missingSinceMs.set(path, sinceMs);
-      const fact = `The compute node finds no image at ${path}`;
-      if (Date.now() - sinceMs > IMAGE_WAIT_MINUTES * 60_000) throw new Error(fact, { cause: error });
-      throw new CannotCreate(IMAGE_MISSING, `${fact}. The container waits up to ${IMAGE_WAIT_MINUTES} minutes for it`);
-    }
   }
 
   #pidNamespaceOf({ container: { targetContainer } }: Launch): string | undefined {

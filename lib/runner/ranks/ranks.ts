@@ -111,7 +111,8 @@ async function ordersFor(host: ApptainerHost, launch: Launch): Promise<RankOrder
     pod,
     // Ranks are always on their host's network.
     network: { podIP: network.podIP, hosts: network.hosts },
-    launch: { ...launch, image: host.imageOf(launch) },
+    // The image's files are counted here, and not again by each rank.
+    launch: { ...launch, image: { ...(await host.imageOf(launch)), content: undefined } },
     hasManyUsers: namespaces.shared.hasManyUsers,
     firstHost: hostname(),
     masterPort: await freePort(),

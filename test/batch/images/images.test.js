@@ -170,6 +170,29 @@ describe('images on Slurm', () => {
   );
 
   it(
+    'pulls a folder again that lost a file while its job was queued, and only then starts the container',
+    onSite({ images: { format: 'directory' } }, async (site) => {
+      await registry.push('purged-in-part');
+      const image = `${registry.host}/purged-in-part:1`;
+      const pod = await site.create(
+        podOf({ image, script: 'head -c 5 /etc/passwd', annotations: { flags: '--hold' } }),
+      );
+      const id = idOf(await site.wait(pod, isSubmitted));
+      const planFile = join((await site.jobs(pod))[0].path, 'plan.json');
+      const plan = JSON.parse(readFileSync(planFile));
+      const { path, content } = plan.launcher.images.main;
+      // As after a day in the queue.
+      content.countedMs -= 24 * 3600_000;
+      writeFileSync(planFile, JSON.stringify(plan));
+      rmSync(join(path, 'etc/passwd'));
+      await site.slurm.run('scontrol', ['release', id]);
+      const { events } = await site.wait(pod, isDone);
+      expect(await site.log(pod)).to.equal('root:');
+      expect(events.map(({ message }) => message).join()).to.match(/has only \d+ of its \d+ files/);
+    }),
+  );
+
+  it(
     "picks the architecture of the pod's partition",
     onSite({ partitions: { gpu: { architecture: 'mips' } } }, async (site) => {
       const [other, own] = [
