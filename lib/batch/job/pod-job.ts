@@ -11,6 +11,7 @@ import type { BatchMetrics } from '../metrics.js';
 import { JobFiles, type Shown, type Snapshot } from '../store/job-files.js';
 import type { PodDirectory } from '../store/pod-directory.js';
 import type { StorageGuard } from '../store/storage-guard.js';
+import { hasJustStarted, logMilestones } from './milestones.js';
 import { deservesAnotherJob, type JobStep, mayRun, nextStep, unwantedJobs } from './next-step.js';
 import { labelOf, PodView } from './pod-view.js';
 import {
@@ -117,7 +118,8 @@ export class PodJob {
     const before = this.#state;
     this.#state = observe(before, seen);
     this.#view.follow(before, this.#state);
-    this.#logMilestones(before);
+    logMilestones(this.logger, before, this.#state);
+    if (hasJustStarted(before, this.#state)) void this.#measureQueueTime();
     this.#hasWatched ||= seen.saw === 'submitted' || this.#state.job.is === 'listed';
     const id = jobIdOf(this.#state);
     if (id !== undefined && id !== jobIdOf(before) && seen.saw === 'listing') void this.saveJobId(id);
@@ -341,16 +343,5 @@ export class PodJob {
   async #measureQueueTime(): Promise<void> {
     const ms = await this.read(() => this.files.submissionAgeMs()).catch(() => undefined);
     if (ms !== undefined) this.#site.metrics.observeQueueTime(ms);
-  }
-
-  #logMilestones(before: BatchPodState): void {
-    const state = this.#state;
-    const job = jobIdOf(state);
-    if (job !== undefined && job !== jobIdOf(before)) this.logger.info('pod has a job', { job });
-    if (state.runner.is !== 'absent' && before.runner.is === 'absent') {
-      this.logger.info('pod started', { job, host: statusOf(state)?.host });
-      void this.#measureQueueTime();
-    }
-    if (state.ending && !before.ending) this.logger.info('pod ended', { job, reason: state.ending.failure?.reason });
   }
 }
