@@ -141,7 +141,9 @@ describe("the Slurm provider's doctor", () => {
   it(
     'names a container runtime that is too old, here and on compute nodes',
     onSite({}, async (site) => {
-      const script = `[ "$1" != --version ] || exec echo singularity version 3.5.3; exec ${site.options.apptainer} "$@"`;
+      const script = `
+        [ "$1" != --version ] || exec echo singularity version 3.5.3
+        exec ${site.options.apptainer} "$@"`;
       const fixes = await fixesAt(site, { apptainer: writeProgram(site, 'singularity', script) });
       expect(fixes.Apptainer).to.match(/`apptainer`.*3\.5\.3", which cannot run pods/);
       expect(fixes['Apptainer on a compute node']).to.match(/`apptainer`.*3\.5\.3 cannot run pods/);

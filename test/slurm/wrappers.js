@@ -18,7 +18,7 @@ case "$1" in
   *) echo 'error: please name a cluster with --clusters' >&2; exit 1;;
 esac`;
 
-/** A federation in which a sibling runs every job. The origin keeps a revoked copy, and lists only that unless asked. */
+/** A federation in which a sibling runs every job. Unless asked for more, the origin lists only its revoked copy. */
 export const FEDERATED = `
 table=$($REAL "$@") || exit
 revoked=$(echo "$table" | sed -E '1d; s/\\x1f[A-Z_]+\\x1f/\\x1fREVOKED\\x1f/')
@@ -29,7 +29,9 @@ exit`;
 /** GPUs in shards or with MPS. Like Slurm it refuses a share beside a whole GPU, and a stand-in GPU plays the share. */
 export const SHARED_GPUS = `
 case "$*" in
-  *shard*gpu:*|*gpu:*shard*|*mps*gpu:*|*gpu:*mps*) echo 'error: Invalid generic resource (gres) specification' >&2; exit 1;;
+  *shard*gpu:*|*gpu:*shard*|*mps*gpu:*|*gpu:*mps*)
+    echo 'error: Invalid generic resource (gres) specification' >&2
+    exit 1;;
 esac
 for word; do
   shift

@@ -1,7 +1,7 @@
 // The program of a pool's allocation, bundled into agent.cjs: `agent.cjs POOL_FOLDER ALLOCATION`.
 import { Agent } from './agent.js';
 import { openPoolFolder } from './format.js';
-import type { AllocationPlan, AllocationStart } from './records.js';
+import type { AllocationStart } from './records.js';
 
 async function main([path = '', allocation = '']: string[]): Promise<void> {
   // Without a listener, SIGUSR1 would open Node's debugger to everyone on the host.
