@@ -232,6 +232,31 @@ describe('a pool', () => {
   );
 
   it(
+    'runs a pod whose step cannot be recorded at first, as on a full disk, and records it later',
+    onSite(withPool(), async (site) => {
+      site.inject('srun', 'for word; do case $word in *.step) ln -s /no/such/folder/file $word;; esac; done');
+      const pod = await site.create(site.counted({ script: UNTIL_GO }));
+      const { details } = await site.wait(pod, hasStep);
+      const folder = join(site.options.directory, 'pools/v1/warm/tickets');
+      const [record] = readdirSync(folder).filter((name) => name.endsWith('.step'));
+      const path = join(folder, record);
+      rmSync(path);
+      await until('the record', () => existsSync(path) && readFileSync(path, 'utf8').includes(`"${details.step}"`));
+      go(site);
+      expect((await site.wait(pod, isDone)).failure).to.equal(undefined);
+      expect(site.runs(pod)).to.equal(1);
+    }),
+  );
+
+  it(
+    'keeps an allocation whose agent cannot write at first',
+    onSite(withPool({}, { prologue: 'ln -s /no/such/file $PWD.start; (sleep 5; rm $PWD.start) &' }), async (site) => {
+      expect(await site.run(podOf())).to.include({ exitCode: 0, failure: undefined });
+      expect(site.calls('sbatch')).to.have.length(1);
+    }),
+  );
+
+  it(
     'fails a pod whose step Slurm refuses for good, with its words',
     onSite(withPool(), async (site) => {
       site.inject('srun', 'exec $REAL --nodelist=nowhere "$@"');

@@ -30,12 +30,17 @@ const OF_THE_ALLOCATION = [
   /_VISIBLE_DEVICES$|^GPU_DEVICE_ORDINAL$|^ZE_AFFINITY_MASK$|^APPTAINER_(NV|ROCM)$/,
 ];
 
-/** Records the step in the file that `$0` names, and becomes the runner. */
+/**
+ * Records the step in the file that `$0` names, and becomes the runner. On a full disk the record follows later, and
+ * meanwhile the runner waits for room and tells the pod so.
+ */
 const STEP_SCRIPT = `${INTRODUCTION}
 step=$SLURM_JOB_ID.$SLURM_STEP_ID
 PODFERRY_DETAILS="$PODFERRY_DETAILS
 step=$step"
-printf '{"id":"%s","host":"%s"}' "$step" "$SLURMD_NODENAME" > "$0" && exec "$@"`;
+record() { printf '{"id":"%s","host":"%s"}' "$step" "$SLURMD_NODENAME" > "$0"; }
+record || { while sleep 1 && kill -0 $$; do record && break; done > /dev/null 2>&1 & }
+exec "$@"`;
 
 function stepEnvironment(): NodeJS.ProcessEnv {
   const isKept = ([name]: [string, unknown]): boolean => !OF_THE_ALLOCATION.some((pattern) => pattern.test(name));
