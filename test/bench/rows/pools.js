@@ -20,7 +20,8 @@ async function queueingSbatch() {
   const file = join(tempDir(), 'sbatch');
   const script = [
     '#!/bin/sh',
-    `release() { sleep ${QUEUE_SECONDS}; ${quote(scontrol)} release "$1"; }`,
+    // A busy controller may not answer, and the job would then be held for ever.
+    `release() { for try in 1 2 3 4 5 6; do sleep ${QUEUE_SECONDS}; ${quote(scontrol)} release "$1" && return; done; }`,
     `held() { ${quote(squeue)} --noheader --states=PENDING --format=%i | paste -sd,; }`,
     // An sbatch that timed out on a busy controller may have made a job all the same, whose id nobody knows.
     `reply=$(${quote(sbatch)} --hold "$@") || { (sleep 20; release "$(held)") >/dev/null 2>&1 & exit 1; }`,
