@@ -84,6 +84,22 @@ describe('kinds of Slurm site', () => {
   );
 
   it(
+    'replaces a job that is cancelled at its launch, but not one that is cancelled in the queue',
+    onSite({}, async (site) => {
+      const cancelled = async (pod) => {
+        site.inject('sbatch', 'rm $HERE/sbatch.sh; exec $REAL --hold "$@"');
+        await site.slurm.run('scancel', [idOf(await site.wait(await site.create(pod), idOf))]);
+        const { failure } = await site.wait(pod, isDone);
+        return [failure?.reason, site.runs(pod)];
+      };
+      expect(await cancelled(site.counted())).to.eql(['Cancelled', 0]);
+      const withHost = `awk -F '\x1f' -v OFS='\x1f' '$2 == "CANCELLED" { $7 = "c1" } 1'`;
+      site.inject('squeue', `table=$($REAL "$@") || exit; echo "$table" | ${withHost}; exit`);
+      expect(await cancelled(site.counted())).to.eql([undefined, 1]);
+    }),
+  );
+
+  it(
     'lets a share of a GPU stand for the GPU that a pod names',
     onSite({ resources: { 'example.com/shard': 'shard' } }, async (site) => {
       site.inject('sbatch', SHARED_GPUS);

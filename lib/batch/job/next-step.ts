@@ -80,22 +80,26 @@ export function unwantedJobs(state: BatchPodState, jobs: BatchJob[], begunAt: nu
   return isDecided ? queued : [];
 }
 
-/** What is known of the shared disk while a job was starting. */
-interface DiskEvidence {
+/** What is known of a job's start. */
+interface StartEvidence {
   hasOutputFile: boolean;
+  /** Of the shared disk. */
   mayHaveBeenAway: boolean;
+  wasGivenHost: boolean;
 }
 
-/** Whether a job that never started its runner may have failed for the shared disk, so that the pod gets another. */
-export function deservesAnotherJob(state: BatchPodState, disk: DiskEvidence): boolean {
+/** Whether a job that never started its runner may have failed for its host or the disk, and so gets another. */
+export function deservesAnotherJob(state: BatchPodState, start: StartEvidence): boolean {
   const { job, runner, retired, isStopping } = state;
   if (isStopping || runner.is !== 'absent' || jobIdOf(state) === undefined) return false;
   if (retired.length >= MOST_RETIRED_JOBS) return false;
   const reason = job.is === 'ended' ? job.job.cause?.reason : undefined;
   if (runner.blocked) return reason !== 'Cancelled';
+  // Slurm itself cancels a job that it failed to launch on a busy host and may not requeue.
+  if (reason === 'Cancelled') return start.wasGivenHost && !start.hasOutputFile;
   // A job that could not even open its output did not see the pod's directory.
-  if (reason === 'JobFailed') return disk.mayHaveBeenAway || !disk.hasOutputFile;
-  return reason === undefined && disk.mayHaveBeenAway;
+  if (reason === 'JobFailed') return start.mayHaveBeenAway || !start.hasOutputFile;
+  return reason === undefined && start.mayHaveBeenAway;
 }
 
 export function stageOf(state: BatchPodState): PodStage {

@@ -295,9 +295,10 @@ export class PodJob {
     const id = jobIdOf(this.#state);
     if (this.step.do !== 'withdraw') return;
     const mayHaveBeenAway = this.directory.wasAwayLately || !this.#hasWatched;
-    const disk = { hasOutputFile: output !== undefined, mayHaveBeenAway };
-    if (id !== undefined && deservesAnotherJob(this.#state, disk)) {
-      const message = `${this.label} ran nothing and may not have seen the pod's directory, so it is replaced`;
+    const wasGivenHost = this.#view.job?.host !== undefined;
+    const start = { hasOutputFile: output !== undefined, mayHaveBeenAway, wasGivenHost };
+    if (id !== undefined && deservesAnotherJob(this.#state, start)) {
+      const message = `${this.label} ran nothing, as it was not launched or did not see the pod's directory, so it is replaced`;
       await this.files.retire([...this.#state.retired, id]);
       this.#view.addEvent({ type: 'Warning', reason: 'Resubmitting', message });
       await this.reload();
