@@ -298,7 +298,7 @@ export class PodJob {
     const wasGivenHost = this.#view.job?.host !== undefined;
     const start = { hasOutputFile: output !== undefined, mayHaveBeenAway, wasGivenHost };
     if (id !== undefined && deservesAnotherJob(this.#state, start)) {
-      const message = `${this.label} ran nothing, as it was not launched or did not see the pod's directory, so it is replaced`;
+      const message = `${this.label} was not launched, or did not see the pod's directory, so it is replaced`;
       await this.files.retire([...this.#state.retired, id]);
       this.#view.addEvent({ type: 'Warning', reason: 'Resubmitting', message });
       await this.reload();
