@@ -1,8 +1,8 @@
-import { lstat, open, readdir } from 'node:fs/promises';
-import { join } from 'node:path';
+import { lstat, open } from 'node:fs/promises';
 import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import { errnoOf } from '../../pod-dir/files.js';
+import { filesIn } from '../../pod-dir/list-files.js';
 import { digestOfFile } from './digest.js';
 import { inspect } from './inspect.js';
 
@@ -20,15 +20,11 @@ export type Measures = z.infer<typeof measuresSchema>;
 const QUICK_WALK_MS = 5000;
 const TRUSTED_MS = 600_000;
 
-async function contentOf(folder: string, total = { files: 0, bytes: 0 }): Promise<typeof total> {
-  for (const entry of await readdir(folder, { withFileTypes: true })) {
-    const path = join(folder, entry.name);
-    if (entry.isDirectory()) {
-      await contentOf(path, total);
-    } else {
-      total.bytes += (await lstat(path)).size;
-      total.files += 1;
-    }
+async function contentOf(folder: string): Promise<{ files: number; bytes: number }> {
+  const total = { files: 0, bytes: 0 };
+  for await (const path of filesIn(folder)) {
+    total.bytes += (await lstat(path)).size;
+    total.files += 1;
   }
   return total;
 }

@@ -1,7 +1,6 @@
-import { readdir } from 'node:fs/promises';
-import { join } from 'node:path';
 import { IMAGE_MISSING } from '../../pod-dir/control/messages.js';
-import { errnoOf, ifAbsent } from '../../pod-dir/files.js';
+import { errnoOf } from '../../pod-dir/files.js';
+import { filesIn } from '../../pod-dir/list-files.js';
 import type { PlannedImage } from '../../pod-dir/plan.js';
 import { CannotCreate } from '../process/launcher.js';
 import { statRealPath } from '../volumes/inside.js';
@@ -12,9 +11,9 @@ const WAIT_MINUTES = 30;
 const COUNT_HOLDS_MS = 60 * 60_000;
 
 async function countFiles(folder: string): Promise<number> {
-  const entries = (await readdir(folder, { withFileTypes: true }).catch(ifAbsent)) ?? [];
+  const paths = filesIn(folder);
   let files = 0;
-  for (const entry of entries) files += entry.isDirectory() ? await countFiles(join(folder, entry.name)) : 1;
+  while (!(await paths.next()).done) files += 1;
   return files;
 }
 
