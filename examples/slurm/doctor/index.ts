@@ -6,7 +6,7 @@ import { checkVolumesDirectory } from 'podferry/runner';
 import { run, runSlurm } from '../commands.js';
 import { GPU_RESOURCES } from '../gres.js';
 import type { Settings, SlurmOptions } from '../options.js';
-import { refuseOldRuntime } from '../runtime-version.js';
+import { refuseOldVersion } from '../runtime-version.js';
 import { settingsOf } from '../settings.js';
 import { Slurm } from '../slurm.js';
 import { check } from './check.js';
@@ -53,9 +53,10 @@ async function checkApptainer(settings: Settings): Promise<Finding[]> {
   const fix =
     'Images are converted on this host: set `apptainer` to one that works here, or set `images.convertInJob`.';
   const program = settings.apptainer ?? 'apptainer';
-  const look = (signal: AbortSignal): Promise<string> => {
-    refuseOldRuntime(settings);
-    return run(program, ['--version'], settings, { signal });
+  const look = async (signal: AbortSignal): Promise<string> => {
+    const version = await run(program, ['--version'], settings, { signal });
+    refuseOldVersion(program, version);
+    return version;
   };
   return [await check('Apptainer', fix, look)];
 }
