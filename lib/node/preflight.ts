@@ -99,8 +99,7 @@ async function check(client: KubeClient, settings: CheckedSettings, signal: Abor
 }
 
 function mayPass(error: unknown): boolean {
-  // Every user may review their own rights, except while the API server is starting.
-  if (error instanceof ApiError) return isPassing(error) || (error.status === 403 && /selfsubject/.test(error.message));
+  if (error instanceof ApiError) return isPassing(error);
   const code = (error as { cause?: NodeJS.ErrnoException }).cause?.code ?? '';
   return !(error instanceof OptionsError) && /^E(?!RR_)[A-Z_]+$/.test(code);
 }

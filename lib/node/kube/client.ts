@@ -59,6 +59,8 @@ export interface Call {
 }
 
 const THROTTLED_TRIES = 3;
+/** Every user may review their own identity and rights. */
+const OPEN_TO_ALL = /^\/apis\/auth\w+\.k8s\.io\/v1\/selfsubject/;
 const LONGEST_WAIT_IN_PLACE_MS = 10_000;
 
 /** JSON.parse quotes its input when it fails, and that input can be a Secret. */
@@ -140,7 +142,7 @@ export class KubeClient implements Clientset {
   async stream(path: string, signal: AbortSignal): Promise<IncomingMessage> {
     const reply = await this.#connection.send({ method: 'GET', path, signal });
     if (reply.statusCode === 200) return reply;
-    throw this.#refusal(reply.statusCode ?? 0, reply.headers, await readText(reply));
+    throw this.#refusal(path, reply.statusCode ?? 0, reply.headers, await readText(reply));
   }
 
   /** @internal The API server's address, and the PEM that vouches for it. */
@@ -168,13 +170,14 @@ export class KubeClient implements Clientset {
     const type = method === 'PATCH' ? 'application/strategic-merge-patch+json' : 'application/json';
     const content = object && { headers: { 'Content-Type': type }, body: JSON.stringify(object) };
     const { status, headers, text } = await this.#send({ method, path, ...content }, call);
-    if (status < 200 || status >= 300) throw this.#refusal(status, headers, text);
+    if (status < 200 || status >= 300) throw this.#refusal(path, status, headers, text);
     return parseReply<T>(text);
   }
 
   /** A server that is starting denies everything. Callers must try again, and not conclude that they lack a right. */
-  #refusal(status: number, headers: IncomingHttpHeaders, text: string): ApiError {
-    return errorFromReply(status === 403 && this.#connection.isStarting() ? 503 : status, headers, text);
+  #refusal(path: string, status: number, headers: IncomingHttpHeaders, text: string): ApiError {
+    const isStarting = status === 403 && (this.#connection.isStarting() || OPEN_TO_ALL.test(path));
+    return errorFromReply(isStarting ? 503 : status, headers, text);
   }
 
   /** A throttled call waits in its slot, which slows the others as the server asked. */
