@@ -3,7 +3,7 @@ import { existsSync, readFileSync, readdirSync, rmSync, writeFileSync } from 'no
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { PodStore } from '#lib/batch/store/pod-store.js';
-import { IDLE, descendantsOf, isAlive, sh, tempDir, together, until } from '../support/index.js';
+import { IDLE, descendantsOf, isAlive, launch, sh, tempDir, together, until } from '../support/index.js';
 import { at, exec, files, onHost, resolvedPod, trials } from './harness.js';
 
 const STUBBORN = 'trap "" TERM; echo up; while :; do sleep 0.1; done';
@@ -20,6 +20,16 @@ function journal() {
     note: (word) => `echo ${word} >> ${path}`,
     words: () => readFileSync(path, 'utf8').split('\n').filter(Boolean),
   };
+}
+
+/** A real signal cannot be aimed at the moment before the claim. The process lasts until its writes are done. */
+function launchSignalled({ directory }) {
+  const script = `
+    import { PodRunner } from '${import.meta.resolve('#lib/runner/supervisor/pod-runner.js')}';
+    const runner = new PodRunner(process.argv[1]);
+    runner.terminate('SIGTERM');
+    await runner.run();`;
+  return launch(process.execPath, ['--input-type=module', '--eval', script, directory.path]);
 }
 
 describe("the runner through a pod's life", () => {
@@ -42,6 +52,22 @@ describe("the runner through a pod's life", () => {
     await Promise.all([claimed, stopped].map((trial) => trial.start().runner.exited));
     expect([words(), await claimed.directory.status()]).to.eql([[], undefined]);
     expect(await stopped.directory.status()).to.deep.include({ done: true, containers: [] });
+  });
+
+  it("leaves a pod's status alone when it is signalled and then loses the claim", async () => {
+    const trial = await prepare({ containers: [sh('exit 3')] });
+    await trial.start().runner.exited;
+    const status = await trial.directory.status();
+    expect(await launchSignalled(trial).exited).to.equal(0);
+    expect(await trial.directory.status()).to.eql(status);
+  });
+
+  it('starts nothing, and says why, when it is signalled and then wins the claim', async () => {
+    const { note, words } = journal();
+    const trial = await prepare({ containers: [sh(note('ran'))] });
+    trial.runner = launchSignalled(trial);
+    const { failure } = await trial.done();
+    expect([failure.reason, words()]).to.eql(['Terminated', []]);
   });
 
   it('starts sidecars in order and stops them in reverse, after the app', async () => {

@@ -7,6 +7,7 @@ import { errnoOf } from '../../pod-dir/files.js';
 import { FILES, type RunnerStatus } from '../../pod-dir/format.js';
 import { startHeartbeat } from '../../pod-dir/heartbeat.js';
 import { isRemoved, readMarker } from '../../pod-dir/marker.js';
+import type { Failure } from '../../provider/index.js';
 import { assemble } from '../host-side.js';
 import { hostAddress } from '../ports/host-address.js';
 import { awaitRemoval, claimant } from './claim.js';
@@ -48,6 +49,8 @@ export class PodRunner {
   /** Aborts when there is no more point in starting the pod. */
   readonly #givenUp = new AbortController();
   readonly #done = new AbortController();
+  #hasClaim = false;
+  #failureBeforeClaim: Failure | undefined;
   #isFirstStatus = true;
   #pod: HostedPod | undefined;
   #secretsRemoved: Promise<void> | undefined;
@@ -61,10 +64,12 @@ export class PodRunner {
 
   /** It throws if it cannot even claim the directory. */
   async run(): Promise<RunnerOutcome> {
-    if (!(await this.#claim())) {
+    this.#hasClaim = await this.#claim();
+    if (!this.#hasClaim) {
       console.error('podferry: this pod has been run or withdrawn already');
       return { isWell: true };
     }
+    if (this.#failureBeforeClaim) this.#fail(this.#failureBeforeClaim);
     startHeartbeat(this.#directory);
     void this.#watchForRemoval();
     await this.#runPod().catch((error: unknown) => this.crash(error));
@@ -83,7 +88,7 @@ export class PodRunner {
   /** Something outside is ending the job. */
   terminate(signal: string): void {
     const message = `The pod's job was ended from outside, by ${signal}`;
-    this.#board.fail({ reason: 'Terminated', message, disruption: true });
+    this.#fail({ reason: 'Terminated', message, disruption: true });
     this.#givenUp.abort();
     this.#pod?.stop();
   }
@@ -98,9 +103,15 @@ export class PodRunner {
   crash(error: unknown): void {
     console.error(`podferry: ${messageOf(error)}`);
     this.#hasCrashed = true;
-    this.#board.fail({ reason: 'RunnerFailed', message: messageOf(error) });
+    this.#fail({ reason: 'RunnerFailed', message: messageOf(error) });
     this.#givenUp.abort();
     this.#pod?.kill();
+  }
+
+  /** Without the claim, a status could replace that of the runner that has it. */
+  #fail(failure: Failure): void {
+    if (this.#hasClaim) this.#board.fail(failure);
+    else this.#failureBeforeClaim ??= failure;
   }
 
   async #publish(status: RunnerStatus): Promise<void> {
