@@ -1,5 +1,5 @@
 import { ProviderError, type ResolvedPod } from 'podferry';
-import type { BatchJob, BatchSystem, JobSettings, Submission } from 'podferry/runner';
+import type { BatchJob, BatchSystem, JobSettings, JobStart, Submission } from 'podferry/runner';
 import { Capacity } from './capacity.js';
 import { CommandError, runSlurm } from './commands.js';
 import { type Flags, toArguments, valueOf } from './flags.js';
@@ -96,6 +96,11 @@ export class Slurm implements BatchSystem {
       const areAllOver = error instanceof CommandError && error.lines.every((line) => ALREADY_OVER.test(line));
       if (!areAllOver) throw error;
     });
+  }
+
+  /** Slurm itself cancels a job that it failed to launch on a busy host and may not requeue. */
+  hasFailedToLaunch({ cause }: BatchJob, { wasGivenHost, hasOutputFile }: JobStart): boolean {
+    return cause?.reason === 'Cancelled' && wasGivenHost && !hasOutputFile;
   }
 
   async history(jobs: PastJob[], signal: AbortSignal): Promise<BatchJob[]> {

@@ -26,6 +26,13 @@ export interface BatchJob {
   details?: Record<string, string>;
 }
 
+/** How far a job got that ended before its runner started. */
+export interface JobStart {
+  /** Whether a listing has shown it with a `host`. */
+  wasGivenHost: boolean;
+  hasOutputFile: boolean;
+}
+
 /** One pod, ready to be submitted as one job. */
 export interface Submission {
   /** It holds secrets. Nothing of it may reach a shell. */
@@ -102,6 +109,11 @@ export interface BatchSystem {
    * it has no such job, and throws in any doubt. Without this method a job counts as gone after a minute of absence.
    */
   find?(job: { id: string; directory: string }, signal: AbortSignal): Promise<BatchJob | undefined>;
+  /**
+   * Whether a job that ended before its runner started was cut off by the site at its launch. The pod has not run, so
+   * it then gets another job, up to three times. Default false.
+   */
+  hasFailedToLaunch?(job: BatchJob, start: JobStart): boolean;
   /** What people call a job, if not `NAME job ID`. */
   label?(id: string): string;
   /** Checks a pod before it is accepted, and says how to run it. A `Rejected` error fails the pod. It may repeat. */

@@ -64,6 +64,7 @@ export function checkedSystem(system: BatchSystem, metrics: BatchMetrics): Batch
     },
     list: (signal) => timed('list', jobsSchema, () => system.list(signal)),
     cancel: (ids, signal) => metrics.time('cancel', () => system.cancel(ids, signal)),
+    hasFailedToLaunch: (job, start) => system.hasFailedToLaunch?.(job, start) === true,
     label: system.label?.bind(system),
     settings(pod) {
       const given = system.settings?.(pod) ?? {};

@@ -19,6 +19,17 @@ const noJobs = (site) => until('the allocations to go', async () => (await site.
 const UNTIL_GO = 'until [ -e /shared/go ]; do sleep 0.1; done';
 const go = (site) => writeFileSync(join(site.shared, 'go'), '');
 
+function nodeThatStallsFirstRunner({ dir }) {
+  const path = join(dir, 'node');
+  const lines = [
+    '#!/bin/sh',
+    `case $1 in */runner.cjs) mkdir ${dir}/stalled 2>/dev/null && exec sleep 600;; esac`,
+    `exec ${process.execPath} "$@"`,
+  ];
+  writeFileSync(path, `${lines.join('\n')}\n`, { mode: 0o755 });
+  return path;
+}
+
 describe('a pool', () => {
   const it = together(8);
 
@@ -123,6 +134,23 @@ describe('a pool', () => {
       expect((await site.wait(waiting, isDone)).failure).to.equal(undefined);
       expect([site.runs(running), site.runs(waiting)]).to.eql([1, 1]);
     }),
+  );
+
+  it(
+    'moves a pod on whose allocation is cancelled between the start of its step and that of its runner',
+    onSite(
+      (site) => withPool({}, { node: nodeThatStallsFirstRunner(site) }),
+      async (site) => {
+        const pod = await site.create(site.counted());
+        const { details } = await site.wait(pod, (report) => report.details?.step);
+        await until('the runner to stall', () => existsSync(join(site.dir, 'stalled')));
+        await site.slurm.run('scancel', [details['job-id']]);
+
+        const report = await site.wait(pod, isDone);
+        expect([report.failure, site.runs(pod)]).to.eql([undefined, 1]);
+        expect(report.details['job-id']).not.to.equal(details['job-id']);
+      },
+    ),
   );
 
   it(
@@ -250,8 +278,14 @@ describe('a pool', () => {
 
   it(
     'keeps an allocation whose agent cannot write at first',
-    onSite(withPool({}, { prologue: 'ln -s /no/such/file $PWD.start; (sleep 5; rm $PWD.start) &' }), async (site) => {
-      expect(await site.run(podOf())).to.include({ exitCode: 0, failure: undefined });
+    onSite(withPool({}, { prologue: 'ln -s /no/such/file $PWD.start' }), async (site) => {
+      const pod = await site.create(podOf());
+      const { path } = await until('the allocation', async () => (await site.jobs())[0]);
+      const output = join(path, 'job.out');
+      await until('its complaint', () => existsSync(output) && readFileSync(output, 'utf8').includes('waiting for'));
+      rmSync(`${path}.start`);
+      const report = await site.wait(pod, isDone);
+      expect([mainOf(report).terminated.exitCode, report.failure]).to.eql([0, undefined]);
       expect(site.calls('sbatch')).to.have.length(1);
     }),
   );

@@ -1,11 +1,18 @@
 // The program of a pool's allocation, bundled into agent.cjs: `agent.cjs POOL_FOLDER ALLOCATION`.
-import pRetry from 'p-retry';
+import pRetry, { type Options } from 'p-retry';
 import { Agent } from './agent.js';
 import { openPoolFolder, type PoolFolder } from './format.js';
 import type { AllocationPlan, AllocationStart } from './records.js';
 
 /** An allocation that has waited its turn in the queue is not given up at once for a disk that is full or away. */
-const DISK_RETRY = { retries: 60, factor: 1, minTimeout: 1000 };
+const DISK_RETRY: Options = {
+  retries: 60,
+  factor: 1,
+  minTimeout: 1000,
+  onFailedAttempt({ error, attemptNumber }) {
+    if (attemptNumber === 1) console.error(`podferry: waiting for the shared folder: ${error.message}`);
+  },
+};
 
 async function readPlan({ jobs }: PoolFolder, allocation: string): Promise<AllocationPlan> {
   const plan = await jobs.read(allocation, 'plan');

@@ -4,7 +4,7 @@ import { access, mkdir, readdir, readFile, rename, writeFile } from 'node:fs/pro
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger, ResolvedPod } from 'podferry';
-import type { BatchJob, BatchSystem, JobSettings, Submission } from 'podferry/runner';
+import type { BatchJob, BatchSystem, JobSettings, JobStart, Submission } from 'podferry/runner';
 import type { Settings } from '../options.js';
 import { type PastJob, Slurm } from '../slurm.js';
 import { type JobRow, toBatchJob } from '../states.js';
@@ -120,6 +120,12 @@ export class PooledSlurm implements BatchSystem {
       const names = tickets.filter(([own]) => own === folder).map(([, name]) => name);
       if (names.length > 0) await this.#pool(folder).cancel(names);
     }
+  }
+
+  /** A step that never got a host has been offered to other allocations already. */
+  hasFailedToLaunch(job: BatchJob, start: JobStart): boolean {
+    if (!isTicket(job.id)) return this.#slurm.hasFailedToLaunch(job, start);
+    return job.disruption === true && start.wasGivenHost;
   }
 
   label(id: string): string {

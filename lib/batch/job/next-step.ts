@@ -85,7 +85,8 @@ interface StartEvidence {
   hasOutputFile: boolean;
   /** Of the shared disk. */
   mayHaveBeenAway: boolean;
-  wasGivenHost: boolean;
+  /** As the batch system judges. */
+  hasFailedToLaunch: boolean;
 }
 
 /** Whether a job that never started its runner may have failed for its host or the disk, and so gets another. */
@@ -95,8 +96,7 @@ export function deservesAnotherJob(state: BatchPodState, start: StartEvidence): 
   if (retired.length >= MOST_RETIRED_JOBS) return false;
   const reason = job.is === 'ended' ? job.job.cause?.reason : undefined;
   if (runner.blocked) return reason !== 'Cancelled';
-  // Slurm itself cancels a job that it failed to launch on a busy host and may not requeue.
-  if (reason === 'Cancelled') return start.wasGivenHost && !start.hasOutputFile;
+  if (start.hasFailedToLaunch) return true;
   // A job that could not even open its output did not see the pod's directory.
   if (reason === 'JobFailed') return start.mayHaveBeenAway || !start.hasOutputFile;
   return reason === undefined && start.mayHaveBeenAway;

@@ -294,10 +294,7 @@ export class PodJob {
     await this.reload();
     const id = jobIdOf(this.#state);
     if (this.step.do !== 'withdraw') return;
-    const mayHaveBeenAway = this.directory.wasAwayLately || !this.#hasWatched;
-    const wasGivenHost = this.#view.job?.host !== undefined;
-    const start = { hasOutputFile: output !== undefined, mayHaveBeenAway, wasGivenHost };
-    if (id !== undefined && deservesAnotherJob(this.#state, start)) {
+    if (id !== undefined && this.#deservesAnotherJob(output !== undefined)) {
       const message = `${this.label} was not launched, or did not see the pod's directory, so it is replaced`;
       await this.files.retire([...this.#state.retired, id]);
       this.#view.addEvent({ type: 'Warning', reason: 'Resubmitting', message });
@@ -305,6 +302,14 @@ export class PodJob {
     } else if (!(await this.endUnstarted(this.#verdict(output)))) {
       await this.reload();
     }
+  }
+
+  #deservesAnotherJob(hasOutputFile: boolean): boolean {
+    const { job } = this.#state;
+    const start = { hasOutputFile, wasGivenHost: this.#view.job?.host !== undefined };
+    const hasFailedToLaunch = job.is === 'ended' && this.#site.system.hasFailedToLaunch?.(job.job, start) === true;
+    const mayHaveBeenAway = this.directory.wasAwayLately || !this.#hasWatched;
+    return deservesAnotherJob(this.#state, { hasOutputFile, mayHaveBeenAway, hasFailedToLaunch });
   }
 
   async #conclude(): Promise<void> {
