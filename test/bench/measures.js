@@ -51,7 +51,7 @@ export const MEASURES = {
   scaleCpu: { title: '# pods: node CPU per pod', unit: 'ms', baseline: A_TENTH, limit: 1.25 },
   resident: { title: '# pods: peak resident memory', unit: 'MB', limit: 400 },
   idle: { title: '# pods: idle CPU', unit: '% of a core', limit: 2 },
-  leaseGap: { title: '# pods: longest gap between lease renewals, due every 10 s', unit: 's', limit: 11 },
+  leaseGap: { title: '# pods: longest gap between lease renewals, due every 5 s', unit: 's', limit: 11 },
   recovery: { title: '# pods: from SIGKILL until a new pod runs', unit: 's' },
   rewritten: { title: '# pods: statuses rewritten after that restart', unit: '', limit: 0 },
   heapMB: { title: '# pods created and deleted: heap', unit: 'MB', baseline: FIRST_TENTH, limit: 1.1 },
