@@ -8,6 +8,7 @@ import { batchScript } from './job-script.js';
 import type { Settings } from './options.js';
 import { parseSacct, parseSqueue, SACCT_ARGS, SQUEUE_ARGS, SQUEUE_ENV, stateInOutput } from './output.js';
 import { classifyRefusal } from './refusals.js';
+import { Restarts } from './restarts.js';
 import { type JobRow, toBatchJob } from './states.js';
 
 const SACCT_BATCH = 2000;
@@ -34,10 +35,12 @@ export class Slurm implements BatchSystem {
   readonly name = 'Slurm';
   readonly #site: Settings;
   readonly #capacity: Capacity;
+  readonly #restarts: Restarts;
 
   constructor(site: Settings) {
     this.#site = site;
     this.#capacity = new Capacity(site);
+    this.#restarts = new Restarts(site);
   }
 
   settings(pod: ResolvedPod): JobSettings {
@@ -98,9 +101,13 @@ export class Slurm implements BatchSystem {
     });
   }
 
-  /** Slurm itself cancels a job that it failed to launch on a busy host and may not requeue. */
-  hasFailedToLaunch({ cause }: BatchJob, { wasGivenHost, hasOutputFile }: JobStart): boolean {
-    return cause?.reason === 'Cancelled' && wasGivenHost && !hasOutputFile;
+  /**
+   * Slurm itself cancels a job that it failed to launch on a busy host and may not requeue. It may first put the job
+   * back in the queue, which takes its host away and counts as a restart.
+   */
+  async hasFailedToLaunch({ id, cause }: BatchJob, start: JobStart, signal: AbortSignal): Promise<boolean> {
+    if (cause?.reason !== 'Cancelled' || start.hasOutputFile) return false;
+    return start.wasGivenHost || this.#restarts.wasRestarted(id, signal);
   }
 
   async history(jobs: PastJob[], signal: AbortSignal): Promise<BatchJob[]> {

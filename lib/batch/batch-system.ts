@@ -111,9 +111,9 @@ export interface BatchSystem {
   find?(job: { id: string; directory: string }, signal: AbortSignal): Promise<BatchJob | undefined>;
   /**
    * Whether a job that ended before its runner started was cut off by the site at its launch. The pod has not run, so
-   * it then gets another job, up to three times. Default false.
+   * it then gets another job, up to three times. So it does if this call fails. Default false.
    */
-  hasFailedToLaunch?(job: BatchJob, start: JobStart): boolean;
+  hasFailedToLaunch?(job: BatchJob, start: JobStart, signal: AbortSignal): Promise<boolean>;
   /** What people call a job, if not `NAME job ID`. */
   label?(id: string): string;
   /** Checks a pod before it is accepted, and says how to run it. A `Rejected` error fails the pod. It may repeat. */

@@ -64,7 +64,6 @@ export function checkedSystem(system: BatchSystem, metrics: BatchMetrics): Batch
     },
     list: (signal) => timed('list', jobsSchema, () => system.list(signal)),
     cancel: (ids, signal) => metrics.time('cancel', () => system.cancel(ids, signal)),
-    hasFailedToLaunch: (job, start) => system.hasFailedToLaunch?.(job, start) === true,
     label: system.label?.bind(system),
     settings(pod) {
       const given = system.settings?.(pod) ?? {};
@@ -75,6 +74,10 @@ export function checkedSystem(system: BatchSystem, metrics: BatchMetrics): Batch
   if (system.find) checked.find = (job, signal) => timed('find', optional(jobSchema), () => system.find?.(job, signal));
   if (system.history) {
     checked.history = (jobs, signal) => timed('history', jobsSchema, () => system.history?.(jobs, signal));
+  }
+  if (system.hasFailedToLaunch) {
+    checked.hasFailedToLaunch = (job, start, signal) =>
+      timed('hasFailedToLaunch', z.boolean(), () => system.hasFailedToLaunch?.(job, start, signal));
   }
   if (system.capacity) {
     const amounts = z.record(z.string(), z.string());

@@ -100,6 +100,7 @@ const systemSchema = z.object({
   list: method,
   cancel: method,
   find: method.optional(),
+  hasFailedToLaunch: method.optional(),
   label: method.optional(),
   settings: method.optional(),
   history: method.optional(),

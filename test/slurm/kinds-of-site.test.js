@@ -1,8 +1,9 @@
-import { join } from 'node:path';
+import { readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { expect } from 'chai';
 import { settingsOf } from '#examples/slurm/settings.js';
 import { Slurm } from '#examples/slurm/slurm.js';
-import { IDLE, together, until } from '../support/index.js';
+import { IDLE, startSlurm, together, until } from '../support/index.js';
 import { idOf, isDone, isRunning, onSite, podOf, showJob } from './site.js';
 import { FEDERATED, NEEDS_CLUSTER, SHARED_GPUS, WHOLE_NODES } from './wrappers.js';
 
@@ -98,6 +99,35 @@ describe('kinds of Slurm site', () => {
       expect(await cancelled(site.counted())).to.eql([undefined, 1]);
     }),
   );
+
+  it('replaces a job that Slurm cancels because its host was too busy to launch it', async () => {
+    const slurm = await startSlurm({ settings: { MessageTimeout: 2 } });
+    const signalHosts = (signal) => {
+      for (const node of ['c1', 'c2']) {
+        process.kill(Number(readFileSync(join(dirname(slurm.conf), `${node}.pid`), 'utf8')), signal);
+      }
+    };
+    const work = async (site) => {
+      const pod = await site.create(site.counted(HELD));
+      const id = idOf(await site.wait(pod, idOf));
+      // As between two polls, no listing shows the job on its host.
+      site.inject('squeue', 'exit 1');
+      signalHosts('SIGSTOP');
+      try {
+        await slurm.run('scontrol', ['release', id]);
+        await until('the launch to time out', async () => (await showJob(slurm, id)).Restarts === '1');
+      } finally {
+        signalHosts('SIGCONT');
+      }
+      await until('the cancellation', async () => (await showJob(slurm, id)).JobState === 'CANCELLED');
+      site.inject('squeue');
+      const next = await site.wait(pod, (report) => isDone(report) || (idOf(report) ?? id) !== id);
+      expect(next.failure).to.equal(undefined);
+      await slurm.run('scontrol', ['release', idOf(next)]);
+      expect([(await site.wait(pod, isDone)).failure, site.runs(pod)]).to.eql([undefined, 1]);
+    };
+    await onSite({}, work, () => slurm)().finally(() => slurm.stop());
+  });
 
   it(
     'lets a share of a GPU stand for the GPU that a pod names',

@@ -123,8 +123,8 @@ export class PooledSlurm implements BatchSystem {
   }
 
   /** A step that never got a host has been offered to other allocations already. */
-  hasFailedToLaunch(job: BatchJob, start: JobStart): boolean {
-    if (!isTicket(job.id)) return this.#slurm.hasFailedToLaunch(job, start);
+  async hasFailedToLaunch(job: BatchJob, start: JobStart, signal: AbortSignal): Promise<boolean> {
+    if (!isTicket(job.id)) return this.#slurm.hasFailedToLaunch(job, start, signal);
     return job.disruption === true && start.wasGivenHost;
   }
 

@@ -291,10 +291,13 @@ export class PodJob {
 
   async #withdraw(): Promise<void> {
     const output = await this.read(() => this.files.readOutput());
+    const hasOutputFile = output !== undefined;
+    const hasFailedToLaunch = await this.#hasFailedToLaunch(hasOutputFile);
     await this.reload();
     const id = jobIdOf(this.#state);
     if (this.step.do !== 'withdraw') return;
-    if (id !== undefined && this.#deservesAnotherJob(output !== undefined)) {
+    const mayHaveBeenAway = this.directory.wasAwayLately || !this.#hasWatched;
+    if (id !== undefined && deservesAnotherJob(this.#state, { hasOutputFile, mayHaveBeenAway, hasFailedToLaunch })) {
       const message = `${this.label} was not launched, or did not see the pod's directory, so it is replaced`;
       await this.files.retire([...this.#state.retired, id]);
       this.#view.addEvent({ type: 'Warning', reason: 'Resubmitting', message });
@@ -304,12 +307,19 @@ export class PodJob {
     }
   }
 
-  #deservesAnotherJob(hasOutputFile: boolean): boolean {
-    const { job } = this.#state;
+  /** In doubt it has, since another job for a pod that has not run does no harm. */
+  async #hasFailedToLaunch(hasOutputFile: boolean): Promise<boolean> {
+    const { system, queue } = this.#site;
+    const { job, isStopping } = this.#state;
+    if (job.is !== 'ended' || isStopping || !system.hasFailedToLaunch) return false;
     const start = { hasOutputFile, wasGivenHost: this.#view.job?.host !== undefined };
-    const hasFailedToLaunch = job.is === 'ended' && this.#site.system.hasFailedToLaunch?.(job.job, start) === true;
-    const mayHaveBeenAway = this.directory.wasAwayLately || !this.#hasWatched;
-    return deservesAnotherJob(this.#state, { hasOutputFile, mayHaveBeenAway, hasFailedToLaunch });
+    try {
+      return await queue.call(async (signal) => system.hasFailedToLaunch?.(job.job, start, signal) ?? false);
+    } catch (error) {
+      this.signal.throwIfAborted();
+      this.warn('cannot tell whether a job failed to launch', error);
+      return true;
+    }
   }
 
   async #conclude(): Promise<void> {
