@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { pause } from '#lib/common/time.js';
 import { isListening } from '#lib/testing/host/claims.js';
 import { until } from '../support/index.js';
+import { resumeDrainedNodes } from './drains.js';
 import { randomStream } from './random.js';
 
 const RESTART_LIMIT_MS = 600_000;
@@ -133,5 +134,9 @@ export async function injectFaults(targets, { seed, pace, note, workload }, sign
       note(`${name}: over`);
     }
   };
-  return Object.fromEntries(await Promise.all(Object.entries(FAULTS).map(keepStriking)));
+  const [drains, ...hits] = await Promise.all([
+    resumeDrainedNodes(targets.sandbox.slurm, note, signal),
+    ...Object.entries(FAULTS).map(keepStriking),
+  ]);
+  return { ...Object.fromEntries(hits), 'Slurm drained a node': drains };
 }
