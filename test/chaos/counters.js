@@ -39,7 +39,7 @@ export function fellWithAllocation({ uid, outcome, shownJob }, { runs, killed })
 }
 
 /** What went wrong, as descriptions for each counter. Of what podferry says of itself, only pods are an input. */
-export function count({ records, runs, finished, jobs, killed }) {
+export function count({ records, runs, finished, jobs, processes, killed }) {
   const among = (some) => (test) => some.filter((record) => test(record, runs.get(record.uid) ?? [])).map(describe);
   const pods = among(records);
   const sparedPods = among(records.filter((record) => !fellWithAllocation(record, { runs, killed })));
@@ -47,6 +47,7 @@ export function count({ records, runs, finished, jobs, killed }) {
     'empty tokens': pods((_, own) => own.some(({ token }) => !(token > 0))),
     'duplicate runs': pods((_, own) => own.length > 1),
     'orphaned jobs': jobs,
+    'left-over processes': processes,
     'stuck pods': pods(({ stuck }) => stuck),
     'wrong exit codes': sparedPods((record) => endedByItself(record) && hasWrongExit(record)),
     'failed or vanished unasked': sparedPods(failedUnasked),

@@ -13,6 +13,7 @@ import { PodView } from '../bench/pod-view.js';
 import { startSandbox } from '../support/index.js';
 import { count, fellWithAllocation, parseLedger } from './counters.js';
 import { injectFaults } from './faults.js';
+import { processesLeft, processesOfPods } from './leftovers.js';
 import { FINISHERS, LEDGER, planFor, PLANTED, POOLS } from './plans.js';
 import { FaultySite } from './site.js';
 import { Workload } from './workload.js';
@@ -57,15 +58,15 @@ async function jobsLeft(slurm, limitMs) {
   }
 }
 
-async function judge({ hostDir }, records, jobs) {
+async function judge({ hostDir }, records, { jobs = [], processes = [] } = {}) {
   const runs = parseLedger(await readFile(join(hostDir, LEDGER), 'utf8'));
   const finished = new Set((await readFile(join(hostDir, FINISHERS), 'utf8')).split('\n'));
-  return { runs, findings: count({ records, runs, finished, jobs, killed }) };
+  return { runs, findings: count({ records, runs, finished, jobs, processes, killed }) };
 }
 
 /** A long run shows its offenders as they come, so that it need not be waited out. */
 async function showProgress(sandbox, { finished }, total, shown) {
-  const { findings } = await judge(sandbox, [...finished], []);
+  const { findings } = await judge(sandbox, [...finished]);
   console.log(`${finished.length} of ${total} pods`);
   for (const line of linesOf(findings).filter((each) => !shown.has(each))) {
     shown.add(line);
@@ -133,10 +134,12 @@ const sandbox = await startSandbox({ provider: 'slurm', dir: join(dir, 'sandbox'
 const api = await Api.open(sandbox.kubeconfig);
 try {
   const began = Date.now();
+  const earlier = processesOfPods();
   for (const file of [LEDGER, FINISHERS]) await writeFile(join(sandbox.hostDir, file), '');
   const { records, faults } = await runUnderFaults(sandbox, site, api);
   const jobs = await jobsLeft(sandbox.slurm, flags.patience * 1000);
-  const { runs, findings } = await judge(sandbox, records, jobs);
+  const processes = await processesLeft(earlier, flags.patience * 1000);
+  const { runs, findings } = await judge(sandbox, records, { jobs, processes });
   report({ records, runs, faults, findings, seconds: Math.round((Date.now() - began) / 1000) });
   process.exitCode = Object.values(findings).flat().length === 0 ? 0 : 1;
 } finally {

@@ -28,6 +28,11 @@ const parseEnv = (log) =>
 const UNPRIVILEGED = process.getuid() === 0 ? ['unshare', '--map-user=65534', '--map-group=65534'] : [];
 const PRINT_ENV = { name: 'main', command: ['cat', '/proc/1/environ'] };
 
+async function withFuseHelpers() {
+  const { sif, directory } = (await testImages()).busybox;
+  return { image: { path: realpathSync(canMountSif() ? sif : directory) } };
+}
+
 describe('the runner in Apptainer', () => {
   const { prepare, start, run } = trials(inApptainer);
   const it = together(4);
@@ -329,11 +334,9 @@ describe('the runner in Apptainer', () => {
   });
 
   it('leaves no process and no scratch file when the runner is killed', async () => {
-    const { sif, directory } = (await testImages()).busybox;
-    const settings = { image: { path: realpathSync(canMountSif() ? sif : directory) } };
     const trial = await start(
       { containers: [sh('setsid sleep 100 & echo up; sleep 100'), sh(IDLE, { name: 'terminal', tty: true })] },
-      { settings },
+      { settings: await withFuseHelpers() },
     );
     await Promise.all([trial.logged(/up/), trial.running('terminal')]);
     const tree = descendantsOf(trial.runner.pid);
@@ -346,8 +349,9 @@ describe('the runner in Apptainer', () => {
     expect(trial.leftovers).to.eql([]);
   });
 
-  it('leaves no container running when the helper shell is killed with the runner', async () => {
-    const trial = await start({ containers: [sh(IDLE), sh(IDLE, { name: 'terminal', tty: true })] });
+  it('leaves no process when the helper shell is killed with the runner', async () => {
+    const containers = [sh(IDLE), sh(IDLE, { name: 'terminal', tty: true })];
+    const trial = await start({ containers }, { settings: await withFuseHelpers() });
     await Promise.all([trial.running('main'), trial.running('terminal')]);
     const tree = descendantsOf(trial.runner.pid);
     const wordsOf = (pid) => procFile(pid, 'cmdline').split('\0');

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { expect } from 'chai';
 import { PooledSlurm } from '#examples/slurm/pools/pooled-slurm.js';
 import { settingsOf } from '#examples/slurm/settings.js';
-import { IDLE, together, until } from '../support/index.js';
+import { allProcesses, descendantsOf, IDLE, isAlive, isStopped, together, until } from '../support/index.js';
 import { isDone, isRunning, mainOf, onSite, podOf, showJob } from './site.js';
 
 const withPool = (pool, more) => ({
@@ -133,6 +133,26 @@ describe('a pool', () => {
       expect(mainOf(report).terminated.exitCode).to.equal(9);
       expect((await site.wait(waiting, isDone)).failure).to.equal(undefined);
       expect([site.runs(running), site.runs(waiting)]).to.eql([1, 1]);
+    }),
+  );
+
+  it(
+    'leaves no process of a pod out when its allocation is suspended, or killed',
+    onSite(withPool(), async (site) => {
+      const pod = await site.create(podOf({ script: 'sleep 600 & echo up; wait' }));
+      const { details } = await site.wait(pod, hasStep);
+      await until('its log', () => site.log(pod));
+      const isRunner = ({ words }) => words[1]?.endsWith('runner.cjs') && words[2].endsWith(pod.uid);
+      const tree = descendantsOf(allProcesses().find(isRunner).pid);
+      const living = () => tree.filter(isAlive);
+      expect(living()).to.have.length.above(4);
+
+      await site.slurm.run('scontrol', ['suspend', details['job-id']]);
+      await until('all to stop', () => living().every(isStopped));
+      await site.slurm.run('scontrol', ['resume', details['job-id']]);
+      await until('all to go on', () => !living().some(isStopped));
+      await site.slurm.run('scancel', ['--signal=KILL', '--full', details['job-id']]);
+      await until('all to end', () => living().length === 0);
     }),
   );
 

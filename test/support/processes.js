@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
+import { procFile } from '#lib/runner/process/process-tree.js';
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
@@ -46,6 +47,14 @@ function stateOf(pid) {
 }
 
 export const isAlive = (pid) => (stateOf(pid)?.state ?? 'Z') !== 'Z';
+
+export const isStopped = (pid) => stateOf(pid)?.state === 'T';
+
+/** Every process that this account can see, with the words of its command line. */
+export function allProcesses() {
+  const pids = readdirSync('/proc').map(Number).filter(Number.isInteger);
+  return pids.map((pid) => ({ pid, words: procFile(pid, 'cmdline').split('\0') }));
+}
 
 export function descendantsOf(pid) {
   const children = readdirSync('/proc')

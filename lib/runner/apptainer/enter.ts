@@ -73,7 +73,7 @@ export async function enter(
   argv: string[],
   { stdin, tty, size }: Wiring,
 ): Promise<Process> {
-  const helper = await SyscallProcess.start(helperShell, 'podferry: exec', { stdin: stdin || tty, pipes: true });
+  const helper = await SyscallProcess.start(helperShell, 'podferry-exec', { stdin: stdin || tty, pipes: true });
   try {
     const own = { pid: `/proc/${entry.pid}/ns/pid`, mnt: `/proc/${entry.pid}/ns/mnt`, identity: entry.identity };
     const join = await helper.openNamespaces({ ...entry.outer, ...own });

@@ -61,7 +61,7 @@ export class MountedImage {
   }
 
   static async create(helperShell: HelperShell): Promise<MountedImage> {
-    return new MountedImage(helperShell, await SyscallProcess.start(helperShell, 'podferry: image', { stdin: true }));
+    return new MountedImage(helperShell, await SyscallProcess.start(helperShell, 'podferry-image', { stdin: true }));
   }
 
   /** Runs Apptainer until `enter` has taken a copy of its mount namespace. Only its FUSE helpers stay after that. */

@@ -41,7 +41,7 @@ const hold = (pid: number, kind: NamespaceKind): string =>
 
 /** Starts a helper that is root in new user, IPC and UTS namespaces. */
 async function startOwner(helperShell: HelperShell, ranges?: SubordinateIds): Promise<SyscallProcess> {
-  const helper = await SyscallProcess.start(helperShell, 'podferry: namespaces');
+  const helper = await SyscallProcess.start(helperShell, 'podferry-namespaces');
   try {
     await helper.unshare('user');
     await (ranges ? mapSubordinateIds(helper.pid, ranges) : mapOwnIds(helper, ROOT, accountIds()));

@@ -68,7 +68,7 @@ export class ContainerStart {
     this.#signal.addEventListener('abort', giveUp);
     try {
       const mounts = this.#mounts(message);
-      init = await SyscallProcess.start(helperShell, 'podferry: container', {
+      init = await SyscallProcess.start(helperShell, 'podferry-container', {
         stdin: stdin || tty,
         pipes: true,
         passFd,

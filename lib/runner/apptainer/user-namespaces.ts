@@ -102,7 +102,7 @@ export class Identities {
   }
 
   async #startIn(namespace: string): Promise<SyscallProcess> {
-    const helper = await SyscallProcess.start(this.#helperShell, 'podferry: namespaces');
+    const helper = await SyscallProcess.start(this.#helperShell, 'podferry-namespaces');
     try {
       await helper.enter(namespace);
       return helper;

@@ -99,7 +99,7 @@ export class SyscallProcess {
     control.on('close', () => this.#waiting.splice(0).forEach((settle) => settle(undefined)));
   }
 
-  /** `title` is what `ps` shows. */
+  /** `title` is what `ps` shows. A space in it would hide the process, and all below it, from Slurm's linuxproc. */
   static async start(
     helperShell: HelperShell,
     title: string,
@@ -191,7 +191,7 @@ export class SyscallProcess {
 
   /**
    * A child takes over. With a terminal, the parent copies between it and the process's streams.
-   * The parent kills the child when the runner dies, since a batch system may kill the helper shell and miss the rest.
+   * The parent kills the child when the runner dies, since the helper shell may be killed too.
    */
   async fork(terminal?: TerminalEnds): Promise<void> {
     await this.call('prctl', PR.SET_PDEATHSIG, osConstants.signals.SIGPWR, 0, 0, 0);

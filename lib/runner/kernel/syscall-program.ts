@@ -73,13 +73,13 @@ sub relay {
 }
 
 # The child takes over the connection. The parent waits for all below it, and exits as the child did.
-# SIGPWR tells it that the runner has died.
+# SIGPWR tells it that the runner has died. The child's process group may have outlived the child.
 sub fork_off {
   my ($master, $slave) = @_;
   $SIG{CHLD} = 'DEFAULT';
   my $child = fork // -1;
   return $SIG{CHLD} = 'IGNORE' if $child == 0;
-  $SIG{PWR} = sub { kill 'KILL', $child } if $child > 0;
+  $SIG{PWR} = sub { kill 'KILL', $child, -$child } if $child > 0;
   answer($child, '');
   return if $child == -1;
   close $runner;
