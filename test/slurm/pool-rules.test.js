@@ -112,8 +112,8 @@ describe('the rules of pools', () => {
     const path = join(tempDir(), 'warm');
     const folder = openPoolFolder(path);
     for (const part of Object.values(folder)) mkdirSync(part.path, { recursive: true });
-    const sweepTwice = async () => {
-      for (let round = 0; round < 2; round++) await sweep(folder, await readPoolState(folder), new Map());
+    const sweepTwice = async (watchedSince) => {
+      for (let round = 0; round < 2; round++) await sweep(folder, await readPoolState(folder), new Map(), watchedSince);
     };
     const ticket = wholeTicket();
     const { plan } = allocationRequestOf([ticket], siteWith());
@@ -123,12 +123,14 @@ describe('the rules of pools', () => {
     await folder.tickets.write('old.ticket', ticket);
     await folder.tickets.write('old.0.taken', { allocation: '1' });
     await folder.tickets.write('old.0.end', longAgo);
-    await folder.tickets.write('new.ticket', ticket);
-    await sweepTwice();
+    await folder.tickets.write('new.ticket', { ...ticket, directory: tempDir() });
+    await sweepTwice(Date.now());
     expect([readdirSync(folder.tickets.path), readdirSync(folder.jobs.path)]).to.eql([['new.ticket'], []]);
 
     await folder.tickets.write('new.0.taken', { end: longAgo });
-    await sweepTwice();
+    await sweepTwice(Date.now());
+    expect(readdirSync(folder.tickets.path), 'its pod has yet to be told').to.include('new.ticket');
+    await sweepTwice(0);
     expect(existsSync(path)).to.equal(false);
   });
 

@@ -63,6 +63,7 @@ export class Pool {
   readonly #asking = new Backoff();
   readonly #submitting = new Backoff();
   readonly #withdrawing = new Backoff();
+  readonly #watchedSince = Date.now();
   #tending: Promise<void> | undefined;
   #adding = 0;
   #wake = new AbortController();
@@ -193,7 +194,7 @@ export class Pool {
       this.#wake.abort();
       break;
     }
-    await sweep(this.#folder, state, this.#allocations.rows);
+    await sweep(this.#folder, state, this.#allocations.rows, this.#watchedSince);
     return stranded.length > 0 || demands.length > 0 || queuedAllocations(state).length > 0;
   }
 

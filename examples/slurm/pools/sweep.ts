@@ -1,7 +1,7 @@
-import { mkdir, rmdir } from 'node:fs/promises';
+import { access, mkdir, rmdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { PoolFolder } from './format.js';
-import { endOf, type PoolState } from './pool-state.js';
+import { endOf, type PoolState, type TicketState } from './pool-state.js';
 
 /** Long enough for the pod's end to have been read, and short enough to keep the agents' folder small. */
 const TICKET_MS = 2 * 60_000;
@@ -10,6 +10,18 @@ const ALLOCATION_MS = 60 * 60_000;
 
 const ownerOf = (file: string): string => file.split('.')[0] ?? '';
 const isOlderThan = (ms: number, at = Infinity): boolean => Date.now() - at > ms;
+
+const exists = (path: string): Promise<boolean> =>
+  access(path).then(
+    () => true,
+    () => false,
+  );
+
+/** An executor that has just started may not yet have told a pod how its step ended, however long ago that was. */
+async function isSpent(state: TicketState, watchedSince: number): Promise<boolean> {
+  if (!isOlderThan(TICKET_MS, endOf(state)?.at)) return false;
+  return isOlderThan(TICKET_MS, watchedSince) || !(await exists(state.ticket.directory));
+}
 
 async function removeIfEmpty({ tickets, jobs }: PoolFolder): Promise<void> {
   try {
@@ -21,10 +33,16 @@ async function removeIfEmpty({ tickets, jobs }: PoolFolder): Promise<void> {
 }
 
 /** Removes the files of tickets and allocations that ended long enough ago, and then the folder if it is empty. */
-export async function sweep(folder: PoolFolder, state: PoolState, rows: Map<string, unknown>): Promise<void> {
-  const oldTickets = state.tickets.filter((ticket) => isOlderThan(TICKET_MS, endOf(ticket)?.at));
+export async function sweep(
+  folder: PoolFolder,
+  state: PoolState,
+  rows: Map<string, unknown>,
+  watchedSince: number,
+): Promise<void> {
   // The ticket itself goes first, or it would look open again. Its other files follow in the next sweep.
-  await folder.tickets.remove(oldTickets.map(({ name }) => `${name}.ticket`));
+  for (const ticket of state.tickets) {
+    if (await isSpent(ticket, watchedSince)) await folder.tickets.remove([`${ticket.name}.ticket`]);
+  }
   const isLeftOver = (file: string): boolean =>
     ownerOf(file) !== '' && !state.files.tickets.has(`${ownerOf(file)}.ticket`);
   const leftOver = [...state.files.tickets].filter(isLeftOver);
@@ -40,6 +58,6 @@ export async function sweep(folder: PoolFolder, state: PoolState, rows: Map<stri
     rows.delete(name);
   }
 
-  const isSpent = state.tickets.length === 0 && oldAllocations.length === state.allocations.length;
-  if (isSpent && oldAllocations.length + leftOver.length > 0) await removeIfEmpty(folder);
+  const isUnused = state.tickets.length === 0 && oldAllocations.length === state.allocations.length;
+  if (isUnused && oldAllocations.length + leftOver.length > 0) await removeIfEmpty(folder);
 }
