@@ -40,7 +40,7 @@ export class Slurm implements BatchSystem {
   constructor(site: Settings) {
     this.#site = site;
     this.#capacity = new Capacity(site);
-    this.#restarts = new Restarts(site);
+    this.#restarts = new Restarts((args, signal) => this.#squeue(args, signal));
   }
 
   settings(pod: ResolvedPod): JobSettings {
@@ -74,7 +74,7 @@ export class Slurm implements BatchSystem {
 
   /** All of the account's jobs. */
   rows(signal: AbortSignal): Promise<JobRow[]> {
-    return this.#squeue('--me', signal);
+    return this.#table('--me', signal);
   }
 
   async find({ id }: { id: string }, signal: AbortSignal): Promise<BatchJob | undefined> {
@@ -85,7 +85,7 @@ export class Slurm implements BatchSystem {
   /** One job, or nothing if Slurm says that it has none of this id. A table without the job says no such thing. */
   async row(id: string, signal: AbortSignal): Promise<JobRow | undefined> {
     try {
-      const row = (await this.#squeue(`--jobs=${id}`, signal)).find((each) => each.id === id);
+      const row = (await this.#table(`--jobs=${id}`, signal)).find((each) => each.id === id);
       if (!row) throw new Error(`squeue neither shows job ${id} nor says that there is none`);
       return row;
     } catch (error) {
@@ -107,7 +107,11 @@ export class Slurm implements BatchSystem {
    */
   async hasFailedToLaunch({ id, cause }: BatchJob, start: JobStart, signal: AbortSignal): Promise<boolean> {
     if (cause?.reason !== 'Cancelled' || start.hasOutputFile) return false;
-    return start.wasGivenHost || this.#restarts.wasRestarted(id, signal);
+    if (start.wasGivenHost) return true;
+    const restarts = await this.#restarts.countOf(id, signal);
+    if (restarts !== undefined) return restarts > 0;
+    if (await this.row(id, signal)) throw new Error(`squeue left job ${id} out of the cancelled ones`);
+    return false;
   }
 
   async history(jobs: PastJob[], signal: AbortSignal): Promise<BatchJob[]> {
@@ -167,10 +171,13 @@ export class Slurm implements BatchSystem {
     }
   }
 
-  async #squeue(selection: string, signal: AbortSignal): Promise<JobRow[]> {
+  async #table(selection: string, signal: AbortSignal): Promise<JobRow[]> {
+    return parseSqueue(await this.#squeue([selection, ...SQUEUE_ARGS], signal));
+  }
+
+  #squeue(args: string[], signal: AbortSignal): Promise<string> {
     // A job that is not pinned to one cluster may be run by any of a federation.
     const scope = this.#site.cluster === undefined ? ['--federation'] : [];
-    const args = [selection, ...scope, ...SQUEUE_ARGS];
-    return parseSqueue(await runSlurm('squeue', args, this.#site, { signal, env: SQUEUE_ENV }));
+    return runSlurm('squeue', [...args, ...scope], this.#site, { signal, env: SQUEUE_ENV });
   }
 }

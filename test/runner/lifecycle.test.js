@@ -3,7 +3,7 @@ import { existsSync, readFileSync, readdirSync, rmSync, writeFileSync } from 'no
 import { join } from 'node:path';
 import { expect } from 'chai';
 import { PodStore } from '#lib/batch/store/pod-store.js';
-import { IDLE, descendantsOf, isAlive, launch, sh, tempDir, together, until } from '../support/index.js';
+import { IDLE, descendantsOf, isAlive, launchScript, sh, tempDir, together, until } from '../support/index.js';
 import { at, exec, files, onHost, resolvedPod, trials } from './harness.js';
 
 const STUBBORN = 'trap "" TERM; echo up; while :; do sleep 0.1; done';
@@ -26,10 +26,10 @@ function journal() {
 function launchSignalled({ directory }) {
   const script = `
     import { PodRunner } from '${import.meta.resolve('#lib/runner/supervisor/pod-runner.js')}';
-    const runner = new PodRunner(process.argv[1]);
+    const runner = new PodRunner(process.env.POD_DIRECTORY);
     runner.terminate('SIGTERM');
     await runner.run();`;
-  return launch(process.execPath, ['--input-type=module', '--eval', script, directory.path]);
+  return launchScript(script, { POD_DIRECTORY: directory.path });
 }
 
 describe("the runner through a pod's life", () => {

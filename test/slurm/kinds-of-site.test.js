@@ -94,6 +94,8 @@ describe('kinds of Slurm site', () => {
         return [failure?.reason, site.runs(pod)];
       };
       expect(await cancelled(site.counted())).to.eql(['Cancelled', 0]);
+      site.inject('squeue', 'case "$*" in *RestartCnt*) exit 0;; esac');
+      expect(await cancelled(site.counted()), 'with an empty answer').to.eql([undefined, 1]);
       const withHost = `awk -F '\x1f' -v OFS='\x1f' '$2 == "CANCELLED" { $7 = "c1" } 1'`;
       site.inject('squeue', `table=$($REAL "$@") || exit; echo "$table" | ${withHost}; exit`);
       expect(await cancelled(site.counted())).to.eql([undefined, 1]);

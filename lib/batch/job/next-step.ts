@@ -26,7 +26,6 @@ export type PodStage = 'preparing' | 'queued' | 'running' | 'unknown' | 'ended';
 export const SILENCE_MS = { failed: 1.5 * HEARTBEAT_MS, forgotten: 4 * HEARTBEAT_MS, cleanExit: 60_000 };
 /** One listing that lacks a job is not worth a question for each pod. */
 const LISTINGS_BEFORE_ASKING = 2;
-const MOST_RETIRED_JOBS = 3;
 
 const isJobOver = ({ job }: BatchPodState): boolean => job.is === 'ended' || job.is === 'forgotten';
 
@@ -78,28 +77,6 @@ export function unwantedJobs(state: BatchPodState, jobs: BatchJob[], begunAt: nu
   // runner had the claim before the listing, and the same answer shows the job that is kept.
   const isDecided = runner.is !== 'absent' && runner.at < begunAt && own?.state === 'running';
   return isDecided ? queued : [];
-}
-
-/** What is known of a job's start. */
-interface StartEvidence {
-  hasOutputFile: boolean;
-  /** Of the shared disk. */
-  mayHaveBeenAway: boolean;
-  /** As the batch system judges. */
-  hasFailedToLaunch: boolean;
-}
-
-/** Whether a job that never started its runner may have failed for its host or the disk, and so gets another. */
-export function deservesAnotherJob(state: BatchPodState, start: StartEvidence): boolean {
-  const { job, runner, retired, isStopping } = state;
-  if (isStopping || runner.is !== 'absent' || jobIdOf(state) === undefined) return false;
-  if (retired.length >= MOST_RETIRED_JOBS) return false;
-  const reason = job.is === 'ended' ? job.job.cause?.reason : undefined;
-  if (runner.blocked) return reason !== 'Cancelled';
-  if (start.hasFailedToLaunch) return true;
-  // A job that could not even open its output did not see the pod's directory.
-  if (reason === 'JobFailed') return start.mayHaveBeenAway || !start.hasOutputFile;
-  return reason === undefined && start.mayHaveBeenAway;
 }
 
 export function stageOf(state: BatchPodState): PodStage {

@@ -12,8 +12,9 @@ import { JobFiles, type Shown, type Snapshot } from '../store/job-files.js';
 import type { PodDirectory } from '../store/pod-directory.js';
 import type { StorageGuard } from '../store/storage-guard.js';
 import { hasJustStarted, logMilestones } from './milestones.js';
-import { deservesAnotherJob, type JobStep, mayRun, nextStep, unwantedJobs } from './next-step.js';
+import { type JobStep, mayRun, nextStep, unwantedJobs } from './next-step.js';
 import { labelOf, PodView } from './pod-view.js';
+import { askAboutLaunch, deservesAnotherJob } from './replacement.js';
 import {
   type BatchPodState,
   type Ending,
@@ -292,7 +293,8 @@ export class PodJob {
   async #withdraw(): Promise<void> {
     const output = await this.read(() => this.files.readOutput());
     const hasOutputFile = output !== undefined;
-    const hasFailedToLaunch = await this.#hasFailedToLaunch(hasOutputFile);
+    const wasGivenHost = this.#view.job?.host !== undefined;
+    const hasFailedToLaunch = await askAboutLaunch(this, { hasOutputFile, wasGivenHost }, this.#site);
     await this.reload();
     const id = jobIdOf(this.#state);
     if (this.step.do !== 'withdraw') return;
@@ -304,21 +306,6 @@ export class PodJob {
       await this.reload();
     } else if (!(await this.endUnstarted(this.#verdict(output)))) {
       await this.reload();
-    }
-  }
-
-  /** In doubt it has, since another job for a pod that has not run does no harm. */
-  async #hasFailedToLaunch(hasOutputFile: boolean): Promise<boolean> {
-    const { system, queue } = this.#site;
-    const { job, isStopping } = this.#state;
-    if (job.is !== 'ended' || isStopping || !system.hasFailedToLaunch) return false;
-    const start = { hasOutputFile, wasGivenHost: this.#view.job?.host !== undefined };
-    try {
-      return await queue.call(async (signal) => system.hasFailedToLaunch?.(job.job, start, signal) ?? false);
-    } catch (error) {
-      this.signal.throwIfAborted();
-      this.warn('cannot tell whether a job failed to launch', error);
-      return true;
     }
   }
 

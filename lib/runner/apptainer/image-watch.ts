@@ -1,5 +1,5 @@
 import { IMAGE_MISSING } from '../../pod-dir/control/messages.js';
-import { errnoOf } from '../../pod-dir/files.js';
+import { errnoOf, ifAbsent } from '../../pod-dir/files.js';
 import { filesIn } from '../../pod-dir/list-files.js';
 import type { PlannedImage } from '../../pod-dir/plan.js';
 import { CannotCreate } from '../process/launcher.js';
@@ -13,7 +13,8 @@ const COUNT_HOLDS_MS = 60 * 60_000;
 async function countFiles(folder: string): Promise<number> {
   const paths = filesIn(folder);
   let files = 0;
-  while (!(await paths.next()).done) files += 1;
+  // A folder that is purged during the walk ends it, with too few files.
+  while ((await paths.next().catch(ifAbsent))?.done === false) files += 1;
   return files;
 }
 
