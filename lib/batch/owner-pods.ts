@@ -43,6 +43,8 @@ export class OwnerPods {
   readonly #busy = new Map<string, Promise<unknown>>();
   /** By UID: why the pod cannot be read. */
   readonly #unreadable = new Map<string, string>();
+  /** The ids of the jobs that `#cancelIfStray` is looking into. */
+  readonly #suspects = new Set<string>();
   readonly #tombstones: Tombstones;
   readonly #listed: ListedJobs;
 
@@ -150,7 +152,12 @@ export class OwnerPods {
     const storeId = this.#store.identity.id;
     const look = async (): Promise<boolean> =>
       (await this.#tombstones.has(basename(directory))) && isRemoved(directory, storeId);
-    if (storeId === undefined || !(await guard.read(directory, look).catch(() => false))) return;
+    // On a slow disk, a look for each listing would crowd out the reads that pods wait for.
+    if (storeId === undefined || this.#suspects.has(id)) return;
+    this.#suspects.add(id);
+    const isStray = await guard.read(directory, look).catch(() => false);
+    this.#suspects.delete(id);
+    if (!isStray) return;
     logger.info('cancelling a job whose pod is gone', { job: id });
     queue.cancelSoon(id);
   }

@@ -381,6 +381,17 @@ function troubledStorage(it) {
     }
     await until('the first to be back', () => read(1).catch(() => false));
   });
+
+  it('a read that a pod waits for passes the routine reads of all the others', async () => {
+    const guard = new StorageGuard();
+    const folder = tempDir();
+    const order = [];
+    const read = (name, options) => guard.read(folder, async () => order.push(name), options);
+    const routine = Array.from({ length: 100 }, () => read('routine', { isRoutine: true }));
+    await Promise.all([...routine, read('awaited')]);
+    expect(order).to.have.length(101);
+    expect(order.indexOf('awaited')).to.be.below(5);
+  });
 }
 
 function hostPaths(it) {

@@ -181,7 +181,7 @@ export class PodJob {
 
   async readStatus(): Promise<void> {
     if (this.#view.storageProblem) return void (await this.reload());
-    const status = await this.read(() => this.directory.status());
+    const status = await this.#site.guard.read(this.directory.path, () => this.directory.status(), { isRoutine: true });
     if (status) this.take({ saw: 'status', status, at: performance.now() });
   }
 

@@ -11,6 +11,8 @@ const LAST_CHANCE_MS = 100;
 const CHECK_AFTER_MS = 2000;
 const MOST_CHECKS = 10;
 const PARALLEL_READS = 2;
+/** How many routine reads can be ahead of one that a pod waits for. */
+const ROUTINE_READS = 4;
 const PARALLEL_PROBES = 8;
 /** How long a folder whose probe hung is left alone. */
 const RESPITE_MS = 15_000;
@@ -26,6 +28,7 @@ const doesNotAnswer = (path: string): Error => storageUnavailable(`${path} does 
 /** Keeps storage that hangs from holding up work elsewhere. */
 export class StorageGuard {
   readonly #reads = pLimit(PARALLEL_READS);
+  readonly #routineReads = pLimit(ROUTINE_READS);
   readonly #folderProbes = pLimit(PARALLEL_PROBES);
   /** The folders in which a call of this process is overdue. */
   readonly #hung = new Set<string>();
@@ -45,7 +48,7 @@ export class StorageGuard {
   }
 
   /** Runs short work on the files of one folder, and throws if that takes too long. */
-  async read<T>(folder: string, work: () => Promise<T>): Promise<T> {
+  async read<T>(folder: string, work: () => Promise<T>, { isRoutine = false } = {}): Promise<T> {
     for (;;) {
       this.refuseIfHung(folder);
       const isWary = this.#hung.size > 0;
@@ -54,9 +57,9 @@ export class StorageGuard {
         throw doesNotAnswer(folder);
       }
       // If something has hung while this waited its turn, it must be probed after all.
-      const outcome = await this.#reads(async () =>
-        isWary || this.#hung.size === 0 ? { value: await this.#timed(folder, work) } : undefined,
-      );
+      const attempt = async (): Promise<{ value: T } | undefined> =>
+        isWary || this.#hung.size === 0 ? { value: await this.#timed(folder, work) } : undefined;
+      const outcome = await (isRoutine ? this.#routineReads(() => this.#reads(attempt)) : this.#reads(attempt));
       if (outcome) return outcome.value;
     }
   }
