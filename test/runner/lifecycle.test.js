@@ -32,6 +32,21 @@ function launchSignalled({ directory }) {
   return launchScript(script, { POD_DIRECTORY: directory.path });
 }
 
+/** Stands in for a slurmstepd that is kept from its processor between signalling a container and its runner. */
+const SLOW_SLURMSTEPD = `
+  $0 = 'slurmstepd';
+  my $pidFile = shift;
+  my $runner = fork || exec @ARGV;
+  select undef, undef, undef, 0.05 until -s $pidFile;
+  open my $file, '<', $pidFile;
+  my $container = 0 + <$file>;
+  kill 'TERM', $container;
+  1 while kill 0, $container;
+  my $until = time + 2;
+  1 while time < $until;
+  kill 'TERM', $runner;
+  wait;`;
+
 describe("the runner through a pod's life", () => {
   const { prepare, start, run } = trials(onHost);
   const it = together(8);
@@ -68,6 +83,14 @@ describe("the runner through a pod's life", () => {
     trial.runner = launchSignalled(trial);
     const { failure } = await trial.done();
     expect([failure.reason, words()]).to.eql(['Terminated', []]);
+  });
+
+  it('does not take a pod for finished whose container Slurm signals ahead of the runner', async () => {
+    const pidFile = join(tempDir(), 'pid');
+    const script = `trap "exit 0" TERM; echo $$ > ${pidFile}; while :; do sleep 0.1; done`;
+    const trial = await prepare({ containers: [sh(script)] });
+    const { failure, ends } = await trial.start({ before: ['perl', '-e', SLOW_SLURMSTEPD, pidFile] }).done();
+    expect([failure?.reason, ends.main.exitCode]).to.eql(['Terminated', 0]);
   });
 
   it('starts sidecars in order and stops them in reverse, after the app', async () => {

@@ -4,6 +4,7 @@ import { CannotCreate, type RunningContainer } from '../process/launcher.js';
 import { goDuration, podRef } from '../wording.js';
 import { ContainerRun } from './container-run.js';
 import { awaitsImage, plannedImage, resolvedContainer, startContainer } from './container-start.js';
+import { awaitJobSignals } from './job-signals.js';
 import { oomKills } from './oom.js';
 import { type PodContext, graceOf } from './pod-context.js';
 import { type RestartPolicy, shouldRestart } from './restart-rules.js';
@@ -164,6 +165,7 @@ export class SupervisedContainer {
     void run.hooked.then(() => this.hooked.reach());
     const { exitCode, finishedMs, isLogWhole } = await run.ended;
     this.run = undefined;
+    await awaitJobSignals(this.#stopped.signal);
     const isOutOfMemory = exitCode === KILLED && !run.killed && oomKills() > oomKillsBefore;
     return {
       exitCode,
