@@ -34,7 +34,7 @@ function wasEnded(record, runs, finished) {
 /** It was in an allocation that the run killed, and says so as a Job's `podFailurePolicy` needs it. */
 export function fellWithAllocation({ uid, outcome, shownJob }, { runs, killed }) {
   const isDisruption = ({ type, status }) => type === 'DisruptionTarget' && status === 'True';
-  const saysSo = outcome?.status.phase === 'Failed' && outcome.status.conditions.some(isDisruption);
+  const saysSo = outcome?.status.phase === 'Failed' && outcome.status.conditions?.some(isDisruption);
   return saysSo && killed.has(runs.get(uid)?.[0].job ?? shownJob);
 }
 
