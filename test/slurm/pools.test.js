@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { expect } from 'chai';
 import { PooledSlurm } from '#examples/slurm/pools/pooled-slurm.js';
 import { settingsOf } from '#examples/slurm/settings.js';
-import { allProcesses, descendantsOf, IDLE, isAlive, isStopped, together, until } from '../support/index.js';
+import { descendantsOf, IDLE, isAlive, isStopped, runnerOf, together, until } from '../support/index.js';
 import { isDone, isRunning, mainOf, onSite, podOf, showJob } from './site.js';
 
 const withPool = (pool, more) => ({
@@ -142,8 +142,7 @@ describe('a pool', () => {
       const pod = await site.create(podOf({ script: 'sleep 600 & echo up; wait' }));
       const { details } = await site.wait(pod, hasStep);
       await until('its log', () => site.log(pod));
-      const isRunner = ({ words }) => words[1]?.endsWith('runner.cjs') && words[2].endsWith(pod.uid);
-      const tree = descendantsOf(allProcesses().find(isRunner).pid);
+      const tree = descendantsOf(runnerOf(pod.uid));
       const living = () => tree.filter(isAlive);
       expect(living()).to.have.length.above(4);
 

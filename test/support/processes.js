@@ -37,6 +37,8 @@ export const launchScript = (code, env) =>
 export const launchCli = (args, env) =>
   launch(process.execPath, ['dist/lib/cli/main.js', ...args], { env: { ...process.env, ...env } });
 
+const allPids = () => readdirSync('/proc').map(Number).filter(Number.isInteger);
+
 function stateOf(pid) {
   try {
     const [, state, parent] = /\) (\S) (\d+)/.exec(readFileSync(`/proc/${pid}/stat`, 'utf8'));
@@ -51,14 +53,15 @@ export const isAlive = (pid) => (stateOf(pid)?.state ?? 'Z') !== 'Z';
 export const isStopped = (pid) => stateOf(pid)?.state === 'T';
 
 /** Every process that this account can see, with the words of its command line. */
-export function allProcesses() {
-  const pids = readdirSync('/proc').map(Number).filter(Number.isInteger);
-  return pids.map((pid) => ({ pid, words: procFile(pid, 'cmdline').split('\0') }));
+export const allProcesses = () => allPids().map((pid) => ({ pid, words: procFile(pid, 'cmdline').split('\0') }));
+
+/** The pid of a pod's runner. */
+export function runnerOf(uid) {
+  const isRunner = ({ words }) => words[1]?.endsWith('/runner.cjs') && words[2].endsWith(uid);
+  return allProcesses().find(isRunner)?.pid;
 }
 
 export function descendantsOf(pid) {
-  const children = readdirSync('/proc')
-    .map(Number)
-    .filter((other) => other > 0 && stateOf(other)?.parent === pid);
+  const children = allPids().filter((other) => stateOf(other)?.parent === pid);
   return children.flatMap((child) => [child, ...descendantsOf(child)]);
 }

@@ -1,28 +1,29 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { createReadStream, readdirSync, readFileSync } from 'node:fs';
+import { createReadStream } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';
 import { expect } from 'chai';
+import { procFile } from '#lib/runner/process/process-tree.js';
 import { Workspace } from '#lib/testing/host/workspace.js';
-import { freePort, IDLE, inNamespace, ready, sh, sharedSandbox, together, until } from '../../support/index.js';
+import {
+  freePort,
+  IDLE,
+  inNamespace,
+  ready,
+  runnerOf,
+  sh,
+  sharedSandbox,
+  together,
+  until,
+} from '../../support/index.js';
 import { clientNode, kubectlForward, kubectlInTerminal, recorder, settled } from './clients.js';
 import { ADMIN, callNode, textOf } from './harness.js';
 
 const MB = 1_000_000;
 
-function procFile(pid, name) {
-  try {
-    return readFileSync(`/proc/${pid}/${name}`, 'utf8');
-  } catch {
-    return '';
-  }
-}
-
 const residentBytes = (pid) => 1024 * /RssAnon:\s+(\d+)/.exec(procFile(pid, 'status'))[1];
-const runnerOf = (uid) =>
-  readdirSync('/proc').find((pid) => new RegExp(`/runner\\.cjs\0.*${uid}`).test(procFile(pid, 'cmdline')));
 
 /** How far the memory of each process rose above its start while `work` ran. */
 async function growth(pids, work) {
